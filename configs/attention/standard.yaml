@@ -1,0 +1,4 @@
+_target_: normlab.model.attentions.standard.Standard
+about:
+  formula: softmax(Q K^T / sqrt(d_h)) V
+  origin: Vaswani et al. 2017, arXiv:1706.03762

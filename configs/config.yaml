@@ -1,0 +1,70 @@
+defaults:
+  - _self_
+  - size: tiny
+  - norm: layernorm
+  - placement: pre
+  - shortcut: identity
+  - attention: standard
+  - schedule: cosine
+  - data: builtin
+  - tokenizer: byte
+
+# Model. The size preset adds width, heads, dropout, seq_len, batch_size, steps and rope_base.
+depth: 6
+ffn_mult: 4
+activation: relu        # relu, gelu, swiglu, sigmoid
+bias: true
+positions: rope         # rope, learned, sinusoidal
+init: xavier            # xavier, normal
+init_std: 0.02          # of the blocks' matrices, with init=normal
+embedding_std: 1.0
+
+# Objective
+objective: mlm          # mlm, clm
+masking: mask           # mask: every target shows the mask token; bert: 80/10/10
+mask_rate: 0.15
+z_loss: 0
+
+# AdamW
+seed: 0
+lr: 1e-3
+warmup: 0.1             # steps, or below 1 a fraction of steps
+clip: 1.0               # 0 is off
+weight_decay: 0.01
+block_lr_scale: 1.0     # the blocks' rate, relative to lr
+beta1: 0.9
+beta2: 0.98
+adam_eps: 1e-8
+
+# Arithmetic
+precision: fp32         # fp32, bf16, fp16
+compile: false
+accumulate: 1           # micro-batches per step
+recompute: false        # activation checkpointing
+
+# Measuring and judging
+probe:
+  every: 1              # steps between per-layer records; 0 is off
+eval:
+  every: 100
+  tokens: 16384         # of validation text, at most
+judge: {}               # thresholds, such as judge.margin
+stop_dead: false
+
+# Where and how the run executes
+device: auto            # auto, cpu, cuda, mps
+jobs: auto              # runs of a sweep at once
+threads: auto           # CPU threads a run
+out: results/runs
+logger: tensorboard     # tensorboard, wandb, all, none
+wandb:
+  project: normlab
+  entity: null
+  group: null
+checkpoint:
+  every: 100            # 0 saves only at the end and when interrupted
+  keep: 3
+fresh: false
+resume: null
+resume_step: null
+experiment: null

@@ -1,0 +1,4 @@
+_target_: normlab.model.norms.none.NoNorm
+about:
+  formula: x
+  origin: ablation

@@ -1,0 +1,4 @@
+_target_: normlab.model.placements.post.Post
+about:
+  formula: Norm(x + F(x))
+  origin: Vaswani et al. 2017, arXiv:1706.03762

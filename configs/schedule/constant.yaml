@@ -1,0 +1,3 @@
+_target_: normlab.training.schedules.constant
+about:
+  formula: linear warm-up, then lr

@@ -1,0 +1,7 @@
+_target_: normlab.training.schedules.cosine
+final: 0.0
+about:
+  formula: linear warm-up, then half a cosine down to final * lr
+  origin: Loshchilov and Hutter 2017, arXiv:1608.03983
+  limits:
+    final: {min: 0, max: 1}

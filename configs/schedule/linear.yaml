@@ -1,0 +1,6 @@
+_target_: normlab.training.schedules.linear
+final: 0.0
+about:
+  formula: linear warm-up, then a straight line down to final * lr
+  limits:
+    final: {min: 0, max: 1}

@@ -1,0 +1,6 @@
+_target_: normlab.training.schedules.noam
+about:
+  formula: lr * min(t / warmup, sqrt(warmup / t))
+  origin: Vaswani et al. 2017, arXiv:1706.03762
+  refuses:
+    warmup=0: the length of the warm-up sets the speed of its decay.

@@ -1,0 +1,9 @@
+# @package _global_
+# An hour on a laptop, minutes on a GPU.
+width: 256
+heads: 4
+dropout: 0.0
+seq_len: 128
+batch_size: 32
+steps: 2000
+rope_base: 10000

@@ -1,0 +1,9 @@
+# @package _global_
+# Learns in minutes on a laptop, even at depth 48.
+width: 64
+heads: 2
+dropout: 0.0
+seq_len: 32
+batch_size: 16
+steps: 300
+rope_base: 100

@@ -1,0 +1,43 @@
+"""Will this Transformer train at this depth, and if not, which layer failed, when and why?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from normlab.errors import NormlabError
+
+if TYPE_CHECKING:
+    from normlab.api import build_model, load_model
+    from normlab.model.norms.base import Norm
+    from normlab.model.placements.base import Connection, Placement, Site
+    from normlab.runs import Run, load_runs
+
+__version__ = "0.1.0"
+__all__ = [
+    "Connection",
+    "Norm",
+    "NormlabError",
+    "Placement",
+    "Run",
+    "Site",
+    "build_model",
+    "load_model",
+    "load_runs",
+]
+
+# Resolved on first use, so that importing normlab does not import torch.
+_HOMES = {
+    "Connection": "normlab.model.placements.base",
+    "Norm": "normlab.model.norms.base",
+    "Placement": "normlab.model.placements.base",
+    "Run": "normlab.runs",
+    "Site": "normlab.model.placements.base",
+    "build_model": "normlab.api",
+    "load_model": "normlab.api",
+    "load_runs": "normlab.runs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'normlab' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

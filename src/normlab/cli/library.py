@@ -1,0 +1,65 @@
+"""Where configs and experiments lie: those that ship with normlab, and the user's own."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from normlab.errors import ConfigError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parents[1]
+CONFIGS = ROOT / "configs"
+
+
+def options(group: str) -> dict[str, Path]:
+    """The YAML files of a config group by name, from normlab and from ./configs."""
+    shipped = _yaml_files(CONFIGS / group)
+    return _yaml_files(Path.cwd() / "configs" / group) | shipped
+
+
+def experiments() -> dict[str, Path]:
+    """The experiment files by name. One in ./experiments replaces a shipped one of its name."""
+    return _yaml_files(ROOT / "experiments") | _yaml_files(Path.cwd() / "experiments")
+
+
+def _yaml_files(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for pattern in ("*.yml", "*.yaml") for path in sorted(folder.glob(pattern))}
+
+
+def choose(key: str, typed: str, names: Iterable[str]) -> str:
+    """The name that the user meant, whatever its letter case."""
+    names = sorted(names)
+    if typed in names:
+        return typed
+    for name in names:
+        if name.lower() == typed.lower():
+            return name
+    raise ConfigError(f"{key}={typed} is unknown.{suggestion(typed, names)}\nChoices: {', '.join(names)}.")
+
+
+def suggestion(typed: str, names: Iterable[str]) -> str:
+    close = difflib.get_close_matches(typed.lower(), list(names), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A YAML mapping as OmegaConf reads it (1e-3 is a number), with interpolations left in place."""
+    try:
+        raw = path.read_bytes()
+        node = OmegaConf.create(
+            raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        )
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, RecursionError, AssertionError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise ConfigError(f"{path} cannot be read: {error or 'it holds no mapping'}") from None
+    if not isinstance(node, DictConfig):
+        raise ConfigError(f"{path} should hold `key: value` lines.")
+    content = OmegaConf.to_container(node)
+    assert isinstance(content, dict)
+    return {str(key): value for key, value in content.items()}

@@ -1,0 +1,48 @@
+"""The `normlab` command. Each sub-command is a module with `main(argv) -> exit code`, imported on use."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from normlab import __version__
+from normlab.errors import NormlabError
+
+COMMANDS = {
+    "train": ("train", "one run, or a sweep with -m or an experiment"),
+    "report": ("report", "write the dashboard of some runs"),
+    "compare": ("compare", "print the comparison table of some runs"),
+    "explain": ("explain", "say what went wrong in a run, where and in which order"),
+    "scan": ("scan", "measure methods and depths at initialisation, without training"),
+    "frontier": ("frontier", "find the highest learning rate that each configuration survives"),
+    "list": ("list_methods", "list the methods with their formulas"),
+    "check": ("check", "run the conformance checks on a method"),
+}
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def usage() -> str:
+    commands = "\n".join(f"  {name:<9} {purpose}" for name, (_, purpose) in COMMANDS.items())
+    return f"usage: normlab COMMAND [ARGS]\n\n{commands}\n\n`normlab COMMAND --help` says more."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"normlab {__version__}" if command == "--version" else usage())
+        return 0
+    if command not in COMMANDS:
+        print(f"There is no command {command!r}.\n\n{usage()}", file=sys.stderr)
+        return BAD_INPUT
+    try:
+        return int(import_module(f"normlab.cli.{COMMANDS[command][0]}").main(arguments))
+    except NormlabError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has left; without this Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

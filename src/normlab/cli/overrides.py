@@ -1,0 +1,82 @@
+"""Turn what the user typed into overrides that Hydra reads as they were meant."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, QuotedString
+from hydra.errors import HydraException
+
+from normlab.cli import library
+from normlab.config import GROUPS
+from normlab.config.overrides import key_of, quote
+from normlab.config.schema import TEXT_KEYS
+from normlab.errors import ConfigError
+
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_CASELESS_KEYS = ("activation", "positions", "init", "objective", "masking", "precision", "device", "logger")
+
+
+@cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
+def is_for_hydra(override: str) -> bool:
+    return override.lstrip("+~").startswith(("hydra.", "hydra/"))
+
+
+def parse(override: str) -> Override:
+    """Hydra's reading of one override. Paths and names are taken as typed unless they are quoted."""
+    key, equals, value = override.partition("=")
+    if not equals or key.startswith("-"):
+        example = f"{key.lstrip('-')}={value or 'VALUE'}"
+        raise ConfigError(f"Cannot read {override!r}: settings are written as key=value, like {example}.")
+    if key.startswith("~"):
+        raise ConfigError(f"{override}: settings cannot be removed; give {key[1:]} another value instead.")
+    # A leading + would make Hydra accept a misspelt key.
+    key = key if is_for_hydra(key) else key.lstrip("+")
+    if key in TEXT_KEYS and value != "null" and not re.fullmatch(f"{_QUOTED}(,{_QUOTED})*", value, re.DOTALL):
+        value = quote(value)
+    try:
+        return _parser().parse_override(f"{key}={value}")
+    except HydraException:
+        raise ConfigError(
+            f"Cannot read {override!r}. Write key=value, or key=a,b to sweep; "
+            f"put other text in quotes: \"{key}='...'\"."
+        ) from None
+
+
+def _plain(key: str, value: Any) -> Any:
+    if isinstance(value, QuotedString):
+        value = value.text
+    if key in GROUPS:
+        return library.choose(key, str(value), library.options(key))
+    return value.lower() if key in _CASELESS_KEYS and isinstance(value, str) else value
+
+
+def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:
+    """The values of each key: one, or several for a sweep. A later override replaces an earlier one."""
+    values = {}
+    for text in overrides:
+        override = parse(text)
+        key = key_of(text) if is_for_hydra(text) else override.key_or_group
+        if not override.is_sweep_override():
+            values[key] = [_plain(key, override.value())]
+        elif override.is_choice_sweep() or override.is_range_sweep():
+            values[key] = [_plain(key, value) for value in override.sweep_iterator()]
+        else:
+            raise ConfigError(f"{text}: list the values to sweep, like {key}=a,b.")
+        if not values[key]:
+            raise ConfigError(f"{text} holds no value.")
+    return values
+
+
+def single_values(overrides: Iterable[str]) -> dict[str, Any]:
+    values = axes(overrides)
+    for key, options in values.items():
+        if len(options) > 1:
+            raise ConfigError(f"{key} has {len(options)} values. Add -m to sweep over them.")
+    return {key: options[0] for key, options in values.items()}

@@ -1,0 +1,68 @@
+"""A norm, placement, shortcut, attention or schedule, as its YAML describes it."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from normlab.config.section import Section
+
+
+class Limit(Section):
+    """What one parameter of a method may be."""
+
+    choices: list[Any] | None = None
+    above: float | None = None
+    min: float | None = None
+    max: float | None = None
+    whole: bool = False
+
+    def complaint(self, value: Any) -> str | None:
+        if self.choices is not None:
+            return None if value in self.choices else f"should be one of {', '.join(map(str, self.choices))}"
+        if value is None:
+            return None
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return "should be a number"
+        if self.whole and not isinstance(value, int):
+            return "should be a whole number"
+        if self.above is not None and value <= self.above:
+            return f"should be greater than {self.above:g}"
+        if self.min is not None and value < self.min:
+            return f"should be at least {self.min:g}"
+        if self.max is not None and value > self.max:
+            return f"should be at most {self.max:g}"
+        return None
+
+
+class About(Section):
+    """The `about` block of a method's YAML: what normlab must know before it imports the method."""
+
+    formula: str = ""
+    origin: str = ""
+    prescribes: dict[str, Any] = {}
+    """Settings that the paper asks for. They beat the size preset and yield to the user."""
+    ignores: list[Literal["norm", "shortcut"]] = []
+    refuses: dict[str, str] = {}
+    """`key=value` or `key!=value`, each with the reason why the method cannot run so."""
+    limits: dict[str, Limit] = {}
+    batch_statistics: bool = False
+    """The output for one sequence depends on the others in its batch."""
+
+
+class Method(Section):
+    group: str
+    name: str
+    target: str
+    params: dict[str, Any]
+    about: About
+
+    @model_validator(mode="after")
+    def _check_params(self) -> Self:
+        for name, value in self.params.items():
+            complaint = self.about.limits[name].complaint(value) if name in self.about.limits else None
+            if isinstance(value, float) and not math.isfinite(value):
+                complaint = "should be a finite number"
+            if complaint:
+                raise ValueError(f"{self.group}.{name}={value}: {complaint}")
+        return self

@@ -1,0 +1,35 @@
+"""Spell settings as `key=value`, and as a command that a shell and Hydra read back unchanged."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from normlab.config.schema import TEXT_KEYS
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0]
+
+
+def quote(text: str) -> str:
+    """Hydra's own quoting: a backslash is special only before a quote or at the end."""
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + ("\\'" if found[2] else ""), text) + "'"
+
+
+def spell(key: str, value: Any) -> str:
+    if value is None:
+        return f"{key}=null"
+    if isinstance(value, bool):
+        return f"{key}={str(value).lower()}"
+    if isinstance(value, list | tuple):
+        return f"{key}=[{','.join(spell('', item)[1:] for item in value)}]"
+    if isinstance(value, str):
+        plain = r"[^,'\"]*" if key in TEXT_KEYS else r"[A-Za-z_][A-Za-z0-9_./-]*"
+        if value.lower() in ("null", "true", "false") or not re.fullmatch(plain, value):
+            return f"{key}={quote(value)}"
+    return f"{key}={value}"
+
+
+def command(overrides: Iterable[str]) -> str:
+    return shlex.join(["normlab", "train", *overrides])

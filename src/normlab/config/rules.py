@@ -1,0 +1,82 @@
+"""Settings that are valid one by one, but have no effect or no meaning together."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from normlab.config import data
+from normlab.config.schema import Config
+
+# What stands in the record for a group that the placement does not use.
+UNUSED_OPTION = {"norm": "none", "shortcut": "identity"}
+
+
+def inert_keys(config: Config) -> dict[str, str]:
+    """The keys that have no effect under this configuration, each with the reason."""
+    settings = config.flat()
+    inert = data.inert_keys(settings)
+    if config.init != "normal":
+        inert["init_std"] = f"init={config.init} sets its own scale; add init=normal"
+    if config.positions != "rope":
+        inert["rope_base"] = f"positions={config.positions} does not rotate"
+    if config.objective != "mlm":
+        inert |= dict.fromkeys(["masking", "mask_rate"], "objective=clm masks nothing")
+    if config.probe.every == 0:
+        reason = "probe.every=0 turns the probes off"
+        inert |= {key: reason for key in settings if key.startswith("probe.") and key != "probe.every"}
+    if config.checkpoint.every == 0:
+        inert["checkpoint.keep"] = "checkpoint.every=0 keeps only the last checkpoint"
+    if config.logger not in ("wandb", "all"):
+        reason = f"logger={config.logger} does not use W&B; add logger=wandb"
+        inert |= {key: reason for key in settings if key.startswith("wandb.")}
+    return inert
+
+
+def conflicts(config: Config) -> Iterator[str]:
+    """Why this configuration cannot run, if it cannot."""
+    if config.width % config.heads:
+        yield (
+            f"width={config.width} is not a multiple of heads={config.heads}. "
+            f"Try width={-(-config.width // (2 * config.heads)) * 2 * config.heads}, or change heads."
+        )
+    elif config.positions == "rope" and config.width // config.heads % 2:
+        yield (
+            f"positions=rope rotates pairs of features, but width={config.width} with heads={config.heads} "
+            f"gives each head {config.width // config.heads}. Make width a multiple of {2 * config.heads}."
+        )
+    if config.batch_size % config.accumulate:
+        yield f"accumulate={config.accumulate} does not divide batch_size={config.batch_size}."
+    if config.warmup >= 1 and config.warmup != int(config.warmup):
+        yield f"warmup={config.warmup}: give a whole number of steps, or a fraction of steps below 1."
+    elif config.warmup_steps > config.steps:
+        yield f"warmup={config.warmup:g} is longer than steps={config.steps}, so lr would never be reached."
+    if config.resume_step is not None and config.resume is None:
+        yield "resume_step needs resume=RUN_FOLDER."
+    settings = config.flat()
+    for method in config.methods:
+        for condition, reason in method.about.refuses.items():
+            if key := _key_that_meets(condition, settings):
+                yield f"{method.group}={method.name} cannot run with {key}={_spell(settings[key])}: {reason}"
+        if method.about.batch_statistics and config.objective == "clm":
+            yield (
+                f"{method.group}={method.name} cannot run with objective=clm: its statistics span the "
+                "whole batch, so later tokens would leak into earlier predictions."
+            )
+
+
+def cautions(config: Config) -> Iterator[str]:
+    for method in config.methods:
+        if method.about.batch_statistics and config.accumulate > 1:
+            yield (
+                f"{method.group}={method.name} takes its statistics from each micro-batch, so "
+                f"accumulate={config.accumulate} does not equal one batch of {config.batch_size}."
+            )
+
+
+def _key_that_meets(condition: str, settings: dict[str, Any]) -> str | None:
+    key, _, value = condition.partition("=")
+    negated, key = key.endswith("!"), key.rstrip("!")
+    return key if key in settings and (_spell(settings[key]) == value) != negated else None
+
+
+def _spell(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()

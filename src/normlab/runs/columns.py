@@ -1,0 +1,104 @@
+"""Every recorded column with its definition. Docs, reports and trackers take their words from here."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    definition: str
+    log_scale: bool = False
+
+
+METRICS = {
+    "loss": Column("Training loss", "Cross-entropy of the step's batch in nats per target, without z-loss."),
+    "floor": Column("Batch floor", "Loss of the best no-context prediction on the same batch's targets."),
+    "lr": Column("Learning rate", "The rate that this step used, before block_lr_scale."),
+    "grad_norm": Column("Global gradient norm", "L2 norm of all gradients, unscaled, before clipping.", True),
+    "outer_grad_norm": Column(
+        "Gradient outside the blocks", "The part of grad_norm in embeddings, final norm and head.", True
+    ),
+    "clip_factor": Column(
+        "Clip factor", "What clipping multiplied the gradients by; 1 when it did not fire."
+    ),
+    "skipped": Column("Skipped", "1 when fp16 gradients overflowed and the update was skipped."),
+    "log_z": Column("Mean ln Z", "Log-sum-exp of the output logits, averaged over the targets."),
+    "val_loss": Column("Validation loss", "Cross-entropy on the fixed validation targets, after the step."),
+    "model_update": Column(
+        "Model update",
+        "RMS change of the final hidden state on a fixed batch, measured from the initial weights.",
+        True,
+    ),
+}
+
+LAYERS = {
+    "grad_norm": Column("Block gradient", "L2 norm of all the block's gradients, before clipping.", True),
+    "attn_grad_norm": Column("Attention gradient", "The part of grad_norm in the attention branch.", True),
+    "ffn_grad_norm": Column("FFN gradient", "The part of grad_norm in the feed-forward branch.", True),
+    "norm_grad_norm": Column(
+        "Norm gradient", "The part of grad_norm in the block's norms, gates and shortcuts.", True
+    ),
+    "stream_grad_norm": Column(
+        "Stream gradient", "L2 norm of the loss's gradient with respect to the block's output.", True
+    ),
+    "stream_rms": Column("Stream RMS", "Root mean square of the block's output over real tokens.", True),
+    "query_grad_norm": Column("Query gradient", "Frobenius norm of the query matrix's gradient.", True),
+    "key_grad_norm": Column("Key gradient", "Frobenius norm of the key matrix's gradient.", True),
+    "value_grad_norm": Column("Value gradient", "Frobenius norm of the value matrix's gradient.", True),
+    "out_grad_norm": Column(
+        "Output gradient", "Frobenius norm of the attention output matrix's gradient.", True
+    ),
+    "ffn_in_grad_norm": Column(
+        "FFN input gradient", "Frobenius norm of the first FFN matrix's gradient.", True
+    ),
+    "ffn_out_grad_norm": Column(
+        "FFN output gradient", "Frobenius norm of the second FFN matrix's gradient.", True
+    ),
+    "grad_rms_over_eps": Column(
+        "Gradient RMS / eps",
+        "RMS of the block's matrix gradients divided by Adam's eps; near 1 and below, updates collapse.",
+        True,
+    ),
+    "qk_grad_rms_over_eps": Column(
+        "Query and key gradient RMS / eps", "grad_rms_over_eps for the query and key matrices alone.", True
+    ),
+    "weight_norm": Column("Weight norm", "Frobenius norm of the block's matrices before the step.", True),
+    "update_ratio": Column(
+        "Update / weight", "Norm of the step's real change to the block's matrices over weight_norm.", True
+    ),
+    "stream_mean": Column("Stream mean", "Mean of the block's output over real tokens and features."),
+    "attn_norm_input_rms": Column(
+        "Attention norm input",
+        "RMS of what enters the attention sub-layer's norm (the largest, if several).",
+        True,
+    ),
+    "ffn_norm_input_rms": Column(
+        "FFN norm input", "RMS of what enters the FFN sub-layer's norm (the largest, if several).", True
+    ),
+    "attn_branch_ratio": Column(
+        "Attention branch / stream", "RMS of what attention adds, relative to the stream that it joins.", True
+    ),
+    "ffn_branch_ratio": Column(
+        "FFN branch / stream", "RMS of what the FFN adds, relative to the stream that it joins.", True
+    ),
+    "attn_entropy": Column(
+        "Attention entropy",
+        "Entropy of the attention weights over that of uniform weights: 1 is flat, 0 is one key.",
+    ),
+    "attn_max_logit": Column("Largest attention logit", "Largest absolute score before the softmax.", True),
+    "token_similarity": Column(
+        "Token similarity",
+        "Share of the block output's energy in its sequence's mean token: 1 when all tokens are equal.",
+    ),
+    "angular_distance": Column(
+        "Angular distance",
+        "Angle between a token entering and leaving the block, over pi: 0 is unchanged.",
+        True,
+    ),
+    "lens_loss": Column(
+        "Logit lens loss", "Loss when the model's read-out is applied to this block's output."
+    ),
+    "drop_loss_delta": Column(
+        "Loss without the layer", "Loss with this block skipped minus the intact loss, at the end of the run."
+    ),
+}

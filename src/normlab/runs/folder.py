@@ -1,0 +1,67 @@
+"""Names inside a run folder, and the two file operations that keep it whole."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from filelock import FileLock, Timeout
+
+FORMAT = 1
+CONFIG = "config.yaml"
+SUMMARY = "summary.json"
+HISTORY = "history"
+CHECKPOINTS = "checkpoints"
+TRACEBACK = "traceback.txt"
+LOCK = ".lock"
+REPLACED = ".replaced"
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """Readers see the old file or the whole new one, whenever the writer dies."""
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    text = json.dumps(_strict(value), indent=2, ensure_ascii=False, allow_nan=False)
+    with atomic_file(path) as file:
+        file.write(text.encode("utf-8", "backslashreplace") + b"\n")
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
+
+
+def is_being_written(folder: Path) -> bool:
+    """The system frees the lock when its process dies, so this tells a live run from a killed one."""
+    if not (folder / LOCK).exists():
+        return False
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        # A read-only copy has no writer.
+        return False
