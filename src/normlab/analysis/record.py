@@ -1,0 +1,107 @@
+"""A run's record as the rules see it: up to some step, with thresholds, and with gaps filled."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from normlab.config.judge import Thresholds
+from normlab.errors import RunError
+from normlab.runs import Run
+
+Floats = NDArray[np.float64]
+Steps = NDArray[np.int64]
+
+
+def number(value: Any) -> float | None:
+    """The value if it is a finite number: configs and summaries may hold anything."""
+    real = isinstance(value, int | float) and not isinstance(value, bool)
+    return float(value) if real and math.isfinite(value) else None
+
+
+def thresholds_of(run: Run) -> Thresholds:
+    """The run's own `judge.*` settings, with the defaults for those that it lacks."""
+    given = {name: run.config.get(f"judge.{name}") for name in Thresholds.model_fields}
+    try:
+        return Thresholds.model_validate({name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise RunError(f"{run.path} has a bad judge.{first['loc'][0]}: {first['msg']}.") from None
+
+
+class Record:
+    def __init__(self, run: Run, thresholds: Thresholds | None = None, upto: int | None = None) -> None:
+        self.run = run
+        self.limits = thresholds or thresholds_of(run)
+        self.steps, self.loss = run.series("loss")
+        self.is_whole = upto is None or not len(self.steps) or upto >= self.steps[-1]
+        if not self.is_whole:
+            kept = self.steps <= upto
+            self.steps, self.loss = self.steps[kept], self.loss[kept]
+        self.last = int(self.steps[-1]) if len(self.steps) else 0
+        self.floor = number(run.summary.get("floor_loss"))
+        self.skipped = self._along_loss("skipped", 0.0) > 0
+
+    def setting(self, key: str) -> float | None:
+        return number(self.run.config.get(key))
+
+    @property
+    def planned(self) -> int:
+        """The steps that the run was to take. A user's own loop has no plan but what it did."""
+        return int(self.setting("steps") or self.last)
+
+    @property
+    def warmup(self) -> int:
+        warmup = self.setting("warmup") or 0
+        return round(warmup * self.planned if warmup < 1 else warmup)
+
+    @property
+    def window(self) -> int:
+        """How many of the last steps stand for the present."""
+        return max(1, min(max(20, self.planned // 15), self.last // 2))
+
+    def series(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
+        steps, values = self.run.series(column, after)
+        end = np.searchsorted(steps, self.last, "right")
+        return steps[:end], values[:end]
+
+    def grid(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
+        """A per-layer column without fp16's skipped steps, whose gradients mean nothing."""
+        steps, values = self.run.grid(column, after)
+        kept = (steps <= self.last) & ~np.isin(steps, self.steps[self.skipped])
+        return (steps, values) if kept.all() else (steps[kept], values[kept])
+
+    def recent(self, values: Floats, windows_ago: int = 0) -> Floats:
+        """The last window, or an earlier one, of values that run along the loss."""
+        end = self.last - windows_ago * self.window
+        return values[(self.steps > end - self.window) & (self.steps <= end) & np.isfinite(values)]
+
+    def gaps(self) -> Floats:
+        """Training loss minus the floor, step by step; NaN without a floor."""
+        return self.loss - self._along_loss("floor", math.nan if self.floor is None else self.floor)
+
+    def gap(self, windows_ago: int = 0) -> float | None:
+        gaps = self.recent(self.gaps(), windows_ago)
+        return float(gaps.mean()) if len(gaps) else None
+
+    def broken(self) -> NDArray[np.bool_]:
+        """The steps with a loss or gradient that is not finite. A loss scaler's skip is its normal work."""
+        steps, norms = self.series("grad_norm")
+        broken = ~np.isfinite(self.loss) | np.isin(self.steps, steps[~np.isfinite(norms)])
+        # No loss scale mends a forward pass that overflows at every step.
+        lasting = np.logical_and.accumulate(~np.isfinite(self.loss[::-1]))[::-1]
+        return (broken & ~self.skipped) | (lasting & (lasting.sum() >= min(self.limits.patience, self.last)))
+
+    def blow_up_level(self) -> float:
+        first = self.loss[np.isfinite(self.loss)][:1]
+        # The lower bound keeps the noise of a loss near zero from counting.
+        return float(first[0] + (self.limits.blow_up - 1) * max(abs(first[0]), 1)) if len(first) else math.inf
+
+    def _along_loss(self, column: str, absent: float) -> Floats:
+        steps, values = self.series(column)
+        filled = np.full(len(self.steps), absent)
+        known = np.isin(steps, self.steps) & np.isfinite(values)
+        filled[np.searchsorted(self.steps, steps[known])] = values[known]
+        return filled
