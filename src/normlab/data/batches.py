@@ -1,0 +1,110 @@
+"""A run's batches: a pure function of the corpus, the seed and the step."""
+
+from functools import cached_property
+
+import numpy as np
+
+from normlab.config import Config
+from normlab.data import objective
+from normlab.data.corpus import Corpus, Ids, Split
+from normlab.data.counts import training_counts
+from normlab.data.floor import CausalFloor, MaskedFloor
+from normlab.data.objective import IGNORE, Batch
+from normlab.data.rows import Packed, Padded, generator, shuffled
+from normlab.errors import DataError
+
+MIN_TRAINING_TOKENS = 500
+_FEW_TARGETS = 200
+
+
+class Batches:
+    def __init__(self, corpus: Corpus, config: Config) -> None:
+        self._corpus, self._config = corpus, config
+        self._span = config.seq_len + (config.objective == "clm")
+        self._train, self._validation = self._rows(corpus.train), self._rows(corpus.validation)
+        self._check_size()
+        kind = CausalFloor if config.objective == "clm" else MaskedFloor
+        self._floor = kind(*training_counts(corpus, config), corpus.vocabulary)
+        self.warnings = self._warnings()
+
+    def train(self, step: int) -> Batch:
+        """The whole global batch of a step, counted from 1."""
+        seed, size = self._config.seed, self._config.batch_size
+        rows = shuffled(self._train, seed, (step - 1) * size, size)
+        return self._batch(rows, generator(seed, "mask", step), held_out=False)
+
+    def validation(self) -> list[Batch]:
+        """The same rows and masks for every seed, batch size and method."""
+        size = self._config.batch_size
+        return [
+            self._held_out.rows(slice(row, row + size)) for row in range(0, len(self._held_out.inputs), size)
+        ]
+
+    def floor(self, batch: Batch) -> float:
+        """The mean loss on this batch's targets of the best prediction without context."""
+        scored = batch.targets != IGNORE
+        probabilities = self._floor(batch.inputs[scored], batch.targets[scored], int(not batch.held_out))
+        return float(-np.log(probabilities).mean())
+
+    @cached_property
+    def floor_loss(self) -> float:
+        """The floor on all validation targets."""
+        return self.floor(self._held_out)
+
+    @cached_property
+    def _held_out(self) -> Batch:
+        available = self._validation.count
+        count = min(available, max(1, self._config.eval.tokens // self._config.seq_len))
+        rows = self._validation.take((2 * np.arange(count) + 1) * available // (2 * count))
+        return self._batch(rows, generator(0, "validation", 0), held_out=True)
+
+    def _rows(self, split: Split) -> Packed | Padded:
+        config = self._config
+        return Packed(split, config.seq_len, self._span) if config.data.packed else Padded(split, self._span)
+
+    def _batch(self, rows: Ids, random: np.random.Generator, held_out: bool) -> Batch:
+        config, vocabulary = self._config, self._corpus.vocabulary
+        if config.objective == "clm":
+            inputs, targets = objective.causal(rows, vocabulary)
+        else:
+            inputs, targets = objective.masked(rows, vocabulary, config.mask_rate, config.masking, random)
+        return Batch(inputs, targets, None if config.data.packed else inputs != vocabulary.pad, held_out)
+
+    def _check_size(self) -> None:
+        train, validation = len(self._corpus.train.tokens), len(self._corpus.validation.tokens)
+        if train < MIN_TRAINING_TOKENS:
+            raise DataError(
+                f"{self._corpus.source} is too short: it leaves {train:,} tokens for training, "
+                f"and at least {MIN_TRAINING_TOKENS} are needed."
+            )
+        if not self._train.count or not self._validation.count:
+            raise DataError(
+                f"{self._corpus.source} is too short for seq_len={self._config.seq_len}: it has {train:,} "
+                f"training and {validation:,} validation tokens, and each split must fill a row. "
+                "Give more text or a smaller seq_len."
+            )
+
+    def _warnings(self) -> list[str]:
+        config, warnings = self._config, []
+        passes = config.steps * config.batch_size / self._train.count
+        if passes > 1:
+            warnings.append(
+                f"This run loops over its training text {passes:,.1f} times, so the model can memorise it: "
+                "trust the validation loss, or give more text."
+            )
+        if not config.data.packed:
+            ends = self._corpus.train.ends[:100_000]
+            lost = np.maximum(np.diff(ends, prepend=0) - self._span, 0).sum() / ends[-1]
+            if lost > 0.1:
+                warnings.append(
+                    f"data.packed=false cuts each document at seq_len={config.seq_len}, "
+                    f"which leaves about {lost:.0%} of the text unused."
+                )
+        if config.eval.tokens < config.seq_len:
+            warnings.append(
+                f"eval.tokens={config.eval.tokens} is less than a row, so one row is validated on."
+            )
+        targets = np.count_nonzero(self._held_out.targets != IGNORE)
+        if targets < _FEW_TARGETS and len(self._held_out.inputs) == self._validation.count:
+            warnings.append(f"The validation text gives only {targets} targets, so its loss is noisy.")
+        return warnings

@@ -1,0 +1,81 @@
+"""Build a folder once, however many processes ask for it at a time and whichever of them is killed."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from normlab.errors import DataError
+
+_SIZES = "sizes.json"
+
+
+def entry(*parts: object) -> Path:
+    """The folder for whatever these parts decide."""
+    root = Path(os.environ.get("NORMLAB_CACHE") or platformdirs.user_cache_dir("normlab")).expanduser()
+    key = hashlib.sha256(json.dumps([_code_digest(), *parts]).encode()).hexdigest()
+    return root.absolute() / "tokens" / key[:32]
+
+
+@cache
+def _code_digest() -> str:
+    # Someone who edits a reader must not be handed yesterday's tokens.
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def ensure(folder: Path, build: Callable[[Path], None], on_wait: Callable[[], None] = lambda: None) -> None:
+    """Unless `folder` is whole, have `build` fill a scratch folder, which then takes its place."""
+    if _is_whole(folder):
+        return
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # The system frees this lock when its holder dies.
+        lock = FileLock(folder.with_name(f"{folder.name}.lock"))
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            on_wait()
+            lock.acquire()
+        try:
+            if not _is_whole(folder):
+                _build_aside(folder, build)
+        finally:
+            lock.release()
+    except OSError as error:
+        raise DataError(
+            f"Cannot write the token cache in {folder.parent}: {error.strerror or error}. "
+            "Set NORMLAB_CACHE to a writable folder with room."
+        ) from None
+
+
+def _build_aside(folder: Path, build: Callable[[Path], None]) -> None:
+    scratch = folder.with_name(f"{folder.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        build(scratch)
+        sizes = {path.name: path.stat().st_size for path in scratch.iterdir()}
+        for name in sizes:
+            with (scratch / name).open("r+b") as file:
+                os.fsync(file.fileno())
+        (scratch / _SIZES).write_text(json.dumps(sizes), encoding="utf-8")
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _is_whole(folder: Path) -> bool:
+    """A cleaner of scratch disks may have taken single files."""
+    try:
+        sizes = json.loads((folder / _SIZES).read_text(encoding="utf-8"))
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
