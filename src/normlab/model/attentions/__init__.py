@@ -1,0 +1,1 @@
+"""One file per way of turning queries, keys and values into an output."""

@@ -1,0 +1,167 @@
+"""Embeddings, the loop over the blocks, and the head."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from normlab.config import Config
+from normlab.config.rules import UNUSED_OPTION
+from normlab.errors import Refused
+from normlab.model.block import Block
+from normlab.model.buffers import preserved_buffers
+from normlab.model.init import OUTSIDE_BLOCKS, Linear, base_std, derived_seed, fill
+from normlab.model.norms.base import Norm
+from normlab.model.placements.base import Placement
+from normlab.model.positions import rotations, sinusoids
+from normlab.model.site import Site, instantiate
+
+
+@dataclass(frozen=True)
+class Flow:
+    """All that passes from one block to the next."""
+
+    stream: Tensor
+    real: Tensor | None
+    rotation: Tensor | None
+    allowed: Tensor | None
+    carried: Tensor | None = None
+
+
+class Encoder(nn.Module):
+    """Token ids [B, T] to logits [B, T, V]. `real` is false at padding."""
+
+    def __init__(self, config: Config, vocab_size: int) -> None:
+        super().__init__()
+        self.config = config
+        site = Site(config, layer=config.depth)
+        self.batch = site.batch
+        # A method's own random parameters are reproducible, and leave the caller's generator alone.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derived_seed(config.seed, "methods"))
+            self.embedding = nn.Embedding(vocab_size, config.width)
+            learned = config.positions == "learned"
+            self.positions = nn.Parameter(torch.empty(config.seq_len, config.width)) if learned else None
+            self.placement = instantiate(config.placement, Placement, site)
+            self.blocks = nn.ModuleList(
+                Block(site.at(layer, 0), site.at(layer, 1), self.placement) for layer in range(config.depth)
+            )
+            self.head = Linear(config.width, vocab_size, config.bias)
+            self.logit_scale = self.placement.logit_scale(site, vocab_size)
+            gain = site.norm().embedding_gain(config.width) if "norm" in site.used else None
+        for group, unused in UNUSED_OPTION.items():
+            if group not in site.used and (chosen := getattr(config, group).name) != unused:
+                raise Refused(
+                    f"{group}={chosen} has no effect: placement={config.placement.name} never calls "
+                    f"site.{group}(). Call it, or add `ignores: [{group}]` under `about` in its YAML."
+                )
+        self.embedding_gain = None if gain is None else nn.Parameter(torch.full((1,), float(gain)))
+        self._scheduled = [
+            module
+            for module in self.modules()
+            if isinstance(module, Norm) and type(module).set_progress is not Norm.set_progress
+        ]
+        self._initialise(gain or 1.0)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        real: Tensor | None = None,
+        picked: Tensor | None = None,
+        watch: Callable[[Tensor], None] | None = None,
+    ) -> Tensor:
+        """`picked` indexes the flattened positions whose logits are wanted; `watch` sees each block's output."""
+        flow = self.embed(tokens, real)
+        for block in self.blocks:
+            flow = self.through(block, flow)
+            if watch is not None:
+                watch(flow.stream)
+        return self.read_out(flow.stream, picked)
+
+    def embed(self, tokens: Tensor, real: Tensor | None = None) -> Flow:
+        config, length = self.config, tokens.shape[1]
+        x, rotation = self.embedding(tokens), None
+        if self.positions is not None:
+            if length > config.seq_len:
+                raise ValueError(f"{length} tokens, but learned positions end at seq_len={config.seq_len}.")
+            x = x + self.positions[:length]
+        if self.embedding_gain is not None:
+            x = x * self.embedding_gain
+        if config.positions == "sinusoidal":
+            x = x + sinusoids(length, config.width, x.dtype, x.device)
+        elif config.positions == "rope":
+            head_width = config.width // config.heads
+            rotation = rotations(length, config.heads, head_width, config.rope_base, x.dtype, x.device)
+        self.batch.real = real = None if real is None else real.bool()
+        stream = self.placement.enter(F.dropout(x, config.dropout, self.training))
+        return Flow(stream, real, rotation, None if real is None else self._allowed(real))
+
+    def through(self, block: nn.Module, flow: Flow) -> Flow:
+        inputs = (flow.stream, flow.rotation, flow.allowed, flow.carried)
+        if self.config.recompute and torch.is_grad_enabled():
+            contexts = partial(self._recompute_contexts, block, flow.real)
+            stream, carried = checkpoint(block, *inputs, use_reentrant=False, context_fn=contexts)
+        else:
+            stream, carried = block(*inputs)
+        return replace(flow, stream=stream, carried=carried)
+
+    def read_out(self, stream: Tensor, picked: Tensor | None = None) -> Tensor:
+        hidden = self.placement.exit(stream)
+        logits: Tensor = self.head(hidden if picked is None else hidden.flatten(0, 1).index_select(0, picked))
+        return logits if self.logit_scale is None else self.logit_scale(logits)
+
+    def matrices(self) -> Iterator[tuple[str, Tensor]]:
+        yield "embedding", self.embedding.weight.detach()
+        if self.positions is not None:
+            yield "positions", self.positions.detach()
+        for block in self.blocks:
+            assert isinstance(block, Block)
+            yield from block.matrices()
+        yield "head", self.head.weight.detach()
+
+    def set_progress(self, steps_done: int) -> None:
+        for norm in self._scheduled:
+            norm.set_progress(steps_done, self.config.steps)
+
+    @torch.no_grad()
+    def project(self) -> None:
+        self.placement.project(self.matrices())
+
+    def _allowed(self, real: Tensor) -> Tensor:
+        itself = torch.eye(real.shape[1], dtype=torch.bool, device=real.device)
+        # Every position may see itself, so that a row of padding has a softmax too.
+        allowed = real[:, None, None, :] | itself
+        return allowed.tril() if self.config.objective == "clm" else allowed
+
+    def _recompute_contexts(
+        self, block: nn.Module, real: Tensor | None
+    ) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+        @contextmanager
+        def again() -> Iterator[None]:
+            self.batch.real = real
+            with preserved_buffers(block):
+                yield
+
+        return nullcontext(), again()
+
+    def _initialise(self, embedding_gain: float) -> None:
+        config = self.config
+        # Divided by the gain, so that the stream starts at the same size under every norm.
+        embedding_std = config.embedding_std / embedding_gain
+        fill(self.embedding.weight, config, OUTSIDE_BLOCKS, "embedding", embedding_std)
+        if self.positions is not None:
+            fill(self.positions, config, OUTSIDE_BLOCKS, "positions", embedding_std)
+        fill(self.head.weight, config, OUTSIDE_BLOCKS, "head")
+        for layer, block in enumerate(self.blocks):
+            assert isinstance(block, Block)
+            seen: list[str] = []
+            for role, matrix in block.matrices():
+                std = base_std(matrix, config) * self.placement.init_gain(role)
+                fill(matrix, config, layer, f"{role}{seen.count(role)}", std)
+                seen.append(role)
+        self.project()

@@ -1,0 +1,1 @@
+"""One file per placement: how each branch reads and writes the stream."""

@@ -1,0 +1,1 @@
+"""One file per shortcut: how the stream and a branch are joined."""

@@ -1,0 +1,13 @@
+"""x + F: the identity shortcut, and the interface of the others. He et al. 2016, arXiv:1603.05027."""
+
+from torch import Tensor, nn
+
+from normlab.model.site import Site
+
+
+class Shortcut(nn.Module):
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+
+    def forward(self, skip: Tensor, update: Tensor, branch_input: Tensor) -> Tensor:
+        return skip + update

@@ -1,0 +1,1 @@
+"""Measures a model layer by layer, on the device, without changing it."""
