@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from normlab.analysis.findings import Finding, find_all
+from normlab.analysis.findings import find_all
 from normlab.analysis.record import Record
+from normlab.analysis.signs import Finding
 from normlab.analysis.words import count, figure
 from normlab.config.judge import Thresholds
 from normlab.runs import Run

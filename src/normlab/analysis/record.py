@@ -1,6 +1,7 @@
 """A run's record as the rules see it: up to some step, with thresholds, and with gaps filled."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from normlab.config.judge import Thresholds
-from normlab.errors import RunError
+from normlab.errors import ConfigError
 from normlab.runs import Run
 
 Floats = NDArray[np.float64]
@@ -21,14 +22,21 @@ def number(value: Any) -> float | None:
     return float(value) if real and math.isfinite(value) else None
 
 
-def thresholds_of(run: Run) -> Thresholds:
-    """The run's own `judge.*` settings, with the defaults for those that it lacks."""
-    given = {name: run.config.get(f"judge.{name}") for name in Thresholds.model_fields}
+def thresholds_of(run: Run, overrides: Iterable[str] = ()) -> Thresholds:
+    """The defaults, then the run's own `judge.*` settings, then overrides such as `judge.margin=0.5`."""
+    names = {f"judge.{name}": name for name in Thresholds.model_fields}
+    given = {name: run.config[key] for key, name in names.items() if run.config.get(key) is not None}
+    for override in overrides:
+        key, _, value = override.partition("=")
+        if key not in names:
+            raise ConfigError(f"{override} sets no threshold. Thresholds: {', '.join(names)}.")
+        given[names[key]] = value
     try:
-        return Thresholds.model_validate({name: value for name, value in given.items() if value is not None})
+        return Thresholds.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise RunError(f"{run.path} has a bad judge.{first['loc'][0]}: {first['msg']}.") from None
+        complaint = first["msg"].removeprefix("Input ")
+        raise ConfigError(f"judge.{first['loc'][0]}={first['input']}: {complaint}.") from None
 
 
 class Record:

@@ -29,3 +29,8 @@ def name_layers(layers: Iterable[int]) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount} {noun}{'' if amount == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelled out, so that it cannot move a terminal's cursor."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

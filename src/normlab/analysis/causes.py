@@ -1,0 +1,84 @@
+"""Events that are no failure in themselves, but come before one: jumps, outliers and large updates."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from normlab.analysis.record import Record
+from normlab.analysis.signs import Sign, onset
+from normlab.analysis.words import figure, name_layers
+
+_SIZES = {
+    "weight_norm": "weight norm",
+    "attn_norm_input_rms": "input of the attention norm",
+    "ffn_norm_input_rms": "input of the FFN norm",
+    "stream_rms": "stream's RMS",
+}
+# A tenth of a matrix's size in one step; healthy runs move about a hundredth.
+LARGE_UPDATE = 0.1
+
+
+def causes(record: Record) -> list[Sign]:
+    with np.errstate(all="ignore"):
+        rules = (_outsized_at_start, _jumps, _large_update, _under_eps, _loss_blow_up)
+        return [sign for rule in rules if record.last for sign in rule(record)]
+
+
+def _outsized_at_start(record: Record) -> Iterator[Sign]:
+    steps, norms = record.grid("weight_norm")
+    if len(steps) and norms.shape[1] > 2:
+        usual = float(np.median(norms[0]))
+        if found := onset(steps[:1], norms[:1] > record.limits.jump * usual):
+            size = figure(norms[0, found.layers].max())
+            evidence = (
+                f"The weight norm of {name_layers(found.layers)} starts at {size}; {figure(usual)} is usual."
+            )
+            yield found.sign("jump", evidence)
+
+
+def _jumps(record: Record) -> Iterator[Sign]:
+    for column, words in _SIZES.items():
+        steps, sizes = record.grid(column)
+        growth = np.ones_like(sizes)
+        growth[1:] = sizes[1:] / sizes[:-1]
+        found = onset(steps, np.isfinite(growth) & (growth > record.limits.jump))
+        if not found:
+            continue
+        layers = found.first_layers
+        before, after = sizes[found.row - 1 : found.row + 1, layers[0]]
+        evidence = f"The {words} jumps from {figure(before)} to {figure(after)} in layer {layers[0]}"
+        if column == "weight_norm":
+            evidence += f", and also in {name_layers(layers[1:])}." if layers[1:] else " alone."
+        else:
+            # Activations flow upwards, so the lowest layer is the source.
+            evidence += f", and with it in {name_layers(layers[1:])}." if layers[1:] else "."
+            layers = layers[:1]
+        yield found.sign("jump", evidence, layers)
+
+
+def _large_update(record: Record) -> Iterator[Sign]:
+    steps, ratios = record.grid("update_ratio")
+    if found := onset(steps, np.isfinite(ratios) & (ratios > LARGE_UPDATE)):
+        layers = found.first_layers
+        share = ratios[found.row, layers].max()
+        evidence = (
+            f"One update moves the weights of {name_layers(layers)} by up to {figure(share)} of their size."
+        )
+        yield found.sign("large_update", evidence, layers)
+
+
+def _under_eps(record: Record) -> Iterator[Sign]:
+    steps, ratios = record.grid("grad_rms_over_eps")
+    if found := onset(steps, (ratios > 0) & (ratios < 1), record.limits.patience):
+        evidence = f"Gradients fall under Adam's eps, so that the updates shrink too. {found.course()}"
+        yield found.sign("under_eps", evidence)
+
+
+def _loss_blow_up(record: Record) -> Iterator[Sign]:
+    high = np.isfinite(record.loss) & (record.loss > record.blow_up_level())
+    if found := onset(record.steps, high[:, None]):
+        evidence = (
+            f"The loss is {figure(record.loss[found.row])}, against {figure(record.loss[0])} at the start; "
+            f"it peaks at {figure(record.loss[high].max())}."
+        )
+        yield found.sign("blow_up", evidence, [])

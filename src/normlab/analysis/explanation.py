@@ -1,0 +1,114 @@
+"""The post-mortem of a run: its events in order, and what to try next."""
+
+import textwrap
+from dataclasses import dataclass
+
+from normlab.analysis.causes import causes
+from normlab.analysis.findings import signs
+from normlab.analysis.outcome import Outcome, decide
+from normlab.analysis.record import Record
+from normlab.analysis.signs import Sign
+from normlab.analysis.suggestions import Suggestion, suggest
+from normlab.analysis.words import name_layers, printable
+from normlab.config.judge import Thresholds
+from normlab.runs import Run
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    """A finding's kind, or jump, large_update, under_eps or blow_up."""
+    step: int
+    earliest: int
+    """Before `step` when the column is measured only now and then."""
+    layers: list[int]
+    text: str
+    tied: bool
+    """The record cannot tell whether this came before or after the previous event."""
+
+    @property
+    def when(self) -> str:
+        return f"step {self.step}" if self.earliest >= self.step else f"steps {self.earliest}-{self.step}"
+
+    @property
+    def title(self) -> str:
+        where = f", {name_layers(self.layers)}" if self.layers else ""
+        return f"{self.when}{where}: {self.kind}{' (tied with the event above)' if self.tied else ''}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str
+    outcome: Outcome
+    headline: str
+    events: list[Event]
+    suggestions: list[Suggestion]
+    """The most promising first."""
+    notes: list[str]
+    """What the record lacks."""
+
+    def text(self, width: int = 100) -> str:
+        def wrapped(words: str, indent: str = "") -> str:
+            return textwrap.fill(
+                printable(words),
+                width,
+                initial_indent=indent,
+                subsequent_indent=indent,
+                break_on_hyphens=False,
+            )
+
+        lines = [printable(self.name), wrapped(self.headline), *map(wrapped, self.notes)]
+        if self.events:
+            lines += ["", "What happened, in order (layer 0 is on the input side):"]
+        for event in self.events:
+            lines += [f"  {event.title}", wrapped(event.text, " " * 6)]
+        if self.suggestions:
+            lines += ["", "Worth trying next:"]
+        for rank, suggestion in enumerate(self.suggestions, 1):
+            lines += [f"  {rank}. {suggestion.title}", wrapped(suggestion.reason, " " * 6)]
+            # Never wrapped, so that it can be copied.
+            lines += [f"      {printable(suggestion.command)}"] if suggestion.command else []
+        return "\n".join(lines)
+
+
+def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
+    record = Record(run, thresholds)
+    outcome, reason = decide(record)
+    found = sorted([*causes(record), *signs(record)], key=lambda sign: sign.step)
+    events = _events(found)
+    headline = f"{outcome.capitalize()}. {reason} {_first_trouble(events, outcome)}".strip()
+    return Explanation(run.name, outcome, headline, events, suggest(record, outcome, found), _notes(record))
+
+
+def _events(found: list[Sign]) -> list[Event]:
+    events: list[Event] = []
+    for sign in found:
+        before = events[-1] if events else None
+        # Within one step the forward pass is known to come before the backward pass.
+        spread = before is not None and before.kind == sign.kind == "non_finite"
+        tied = before is not None and sign.earliest <= before.step and not spread
+        events.append(Event(sign.kind, sign.step, sign.earliest, sign.layers, sign.evidence, tied))
+    return events
+
+
+def _first_trouble(events: list[Event], outcome: Outcome) -> str:
+    if not events:
+        return "No layer shows a fault." if outcome in ("learned", "stalled") else ""
+    first = events[0]
+    where = f" in {name_layers(first.layers)}" if first.layers else ""
+    tie = ", tied with the next" if events[1:] and events[1].tied else ""
+    lead = "It did so despite" if outcome == "learned" else "The first sign is"
+    return f"{lead} {first.kind}{where} at {first.when}{tie}."
+
+
+def _notes(record: Record) -> list[str]:
+    summary, notes = record.run.summary, []
+    if summary["status"] == "crashed":
+        notes.append(
+            f"The process crashed after step {record.last}: {summary.get('error', 'no error on record')}"
+        )
+    elif summary["status"] in ("running", "interrupted"):
+        notes.append(f"The run is {summary['status']} at step {record.last}, so this may change.")
+    if record.last and not record.run.layer_columns:
+        notes.append("Nothing was recorded per layer (probe.every=0), so no layer can be named.")
+    return notes
