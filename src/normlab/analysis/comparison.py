@@ -183,7 +183,7 @@ def _rate_warnings(rates: list[RateSweep]) -> Iterator[str]:
     for sweep in rates:
         if sweep.best and sweep.edge:
             rate = shown(sweep.best.settings[RATE])
-            yield f"{sweep.label}: the best rate, {rate}, is the {sweep.edge} one tried, at the edge of the grid."
+            yield f"{sweep.label}: the best rate, {rate}, is at the grid's edge: the {sweep.edge} tried."
     if len({tuple(group.settings[RATE] for group in sweep.groups) for sweep in rates}) > 1:
         yield "The methods were tried at different rates, so their LR sensitivities do not compare."
 
@@ -192,4 +192,4 @@ def _counting_notes(groups: list[Group]) -> Iterator[str]:
     if any(0 < len(group.losses) < len(group.runs) for group in groups):
         yield "Diverged, crashed and unfinished runs are counted, but have no loss to enter a mean."
     if stopped := sum(run.summary["status"] == "stopped" for group in groups for run in group.runs):
-        yield f"{count(stopped, 'run')} stopped early as dead; a stalled one enters with its loss at the stop."
+        yield f"{count(stopped, 'run')} stopped early as dead; a stalled one has its loss at the stop."

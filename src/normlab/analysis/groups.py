@@ -65,7 +65,7 @@ class Group:
 
     @cached_property
     def capped_loss(self) -> float | None:
-        """The mean that ranks groups: no run counts as worse than its first loss, and a diverged one as that."""
+        """The mean that ranks groups. No run counts as worse than its first loss, diverged or not."""
         capped = []
         for run in self.runs:
             final, first = self._final_loss(run), run.series("loss")[1][:1]

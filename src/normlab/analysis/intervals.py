@@ -44,7 +44,7 @@ def interval(values: Iterable[float]) -> Interval | None:
 
 
 def paired_difference(first: Mapping[Seed, float], second: Mapping[Seed, float]) -> Interval | None:
-    """First minus second, over the seeds that both have. A seed fixes data and weights, so pairs share noise."""
+    """First minus second, over the seeds that both have. The runs of a pair share their noise."""
     return interval(first[seed] - second[seed] for seed in first if seed in second)
 
 

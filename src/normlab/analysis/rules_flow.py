@@ -35,7 +35,8 @@ def vanishing(record: Record) -> Iterator[Sign]:
     evidence += f". {found.course()}"
     cut = np.flatnonzero(found.state[found.row] & (norms[found.row] == 0))
     if len(cut):
-        evidence += f" The gradient of {name_layers(cut)} is exactly 0: {_cut_place(record, steps[found.row], cut[-1])}."
+        place = _cut_place(record, steps[found.row], cut[-1])
+        evidence += f" The gradient of {name_layers(cut)} is exactly 0: {place}."
     yield found.sign("vanishing", evidence)
 
 
@@ -104,7 +105,7 @@ def non_finite(record: Record) -> Iterator[Sign]:
         evidence = evidence.rstrip() + "."
     yield Sign("non_finite", step, origin, evidence, step)
     if spread := [layer for layer in weights or [] if [layer] != origin or outputs]:
-        evidence = f"The backward pass then spread it to the gradients of {name_layers(spread)}: an effect, no cause."
+        evidence = f"As a result, the backward pass spreads it to the gradients of {name_layers(spread)}."
         yield Sign("non_finite", step, spread, evidence, step)
 
 

@@ -1,4 +1,4 @@
-"""The overrides worth trying after a failure, chosen from the evidence. Those that keep the method come first."""
+"""The overrides worth trying after a failure, chosen from the evidence."""
 
 import math
 from collections.abc import Iterator
@@ -69,7 +69,7 @@ def _remedies(record: Record, kinds: set[str]) -> Iterator[_Fix]:
 
 
 def _alternatives(record: Record, kinds: set[str]) -> Iterator[_Fix]:
-    config, rate = record.run.config, record.setting("lr")
+    rate = record.setting("lr")
     if record.gap() is None and not kinds:
         yield _Fix(
             "Give a floor", {}, "Pass floor_loss= to Probe, so that learning can be told from stalling."
