@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from normlab.analysis import judge
 from normlab.runs import Run, RunWriter
 
 FLOOR = 3.4
@@ -44,4 +45,14 @@ def write_run(path, loss, *, config=None, metrics=None, layers=None, val_loss="l
             writer.append("eval", ["val_loss"], steps[-1:], [[val_loss]])
         ending = {"status": "finished", "steps_done": len(loss), "floor_loss": FLOOR, "val_loss": val_loss}
         writer.update(**ending | summary)
+        writer.update(**judge(Run(path)).as_summary())
     return Run(path)
+
+
+def write_cell(folder, end, *, unasked=None, summary=None, **asked):
+    """One run of a sweep with the final loss `end`; NaN diverges at step 3."""
+    defaults = {"norm": "layernorm", "placement": "pre", "depth": 6, "lr": 1e-3, "steps": 200, "seed": 0}
+    loss = [5.6, 9, np.nan] if np.isnan(end) else curve(end, 200)
+    summary = {"overrides": [f"{key}={value}" for key, value in asked.items()], **(summary or {})}
+    path = folder / f"run{len(list(folder.iterdir())):03}"
+    return write_run(path, loss, config=defaults | (unasked or {}) | asked, val_loss=end, **summary)

@@ -96,8 +96,8 @@ def _group(
     return sorted(groups, key=lambda group: [_order(value) for value in group.settings.values()]), repeats
 
 
-def _order(value: Any) -> tuple[bool, float, str]:
-    return number(value) is None, number(value) or 0.0, str(value)
+def _order(value: Any) -> tuple[bool, bool, float, str]:
+    return value is None, number(value) is None, number(value) or 0.0, str(value)
 
 
 def _split(groups: Iterable[Group], keys: Sequence[str]) -> list[list[Group]]:

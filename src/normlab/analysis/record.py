@@ -44,10 +44,9 @@ class Record:
         self.run = run
         self.limits = thresholds or thresholds_of(run)
         self.steps, self.loss = run.series("loss")
-        self.is_whole = upto is None or not len(self.steps) or upto >= self.steps[-1]
-        if not self.is_whole:
-            kept = self.steps <= upto
-            self.steps, self.loss = self.steps[kept], self.loss[kept]
+        kept = self.steps <= (math.inf if upto is None else upto)
+        self.is_whole = bool(kept.all())
+        self.steps, self.loss = self.steps[kept], self.loss[kept]
         self.last = int(self.steps[-1]) if len(self.steps) else 0
         self.floor = number(run.summary.get("floor_loss"))
         self.skipped = self._along_loss("skipped", 0.0) > 0
@@ -100,7 +99,8 @@ class Record:
         broken = ~np.isfinite(self.loss) | np.isin(self.steps, steps[~np.isfinite(norms)])
         # No loss scale mends a forward pass that overflows at every step.
         lasting = np.logical_and.accumulate(~np.isfinite(self.loss[::-1]))[::-1]
-        return (broken & ~self.skipped) | (lasting & (lasting.sum() >= min(self.limits.patience, self.last)))
+        lasting &= lasting.sum() >= min(self.limits.patience, self.last)
+        return np.logical_or(broken & ~self.skipped, lasting)
 
     def blow_up_level(self) -> float:
         first = self.loss[np.isfinite(self.loss)][:1]

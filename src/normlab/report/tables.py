@@ -235,8 +235,8 @@ def _latex(text: str) -> str:
 def _latex_letter(letter: str) -> str:
     if letter in _LATEX_SIGNS or letter.isascii():
         return _LATEX_SIGNS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _LATEX_ACCENTS:
-        return f"\\{_LATEX_ACCENTS[marks[0]]}{{{base}}}"
+    parts = unicodedata.normalize("NFD", letter)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _LATEX_ACCENTS:
+        return f"\\{_LATEX_ACCENTS[parts[1:]]}{{{parts[0]}}}"
     # pdfLaTeX stops at a letter that its fonts lack.
     return f"{{[}}U+{ord(letter):04X}{{]}}"
