@@ -1,9 +1,9 @@
 import random
 
 import pytest
-from histories import curve, write_cell, write_run
 from numpy import nan
 
+from histories import curve, write_cell, write_run
 from normlab.analysis import compare, differing_keys
 from normlab.report.tables import to_csv
 

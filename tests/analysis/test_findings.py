@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from histories import FLOOR, curve, level, starved, write_run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from histories import FLOOR, curve, level, starved, write_run
 from normlab.analysis import collapsed, compare, explain, forecast, has_blown_up, is_dead, judge, name_layers
 from normlab.analysis.signs import onset
 from normlab.config.judge import Thresholds

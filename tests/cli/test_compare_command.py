@@ -2,10 +2,10 @@ import subprocess
 import sys
 
 import pytest
-from histories import write_cell
-from support import child_env
 
+from histories import write_cell
 from normlab.cli.main import main
+from support import child_env
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import shutil
 import subprocess
 
 import pytest
-from histories import write_cell
 from markdown_it import MarkdownIt
 from numpy import nan
 from rich.console import Console
 
+from histories import write_cell
 from normlab.analysis import compare
 from normlab.report.tables import print_comparison, to_csv, to_latex, to_markdown
 
