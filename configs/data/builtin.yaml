@@ -3,5 +3,6 @@ path: null
 validation_path: null
 column: null
 encoding: null
+document: null
 max_tokens: null
 packed: true

@@ -7,12 +7,12 @@ from pydantic import Field, field_validator, model_validator
 
 from normlab.config.section import Section
 
-# Keys that say where the text lies. The run's hash covers the content instead.
-LOCATION_KEYS = frozenset({"data.path", "data.validation_path", "data.column", "data.encoding"})
-_FILE_KEYS = ("data.path", "data.validation_path", "data.encoding")
+_FILE_KEYS = ("data.path", "data.validation_path", "data.encoding", "data.document")
+# Keys that say where the text lies and how it is saved. The run's hash covers the content instead.
+LOCATION_KEYS = frozenset({*_FILE_KEYS, "data.column"})
 _HUB_KEYS = ("data.id", "data.subset", "data.revision", "data.split", "data.validation_split")
 # Keys whose values are the user's own words: the command line takes them as typed.
-TEXT_KEYS = LOCATION_KEYS | {*_HUB_KEYS, "tokenizer.id"}
+TEXT_KEYS = LOCATION_KEYS - {"data.document"} | {*_HUB_KEYS, "tokenizer.id"}
 _PRESETS = ("wikitext2", "wikitext103", "tinystories")
 
 Words = Annotated[str, Field(min_length=1)]
@@ -24,6 +24,7 @@ class DataConfig(Section):
     validation_path: Words | None = None
     encoding: Words | None = None
     column: Words | None = None
+    document: Literal["paragraph", "line", "file"] | None = None
     id: Words | None = None
     subset: Words | None = None
     revision: Words | None = None
@@ -79,7 +80,7 @@ def inert_keys(settings: dict[str, Any]) -> dict[str, str]:
     else:
         inert |= dict.fromkeys(_HUB_KEYS, "it belongs to data=hub")
     if data == "builtin":
-        keys = ["data.validation_path", "data.column", "data.encoding", "data.max_tokens"]
+        keys = [*LOCATION_KEYS - {"data.path"}, "data.max_tokens"]
         inert |= dict.fromkeys(keys, "the built-in text is fixed; add data.path=FILE_OR_FOLDER")
     if data in _PRESETS:
         inert |= dict.fromkeys(["data.id", "data.subset"], f"data={data} is one data set; use data=hub")

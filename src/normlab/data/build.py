@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,36 +17,31 @@ from normlab.data.spool import Spool
 from normlab.data.tokenizer import Recipe, Tokenizer
 from normlab.errors import DataError
 
+_NO_EFFECT = {
+    "data.column": "has no table or record to choose from. A table in a .txt file needs the ending .tsv",
+    "data.encoding": "has no text file: Parquet and Arrow are always UTF-8",
+    "data.document": "has no plain text: each of its rows is a document",
+}
+_DAMAGED = "Characters lost in an earlier conversion (U+FFFD)"
+_SAMPLE_CHARACTERS = 60
+
 
 def build(source: Source, config: DataConfig, recipe: Recipe, folder: Path) -> None:
-    reading = Reading(config.column, config.encoding)
+    reading = Reading(config.column, config.encoding, config.document)
     budget = config.max_tokens or math.inf
-    limit = budget * recipe.bytes_per_token
-    notes = []
-    if source.validation:
-        # The smaller text goes first, so that a fault in it shows early.
-        apart = _read(source, source.validation, reading, folder / "validation.text", limit)
-        text = _read(source, source.train, reading, folder / "train.text", limit)
-        train, validation, dropped = keep_apart(text, apart)
-        if not validation.size:
-            raise DataError(f"{source.name}: every validation document is also in the training text.")
-        if dropped:
-            notes.append(f"Dropped {dropped:,} validation documents that the training text holds too.")
-    else:
-        limit += 2 * min(VALIDATION_SHARE * limit, VALIDATION_BYTES)
-        train, validation = hold_out(_read(source, source.train, reading, folder / "train.text", limit))
-        if not train.size:
-            raise DataError(
-                f"{source.name} is too short: it holds only one distinct document, so none is left for "
-                "validation. Give more text, or a data.validation_path."
-            )
-    notes += [f"Skipped {count:,} {reason}." for reason, count in reading.skipped.items()]
+    train, validation = _split(source, reading, folder, budget * recipe.bytes_per_token)
+    for key, reason in _NO_EFFECT.items():
+        if getattr(config, key.removeprefix("data.")) and key not in reading.used:
+            raise DataError(f"{key} has no effect: {source.name} {reason}.")
+    notes = [f"{oddity}: {count:,}." for oddity, count in reading.oddities.items() if count]
+    if config.encoding:
+        notes.append(f"Check that data.encoding={config.encoding} reads well: {_sample(train)!r}")
 
     with progress("Fitting the tokenizer"):
         tokenizer = recipe.fit(train)
     digests = [
-        _write(source, part, tokenizer, Split(folder, name, tokenizer.vocabulary), budget)
-        for name, part in (("train", train), ("validation", validation))
+        _write(source, train, tokenizer, Split(folder, "train", tokenizer.vocabulary), budget),
+        _write(source, validation, tokenizer, Split(folder, "validation", tokenizer.vocabulary), math.inf),
     ]
     for spool in {train.spool, validation.spool}:
         spool.path.unlink()
@@ -60,11 +56,43 @@ def build(source: Source, config: DataConfig, recipe: Recipe, folder: Path) -> N
     (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
 
+def _split(source: Source, reading: Reading, folder: Path, limit: float) -> tuple[Part, Part]:
+    """`limit` is the bytes of training text that are enough."""
+    if not source.validation:
+        limit += 2 * min(VALIDATION_SHARE * limit, VALIDATION_BYTES)
+        train, validation = hold_out(_read(source, source.train, reading, folder / "train.text", limit))
+        if not train.size:
+            raise DataError(
+                f"{source.name} is too short: it holds only one distinct document, so none is left for "
+                "validation. Give more text, or a data.validation_path."
+            )
+        return train, validation
+    # The smaller text goes first, so that a fault in it shows early.
+    enough = max(VALIDATION_SHARE * limit, VALIDATION_BYTES)
+    apart = _read(source, source.validation, reading, folder / "validation.text", enough)
+    train, validation, dropped = keep_apart(
+        _read(source, source.train, reading, folder / "train.text", limit), apart
+    )
+    if not validation.size:
+        raise DataError(f"{source.name}: every validation document is also in the training text.")
+    reading.oddities["Validation documents dropped because the training text has them too"] = dropped
+    return train, validation
+
+
+def _sample(part: Part) -> str:
+    """The first stretch of text that a wrong encoding would garble."""
+    text = b" ".join(next(iter(part))).decode()
+    beyond_ascii = re.search(r"[^\0-\x7f]", text)
+    start = max(0, beyond_ascii.start() - _SAMPLE_CHARACTERS // 4) if beyond_ascii else 0
+    return text[start : start + _SAMPLE_CHARACTERS]
+
+
 def _read(source: Source, documents: Documents, reading: Reading, path: Path, limit: float) -> Spool:
     spool = Spool(path)
     with progress("Reading") as advance:
-        for size in spool.fill(documents(reading), limit):
-            advance(size)
+        for text in spool.fill(documents(reading), limit):
+            advance(len(text))
+            reading.oddities[_DAMAGED] += text.count("\ufffd".encode())
     if not spool.size:
         raise DataError(f"{source.name}: the {path.stem} text is empty.")
     return spool

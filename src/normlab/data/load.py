@@ -1,20 +1,24 @@
 """From a configuration to its corpus, by way of the cache."""
 
 from normlab.config import Config
+from normlab.config.data import DataConfig
 from normlab.data import cache
 from normlab.data.build import build
 from normlab.data.builtin import builtin_source
 from normlab.data.corpus import Corpus
-from normlab.data.source import Notify
+from normlab.data.files import file_source
+from normlab.data.hub import hub_source
+from normlab.data.pretrained import find_tokenizer
+from normlab.data.source import Notify, Source
 from normlab.data.tokenizer import Recipe
 
 
 def load_corpus(config: Config, notify: Notify = lambda line: None) -> Corpus:
     """The tokens that this configuration trains on. `notify` gets lines meant for the user."""
-    data = config.data
-    source = builtin_source()
-    recipe = Recipe(config.tokenizer, None)
-    folder = cache.entry(source.key, data.column, data.encoding, data.max_tokens, recipe.key)
+    data, tokenizer = config.data, config.tokenizer
+    source = _source(data, notify)
+    recipe = Recipe(tokenizer, find_tokenizer(tokenizer.id, notify) if tokenizer.id else None)
+    folder = cache.entry(source.key, data.column, data.encoding, data.document, data.max_tokens, recipe.key)
     cache.ensure(
         folder,
         lambda scratch: build(source, data, recipe, scratch),
@@ -24,3 +28,9 @@ def load_corpus(config: Config, notify: Notify = lambda line: None) -> Corpus:
     for note in corpus.notes:
         notify(note)
     return corpus
+
+
+def _source(data: DataConfig, notify: Notify) -> Source:
+    if data.id is not None:
+        return hub_source(data, notify)
+    return builtin_source() if data.path is None else file_source(data, notify)

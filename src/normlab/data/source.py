@@ -4,7 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from normlab.errors import DataError
+
 Notify = Callable[[str], None]
+
+# In characters. Far more than a long novel has.
+MAX_RECORD = 32_000_000
+OFFLINE_CHOICES = "Without a network, use data=builtin or data.path=YOUR_TEXT."
 
 
 @dataclass
@@ -13,10 +19,13 @@ class Reading:
 
     column: str | None = None
     encoding: str | None = None
+    document: str | None = None
+    used: set[str] = field(default_factory=set)
+    """The keys, such as data.column, that applied to some file."""
     read_as: dict[str, None] = field(default_factory=dict)
     """Encodings, columns and units, in the order met."""
-    skipped: Counter[str] = field(default_factory=Counter)
-    """How many records were passed over, by reason."""
+    oddities: Counter[str] = field(default_factory=Counter)
+    """What the user should hear about, and how often it occurred."""
 
 
 Documents = Callable[[Reading], Iterator[str]]
@@ -30,3 +39,10 @@ class Source:
     train: Documents
     validation: Documents | None = None
     """None if the validation documents are to be held out from `train`."""
+
+
+def too_large(where: str, hint: str = "") -> DataError:
+    return DataError(
+        f"{where}: one record has more than {MAX_RECORD:,} characters, which is the limit. "
+        f"{hint}Split it into several."
+    )

@@ -42,8 +42,8 @@ class Spool:
         """In bytes, with one for the end of each document."""
         self._chunks: list[tuple[int, int]] = []
 
-    def fill(self, documents: Iterable[str], limit: float) -> Iterator[int]:
-        """Take documents until `limit` bytes are reached. Yields the bytes of each chunk written."""
+    def fill(self, documents: Iterable[str], limit: float) -> Iterator[bytes]:
+        """Take documents until `limit` bytes are reached. Yields each chunk that it writes."""
         with self.path.open("wb") as file:
             for chunk in _chunked(documents, limit):
                 text = END_BYTE.join(chunk)
@@ -51,7 +51,7 @@ class Spool:
                 file.write(np.array(list(map(fingerprint, chunk)), np.int64).tobytes())
                 self._chunks.append((len(text), len(chunk)))
                 self.size += len(text) + 1
-                yield len(text) + 1
+                yield text
 
     def __iter__(self) -> Iterator[tuple[list[bytes], Ids]]:
         """Chunks of documents, with their fingerprints."""

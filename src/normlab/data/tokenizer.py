@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from normlab.config.data import TokenizerConfig
 from normlab.data.corpus import Vocabulary
+from normlab.data.files import digest
+from normlab.data.formats.prose import cut
 from normlab.data.holdout import Part
+from normlab.data.pretrained import read_tokenizer
 from normlab.data.spool import END_BYTE
 
 _CODE_POINTS = 0x110000
@@ -107,17 +110,6 @@ def _groups(documents: list[bytes]) -> Iterator[list[tuple[str, bool]]]:
     yield group
 
 
-def cut(text: str, size: int) -> Iterator[str]:
-    """Pieces of at most `size` characters, cut before a space where there is one."""
-    start = 0
-    while len(text) - start > size:
-        space = text.rfind(" ", start + size // 2, start + size)
-        stop = space if space > start else start + size
-        yield text[start:stop]
-        start = stop
-    yield text[start:]
-
-
 def _train_bpe(train: Part, vocab_size: int) -> Subwords:
     from tokenizers import Tokenizer as Model
     from tokenizers import decoders, models, pre_tokenizers, trainers
@@ -148,7 +140,7 @@ class Recipe:
     def key(self) -> object:
         if self.config.name in ("byte", "char"):
             return self.config.name
-        model = self.pretrained.read_text("utf-8", "replace") if self.pretrained else self.config.vocab_size
+        model = digest(self.pretrained) if self.pretrained else self.config.vocab_size
         return [self.config.name, version("tokenizers"), model]
 
     @property
@@ -158,8 +150,6 @@ class Recipe:
 
     def fit(self, train: Part) -> Tokenizer:
         if self.pretrained:
-            from normlab.data.pretrained import read_tokenizer
-
             return Subwords(read_tokenizer(self.pretrained))
         if self.config.vocab_size:
             return _train_bpe(train, self.config.vocab_size)

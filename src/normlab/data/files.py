@@ -1,0 +1,155 @@
+"""The user's own text: a file, a folder, a glob, or a folder that `save_to_disk` wrote."""
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from normlab.config.data import DataConfig
+from normlab.data import formats
+from normlab.data.source import Notify, Reading, Source
+from normlab.errors import DataError
+
+_ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos")
+_VALIDATION_SPLITS = ("validation", "valid", "val", "dev")
+
+
+def file_source(config: DataConfig, notify: Notify) -> Source:
+    assert config.path is not None
+    train, validation = _find("data.path", config.path, notify)
+    if config.validation_path:
+        own, saved = _find("data.validation_path", config.validation_path, notify)
+        validation = saved or own
+        apart = {path.resolve() for path in validation}
+        train = [path for path in train if path.resolve() not in apart]
+        if not train:
+            raise DataError(f"data.validation_path={config.validation_path} leaves no file to train on.")
+    stamps = {path: _stamp(path) for path in train + validation}
+    key = [[(formats.suffix(path), digest(path)) for path in paths] for paths in (train, validation)]
+    return Source(
+        config.path if len(train) == 1 else f"{len(train):,} files of {config.path}",
+        key,
+        partial(_documents, train, stamps),
+        partial(_documents, validation, stamps) if validation else None,
+    )
+
+
+def digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """In one order on every system. Linked folders are followed, each once."""
+    found: list[Path] = []
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_cannot_list):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
+    return sorted(found, key=lambda path: path.parts)
+
+
+def _cannot_list(error: OSError) -> None:
+    raise DataError(f"Cannot read {error.filename}: {error.strerror}.")
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises without permission)
+        raise DataError(f"{path} is not a regular file. Save the text to a file first.")
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _documents(paths: list[Path], stamps: dict[Path, tuple[int, int]], reading: Reading) -> Iterator[str]:
+    empty = 0
+    for path in paths:
+        reader, has_text = formats.reader(path), False
+        for document in reader(path, reading) if stamps[path][0] else ():
+            if document and not document.isspace():
+                has_text = True
+                yield document
+            elif reader is not formats.READERS[".txt"]:
+                reading.oddities["Records skipped for having no text"] += 1
+        if _stamp(path) != stamps[path]:
+            raise DataError(f"{path} changed while it was being read. Start again once it is complete.")
+        empty += not has_text
+    if empty == len(paths):
+        others = f", like the {empty - 1:,} other files" if empty > 1 else ""
+        raise DataError(f"{paths[0]} is empty: it holds no text{others}.")
+    if empty:
+        reading.oddities["Empty files skipped"] += empty
+
+
+def _find(key: str, spelled: str, notify: Notify) -> tuple[list[Path], list[Path]]:
+    """The files, and those of a saved data set's own validation split."""
+    pattern = os.path.expanduser(spelled)  # noqa: PTH111  (Path.expanduser raises for an unknown user)
+    # A name that exists is never a pattern, whatever brackets it holds.
+    names = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    if not names:
+        problem = "matches no file" if glob.has_magic(pattern) else "does not exist"
+        hint = " To read from the Hugging Face Hub, use data=hub data.id=OWNER/NAME." * (
+            spelled.count("/") == 1 and "." not in spelled and not Path(pattern).parent.exists()
+        )
+        raise DataError(f"{key}={spelled} {problem} (looked from {Path.cwd()}).{hint}")
+    train: list[Path] = []
+    validation: list[Path] = []
+    for path in sorted(map(Path, names), key=lambda path: path.parts):
+        if not os.path.isdir(path):  # noqa: PTH112
+            train.append(path)
+        elif os.path.isfile(path / "dataset_dict.json"):  # noqa: PTH113
+            splits = _saved_splits(path)
+            train += splits[0]
+            validation += splits[1]
+        else:
+            train += _in_folder(path, notify)
+    return list(dict.fromkeys(train)), validation
+
+
+def _in_folder(folder: Path, notify: Notify) -> list[Path]:
+    files = visible_files(folder)
+    if {folder / "state.json", folder / "dataset_info.json"} <= set(files):
+        return _shards(folder)
+    known = [path for path in files if formats.suffix(path) in formats.READERS]
+    chosen = [path for path in known if path.name.lower().split(".")[0] not in _ABOUT_THE_DATA] or known
+    if not chosen:
+        raise DataError(
+            f"{folder} holds no file ending in {', '.join(formats.READERS)}. "
+            f"To read other files as plain text, name them with a glob, like '{folder / '*'}'."
+        )
+    if passed := sorted(set(files) - set(chosen)):
+        examples = ", ".join(path.name for path in passed[:3]) + ", ..." * (len(passed) > 3)
+        notify(f"Left out {len(passed):,} of the files in {folder}: {examples}")
+    return chosen
+
+
+def _saved_splits(folder: Path) -> tuple[list[Path], list[Path]]:
+    splits = [str(name) for name in _saved_list(folder / "dataset_dict.json", "splits")]
+    if "train" not in splits and len(splits) != 1:
+        raise DataError(f"{folder} has no train split. Name the folder of one of these: {', '.join(splits)}.")
+    train = "train" if "train" in splits else splits[0]
+    held = [name for name in _VALIDATION_SPLITS if name in splits and name != train]
+    return _shards(folder / train), _shards(folder / held[0]) if held else []
+
+
+def _shards(folder: Path) -> list[Path]:
+    return [folder / shard["filename"] for shard in _saved_list(folder / "state.json", "_data_files")]
+
+
+def _saved_list(path: Path, key: str) -> list[Any]:
+    try:
+        return list(json.loads(path.read_bytes())[key])
+    except (OSError, ValueError, LookupError, TypeError):
+        raise DataError(
+            f"{path} is missing or damaged. Write the data set again with save_to_disk."
+        ) from None

@@ -1,0 +1,183 @@
+"""CSV and TSV, as programs and spreadsheets save them. Every cell is text: NA and 007 stay as they are."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from normlab.data.formats import columns
+from normlab.data.formats.decode import lines
+from normlab.data.source import MAX_RECORD, Reading, too_large
+from normlab.errors import DataError
+
+_DELIMITERS = ",\t;|"
+# In a table of one column, a comma is part of the text. The decoder lets no NUL through.
+_NO_DELIMITER = "\0"
+_TITLE_ROWS = 50
+_HEAD_CHARACTERS = 1 << 18
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header: list[str]
+    header_lines: int
+    """Lines up to the header's end."""
+    rows: list[list[str]]
+    """The first ones under the header."""
+    named: bool
+    """Whether the header has the column by name."""
+
+    @property
+    def fit(self) -> float:
+        """The share of the rows that are as wide as the header."""
+        return sum(len(row) == len(self.header) for row in self.rows) / max(1, len(self.rows))
+
+
+def read(path: Path, reading: Reading) -> Iterator[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+    head = _head(lines(path, reading))
+    layouts = [layout for mark in _DELIMITERS + _NO_DELIMITER if (layout := _layout(head, mark, reading))]
+    if not layouts:
+        return
+    layout = max(layouts, key=_merit)
+    header, skip, column = layout.header, layout.header_lines, reading.column or ""
+    if column.isdecimal() and not layout.named and 1 <= int(column[:9]) <= len(header):
+        place, skip = int(column) - 1, skip - 1 - "".join(header).count("\n")
+        columns.note_column(column, reading)
+    else:
+        samples = [[row[place] for row in layout.rows if place < len(row)] for place in range(len(header))]
+        place = columns.choose(str(path), header, samples, reading)
+        if not layout.named and columns.is_prose(header[place]):
+            raise DataError(
+                f"{path}, line {skip}: this looks like text, not like a header. "
+                f"If the file has no header, give the column's number: data.column={place + 1}."
+            )
+    quoted = layout.delimiter != "\t" or _is_quoted(path, reading, skip, len(header))
+    yield from _cells(path, reading, layout, skip, place, quoted)
+
+
+def _head(text: Iterable[str]) -> list[str]:
+    head, size = [], 0
+    for line in text:
+        head.append(line)
+        size += len(line)
+        if size > _HEAD_CHARACTERS and len(head) > 1:
+            break
+    return head
+
+
+def _is_blank(row: list[str]) -> bool:
+    return not any(map(str.strip, row))
+
+
+def _layout(head: list[str], delimiter: str, reading: Reading) -> _Layout | None:
+    """The table that this delimiter would give, if it gives one."""
+    parser = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+    try:
+        filled = ((parser.line_num, row) for row in parser if not _is_blank(row))
+        rows = list(islice(filled, columns.SAMPLE_RECORDS))
+    except csv.Error:
+        return None
+    narrowest = 1 if delimiter == _NO_DELIMITER else 2
+    widths = Counter(len(row) for _, row in rows if len(row) >= narrowest)
+    if not widths:
+        return None
+    width = widths.most_common(1)[0][0]
+    top = [(index, row) for index, (_, row) in enumerate(rows[:_TITLE_ROWS]) if len(row) >= narrowest]
+    # A spreadsheet pads a title with empty cells. A header may lack its first or its last name.
+    full = [i for i, row in top if sum(bool(cell.strip()) for cell in row) >= max(narrowest, width - 1)]
+    named = [i for i, row in top if columns.wanted(reading) in map(columns.fold, row)]
+    if named and (reading.column or "").isdecimal() and full and named[0] > full[0]:
+        named = []
+    if named and not reading.column and full and _is_data(rows, named[0], full[0]):
+        named = []
+    found = named or full or [index for index, _ in top]
+    if not found:
+        return None
+    line, header = rows[found[0]]
+    return _Layout(delimiter, header, line, [row for _, row in rows[found[0] + 1 :]], bool(named))
+
+
+def _is_data(rows: list[tuple[int, list[str]]], index: int, first_full: int) -> bool:
+    """Whether a row that says "text" is one of the data, such as a message's type, under another header."""
+    row = rows[index][1]
+    below = [other for _, other in rows[index + 1 :] if len(other) == len(row)]
+    place = [columns.fold(cell) for cell in row].index("text")
+    return first_full < index and not any(columns.is_prose(other[place]) for other in below)
+
+
+def _merit(layout: _Layout) -> tuple[bool, float, int]:
+    # Any file fits one column, so that wins only where no delimiter fits most rows.
+    fit = 0.8 if layout.delimiter == _NO_DELIMITER else layout.fit
+    return layout.named, fit, len(layout.header)
+
+
+def _is_quoted(path: Path, reading: Reading, skip: int, width: int) -> bool:
+    """Spreadsheets quote cells of a TSV, most programs do not, and there a cell may begin with a quote."""
+    for line in islice(lines(path, reading), skip, None):
+        if '"' in line and not _is_whole_row(line):
+            break
+    else:
+        return True
+    cut_short = not line.endswith("\n") and line.count('"') % 2 == 1
+    rows = islice(lines(path, reading), skip, None)
+    return cut_short or any(row.count("\t") != width - 1 and row.strip() for row in rows)
+
+
+def _is_whole_row(line: str) -> bool:
+    try:
+        next(csv.reader([line], delimiter="\t", strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _cells(
+    path: Path, reading: Reading, layout: _Layout, skip: int, place: int, quoted: bool
+) -> Iterator[str]:
+    last_line, size, start = "", 0, skip + 1
+
+    def watched() -> Iterator[str]:
+        nonlocal last_line, size
+        for last_line in islice(lines(path, reading), skip, None):
+            size += len(last_line)
+            if size > MAX_RECORD:
+                raise too_large(f"{path}, line {start}", "Is a quote left open? ")
+            yield last_line
+
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    parser = csv.reader(
+        watched(), delimiter=layout.delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    header, has_header = layout.header, skip == layout.header_lines
+    width = max(place, *(index for index, name in enumerate(header) if name.strip())) + 1
+    try:
+        for row in parser:
+            if _is_blank(row) or (has_header and row == header):
+                pass
+            elif not _is_blank(row[len(header) :]):
+                raise DataError(
+                    f"{path}, line {start}: this row has {len(row)} cells, but the header has {len(header)}. "
+                    f"A text that holds {layout.delimiter!r} must be in double quotes."
+                )
+            elif len(row) >= width:
+                yield row[place]
+            elif len(row) == 1 and row[0].startswith("#"):
+                reading.oddities["Comment lines skipped"] += 1
+            elif len(row) > place and last_line.endswith("\n"):
+                reading.oddities["Rows with fewer cells than the header, read all the same"] += 1
+                yield row[place]
+            else:
+                raise DataError(
+                    f"{path}, line {start}: this row has {len(row)} of the header's {width} cells. "
+                    "The file is truncated, or the line is no part of the table."
+                )
+            size, start = 0, skip + parser.line_num + 1
+    except csv.Error as error:
+        cause = "a quote is never closed, so the file may be truncated"
+        if "end of data" not in str(error):
+            cause = 'text follows a closing quote. Inside a quoted cell, a quote is written as ""'
+        raise DataError(f"{path}, line {start}: {cause}.") from None

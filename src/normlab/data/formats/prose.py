@@ -1,0 +1,65 @@
+"""Plain text and Markdown. A document is a paragraph, a line or the file."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from normlab.data.formats.decode import blocks
+from normlab.data.source import MAX_RECORD, Reading, too_large
+
+# A longer paragraph or line is cut, so that a text without breaks can still be split.
+MAX_PARAGRAPH = 1 << 14
+_MAX_LINES_PER_PARAGRAPH = 32
+_BREAKS = {"paragraph": re.compile(r"\n[^\S\n]*\n"), "line": re.compile("\n")}
+
+
+def read(path: Path, reading: Reading) -> Iterator[str]:
+    text = blocks(path, reading)
+    start = next(text, "")
+    unit = reading.document or _unit(start)
+    reading.used.add("data.document")
+    reading.read_as[f"by {unit}"] = None
+    if unit == "file":
+        yield _whole(path, chain([start], text))
+        return
+    rest = ""
+    for block in chain([start], text):
+        *documents, rest = _BREAKS[unit].split(rest + block)
+        for document in documents:
+            if len(document) > MAX_PARAGRAPH:
+                yield from cut(document.lstrip(), MAX_PARAGRAPH)
+            else:
+                yield document
+        # The last two pieces wait for more text, so the cuts do not depend on where a block ends.
+        pieces = list(cut(rest.lstrip(), MAX_PARAGRAPH))
+        yield from pieces[:-2]
+        rest = "".join(pieces[-2:])
+    yield from cut(rest, MAX_PARAGRAPH)
+
+
+def cut(text: str, size: int) -> Iterator[str]:
+    """Pieces of at most `size` characters, cut before a line end or else a space where there is one."""
+    start = 0
+    while len(text) - start > size:
+        gaps = (text.rfind(gap, start + size // 2, start + size) for gap in "\n ")
+        stop = next((gap for gap in gaps if gap > start), start + size)
+        yield text[start:stop]
+        start = stop
+    yield text[start:]
+
+
+def _unit(start: str) -> str:
+    """Lines, where blank lines are absent or too rare to mark paragraphs."""
+    paragraphs, lines = (sum(bool(part.strip()) for part in gap.split(start)) for gap in _BREAKS.values())
+    return "paragraph" if paragraphs > 1 and lines <= _MAX_LINES_PER_PARAGRAPH * paragraphs else "line"
+
+
+def _whole(path: Path, text: Iterable[str]) -> str:
+    parts, size = [], 0
+    for block in text:
+        parts.append(block)
+        size += len(block)
+        if size > MAX_RECORD:
+            raise too_large(str(path))
+    return "".join(parts)

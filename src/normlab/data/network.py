@@ -1,0 +1,52 @@
+"""Find out within seconds whether the Hugging Face Hub answers. Its clients would retry for minutes."""
+
+import threading
+from collections.abc import Callable
+
+from normlab.errors import DataError
+
+_PATIENCE_SECONDS = 8
+
+
+def is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return bool(constants.HF_HUB_OFFLINE)
+
+
+def check_hub(name: str, request: Callable[[float], object], offline_choices: str) -> None:
+    """Make one request about `name`, which takes a timeout, and explain its failure."""
+    from huggingface_hub import constants, errors
+
+    outcome: list[Exception | None] = []
+
+    def attempt() -> None:
+        try:
+            request(_PATIENCE_SECONDS)
+            outcome.append(None)
+        except Exception as error:
+            outcome.append(error)
+
+    # A thread, since no timeout covers the look-up of a host's name.
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(_PATIENCE_SECONDS)
+    error = outcome[0] if outcome else TimeoutError(f"no answer in {_PATIENCE_SECONDS} seconds")
+    if error is None:
+        return
+    if isinstance(error, errors.HFValidationError):
+        raise DataError(f"{name} is neither a local path nor a Hub id, which looks like OWNER/NAME.")
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        raise DataError(
+            f"The Hugging Face Hub does not give out {name} (HTTP {status}). Check the spelling; if it is "
+            f"private or gated, log in with `hf auth login`. {offline_choices}"
+        )
+    raise DataError(
+        f"Cannot fetch {name}: no network connection to the Hugging Face Hub at {constants.ENDPOINT} "
+        f"({first_line(error)}). {offline_choices}"
+    )
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
