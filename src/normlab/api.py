@@ -1,10 +1,15 @@
 """Models for use outside the harness."""
 
+import os
 from collections.abc import Iterable
 
 from normlab.cli.compose import compose
 from normlab.cli.overrides import single_values
+from normlab.cli.resume import recorded_config
+from normlab.errors import RunError
 from normlab.model.encoder import Encoder
+from normlab.runs import Run
+from normlab.training import checkpoints
 
 
 def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
@@ -12,3 +17,17 @@ def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
     return Encoder(
         compose(single_values([overrides] if isinstance(overrides, str) else overrides)), vocab_size
     )
+
+
+def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> Encoder:
+    """A run's model from a kept checkpoint, the latest by default, on the CPU and in evaluation mode."""
+    run = Run(run_folder)
+    kept = run.checkpoints
+    chosen = max(kept, default=0) if step is None else step
+    if chosen not in kept:
+        raise RunError(
+            f"{run.path} has no such checkpoint. Kept steps: {', '.join(map(str, kept)) or 'none'}."
+        )
+    model = Encoder(recorded_config(run), run.summary["vocab_size"])
+    checkpoints.restore_weights(model, checkpoints.load(kept[chosen]))
+    return model.eval()

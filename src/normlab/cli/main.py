@@ -1,5 +1,6 @@
 """The `normlab` command. Each sub-command is a module with `main(argv) -> exit code`, imported on use."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -28,6 +29,10 @@ def usage() -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A pipe with a narrow encoding must not crash on a Chinese path.
+            stream.reconfigure(errors="backslashreplace")
     command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help", "--version"):
         print(f"normlab {__version__}" if command == "--version" else usage())

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from normlab.config.section import Section
 
@@ -40,12 +40,12 @@ class About(Section):
 
     formula: str = ""
     origin: str = ""
-    prescribes: dict[str, Any] = {}
+    prescribes: dict[str, Any] = Field(default_factory=dict)
     """Settings that the paper asks for. They beat the size preset and yield to the user."""
-    ignores: list[Literal["norm", "shortcut"]] = []
-    refuses: dict[str, str] = {}
+    ignores: list[Literal["norm", "shortcut"]] = Field(default_factory=list)
+    refuses: dict[str, str] = Field(default_factory=dict)
     """`key=value` or `key!=value`, each with the reason why the method cannot run so."""
-    limits: dict[str, Limit] = {}
+    limits: dict[str, Limit] = Field(default_factory=dict)
     batch_statistics: bool = False
     """The output for one sequence depends on the others in its batch."""
 

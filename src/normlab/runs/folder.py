@@ -1,5 +1,6 @@
 """Names inside a run folder, and the two file operations that keep it whole."""
 
+import errno
 import json
 import math
 import os
@@ -19,6 +20,7 @@ TRACEBACK = "traceback.txt"
 LOCK = ".lock"
 REPLACED = ".replaced"
 PARTIAL_SUFFIX = ".partial"
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager

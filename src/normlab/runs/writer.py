@@ -54,7 +54,10 @@ class RunWriter:
         aside = Path(tempfile.mkdtemp(prefix=f"{self.path.name}-{time.strftime('%Y%m%d')}-", dir=parent))
         # The summary goes first: a kill midway then leaves no finished run without its history.
         for item in sorted(self.path.iterdir(), key=lambda item: item.name != names.SUMMARY):
-            if item.name != names.LOCK:
+            if item.name.startswith("events.out.tfevents."):
+                # TensorBoard would go on showing them, and the record can rebuild them.
+                item.unlink()
+            elif item.name != names.LOCK:
                 shutil.move(item, aside)
         return aside
 

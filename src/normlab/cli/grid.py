@@ -1,0 +1,119 @@
+"""From the command line and its experiment to the configurations of all its runs."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from normlab.cli.compose import compose
+from normlab.cli.experiment import Experiment, load_experiment
+from normlab.cli.overrides import axes, is_for_hydra
+from normlab.config import EXECUTION_KEYS, Config
+from normlab.config.overrides import spell
+from normlab.errors import ConfigError, Refused
+
+MOST_RUNS = 10_000
+Axes = Mapping[str, Sequence[Any]]
+
+
+@dataclass
+class Grid:
+    parts: dict[str, list[Config]]
+    """The runs of each of the experiment's parts; one part, named "", without an experiment."""
+    swept: list[str]
+    notes: list[str]
+    """The cells that were skipped or collapsed, and why."""
+    experiment: Experiment | None = None
+    hydra: list[str] = field(default_factory=list)
+    """Overrides of Hydra's own settings, such as the launcher."""
+
+    @property
+    def configs(self) -> list[Config]:
+        """Every run once, even if several parts hold it."""
+        return list({_identity(config): config for part in self.parts.values() for config in part}.values())
+
+
+def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
+    """Without `sweep`, several values on the command line are an error; an experiment's grid always sweeps."""
+    typed = axes(overrides)
+    names = typed.get("experiment", [None])
+    if len(names) > 1:
+        raise ConfigError("Run one experiment at a time: each has a grid of its own.")
+    experiment = None if names[0] is None else load_experiment(str(names[0]))
+    if experiment:
+        typed["experiment"] = [experiment.name]
+    parts = {name: part | typed for name, part in (experiment.parts if experiment else {"": {}}).items()}
+    sweep = sweep or (experiment is not None and _count(experiment.parts.values()) > 1)
+    for key, values in typed.items():
+        if len(values) > 1 and not sweep:
+            raise ConfigError(f"{key} has {len(values)} values. Add -m to sweep over them.")
+    if (count := _count(parts.values())) > MOST_RUNS:
+        raise ConfigError(f"This sweep has {count:,} runs; the limit is {MOST_RUNS:,}. Split it.")
+
+    grid = Grid({}, [], [], experiment)
+    for name, part in parts.items():
+        grid.hydra += [spell(key, values[0]) for key, values in part.items() if is_for_hydra(key)]
+        ours = {key: values for key, values in part.items() if not is_for_hydra(key)}
+        grid.swept += [key for key, values in ours.items() if len(values) > 1]
+        grid.parts[name] = _cells(ours, count > 1, grid.notes)
+    grid.swept, grid.notes, grid.hydra = (
+        list(dict.fromkeys(x)) for x in (grid.swept, grid.notes, grid.hydra)
+    )
+    if not grid.configs:
+        raise Refused("No cell of this sweep can run.\n" + "\n".join(grid.notes))
+    _refuse_unused(typed, grid)
+    return grid
+
+
+def compose_cell(asked: Mapping[str, Any], collapse: bool = False) -> Config:
+    if asked.get("resume") is None:
+        return compose(asked, collapse)
+    # Imported here, as reading a run needs numpy and a misspelt setting should not wait for that.
+    from normlab.cli.resume import compose_resumed
+
+    return compose_resumed(asked)
+
+
+def _count(parts: Iterable[Axes]) -> int:
+    return sum(math.prod(map(len, part.values())) for part in parts)
+
+
+def _cells(part: Axes, lenient: bool, notes: list[str]) -> list[Config]:
+    configs: dict[str, Config] = {}
+    repeats = 0
+    for values in itertools.product(*part.values()):
+        try:
+            config = compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
+        except Refused as refusal:
+            if not lenient:
+                raise
+            notes.append(f"Skipped: {refusal}")
+            continue
+        notes += config.notes if lenient else []
+        repeats += _identity(config) in configs
+        configs.setdefault(_identity(config), config)
+    if repeats:
+        notes.append(f"Collapsed {repeats} cell{'s' * (repeats > 1)} that would repeat another run.")
+    return list(configs.values())
+
+
+def _identity(config: Config) -> str:
+    """Two cells that differ only in how they execute would write one folder."""
+    apart = {key for key in EXECUTION_KEYS if not key.startswith(("data.", "resume")) and key != "out"}
+    return json.dumps(
+        {key: value for key, value in config.flat().items() if key not in apart}, sort_keys=True
+    )
+
+
+def _refuse_unused(typed: Axes, grid: Grid) -> None:
+    """A cell may drop a setting that it has no use for, but one that every cell drops is a mistake."""
+    used = {
+        override.partition("=")[0] for part in grid.parts.values() for c in part for override in c.overrides
+    }
+    for key in typed:
+        if key not in used and not is_for_hydra(key):
+            raise Refused(
+                next((note for note in grid.notes if note.startswith(f"{key}=")), f"{key} has no effect.")
+            )

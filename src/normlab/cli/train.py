@@ -1,0 +1,79 @@
+"""`normlab train`: one run, or a sweep."""
+
+import argparse
+import sys
+
+from normlab.cli import library
+from normlab.config import GROUPS, Config
+
+_DESCRIPTION = """\
+Train an encoder and record its gradients layer by layer.
+
+  normlab train norm=rmsnorm placement=pre depth=48
+  normlab train -m placement=pre,post,deep depth=12,48 seed=0,1,2
+  normlab train experiment=warmup
+  normlab train data.path=my_text.txt
+  normlab train resume=RUN_FOLDER resume_step=100 lr=5e-4
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        choices = [f"  {group}: {', '.join(sorted(library.options(group)))}" for group in GROUPS]
+        choices.append(f"  experiment: {', '.join(sorted(library.experiments()))}")
+        defaults = (library.CONFIGS / "config.yaml").read_text(encoding="utf-8").partition("\n\n")[2]
+        return "\n".join([super().format_help(), "Choices:", *choices, "", "Other settings:", "", defaults])
+
+
+def main(argv: list[str]) -> int:
+    parser = _Parser(
+        "normlab train",
+        usage="%(prog)s [-m] [--cfg] [key=value ...]",
+        description=_DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+    parser.add_argument("-c", "--cfg", action="store_true", help="print the settings and do not train")
+    flags, overrides = parser.parse_known_args(argv)
+    if flags.cfg:
+        # Hydra spells it `--cfg job`.
+        overrides = [override for override in overrides if override != "job"]
+
+    from normlab.cli.grid import expand
+
+    grid = expand(overrides, sweep=flags.multirun)
+    if flags.cfg:
+        import yaml
+
+        yaml.safe_dump_all([c.flat() for c in grid.configs], sys.stdout, sort_keys=False, allow_unicode=True)
+        return 0
+    [config] = grid.configs
+    return run_one(config)
+
+
+def run_one(config: Config) -> int:
+    import shlex
+
+    from normlab.runs import Run
+    from normlab.tracking.console import Terminal
+    from normlab.training.launch import launch
+    from normlab.training.plan import rank
+    from normlab.training.stop import StopRequest
+
+    stop = StopRequest()
+    if rank() > 0:
+        launch(config, stop=stop)
+        return 0
+    terminal = Terminal()
+    launched = launch(config, terminal, stop)
+    run = Run(launched.path)
+    if run.summary["status"] == "interrupted":
+        terminal.note(f"Interrupted after step {run.last_step}. The same command goes on.\nRun: {run.path}")
+        return 128 + (stop.signal or 2)
+    if not launched.trained:
+        terminal.note("This run has already finished; here is its result. Add fresh=true to train it again.")
+    terminal.result(run)
+    if run.summary["outcome"] in ("stalled", "diverged"):
+        terminal.note(f"Why: normlab explain {shlex.quote(str(run.path))}")
+    return 0

@@ -1,0 +1,99 @@
+"""Checkpoints: one atomic file of plain tensors and numbers, keyed by parameter name."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from normlab.errors import RunError
+from normlab.probe.norms import norms
+from normlab.runs import Run
+from normlab.runs import folder as names
+from normlab.training.step import Stepper
+
+State = dict[str, Any]
+
+
+def snapshot(stepper: Stepper, step: int) -> State:
+    moments = stepper.optimizer.state
+    return {
+        "format": names.FORMAT,
+        "step": step,
+        "model": stepper.model.state_dict(),
+        "optimizer": {name: moments[p] for name, p in stepper.model.named_parameters() if p in moments},
+        "scaler": stepper.scaler.state_dict(),
+    }
+
+
+def restore(stepper: Stepper, state: State) -> None:
+    """Take the weights and moments, but not the optimiser's settings: a branch may have changed those."""
+    restore_weights(stepper.model, state)
+    for name, parameter in stepper.model.named_parameters():
+        if name in state["optimizer"]:
+            moments = state["optimizer"][name]
+            stepper.optimizer.state[parameter] = {
+                key: value.to(parameter.device) for key, value in moments.items()
+            }
+    if state["scaler"]:
+        stepper.scaler.load_state_dict(state["scaler"])
+
+
+def restore_weights(model: torch.nn.Module, state: State) -> None:
+    try:
+        model.load_state_dict(state["model"])
+    except RuntimeError as error:
+        raise RunError(
+            f"The checkpoint does not fit the model as the code now builds it.\n{error}"
+        ) from error
+
+
+def is_finite(state: State) -> bool:
+    tensors = [
+        *state["model"].values(),
+        *(t for moments in state["optimizer"].values() for t in moments.values()),
+    ]
+    return bool(norms([tensor for tensor in tensors if tensor.is_floating_point()]).isfinite().all())
+
+
+def save(run_folder: Path, state: State, keep: int) -> None:
+    folder = run_folder / names.CHECKPOINTS
+    folder.mkdir(exist_ok=True)
+    path = folder / f"step-{state['step']:07d}.pt"
+    with names.atomic_file(path) as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:
+            # PyTorch wraps the error of a full disk in one of its own.
+            raise error.__context__ or error from None
+    kept = [kept for step, kept in Run(run_folder).checkpoints.items() if step <= state["step"]]
+    for old in [*kept[:-keep], *folder.glob("*" + names.PARTIAL_SUFFIX)]:
+        old.unlink()
+
+
+def load(path: Path) -> State:
+    try:
+        state: State = torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        KeyError,
+        IndexError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise RunError(f"{path} is damaged ({type(error).__name__}).") from error
+    return state
+
+
+def newest(run: Run, notify: Callable[[str], None]) -> State | None:
+    """The latest checkpoint that loads and that the history reaches."""
+    for step, path in reversed(run.checkpoints.items()):
+        try:
+            if step <= run.last_step:
+                return load(path)
+        except RunError as error:
+            notify(f"{error} Going back to an earlier step.")
+    return None

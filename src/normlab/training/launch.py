@@ -1,0 +1,69 @@
+"""Run one configuration: find its folder, then report it, go on with it or start it."""
+
+import contextlib
+import shutil
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from normlab.config import Config
+from normlab.errors import NormlabError, RunError
+from normlab.runs import Run, RunWriter
+from normlab.runs import folder as names
+from normlab.tracking import fill_mirrors
+from normlab.tracking.console import Listener
+from normlab.training.plan import ENDED, Plan, make_plan, rank, ranks
+from normlab.training.stop import StopRequest
+
+
+@dataclass(frozen=True)
+class Launched:
+    path: Path
+    trained: bool
+    """False when the run had already ended."""
+
+
+def launch(config: Config, listener: Listener | None = None, stop: StopRequest | None = None) -> Launched:
+    """Divergence is a result and returns normally. A crash is recorded in the folder and raised."""
+    listener, stop = listener or Listener(), stop or StopRequest()
+    plan = make_plan(config, listener.note)
+    if rank() > 0:
+        from normlab.training.session import train
+
+        return Launched(plan.path, train(plan, None, None, listener, stop))
+
+    with RunWriter(plan.path) as writer:
+        if config.fresh and (plan.path / names.SUMMARY).exists():
+            listener.note(f"The earlier run is kept in {writer.set_aside()}")
+        existing = writer.existing()
+        if existing and existing.summary["status"] in ENDED:
+            fill_mirrors(plan.path, config.logger, listener.note)
+            if ranks() == 1:
+                return Launched(plan.path, trained=False)
+        return Launched(plan.path, _train_or_record_crash(plan, writer, existing, listener, stop))
+
+
+def _train_or_record_crash(
+    plan: Plan, writer: RunWriter, existing: Run | None, listener: Listener, stop: StopRequest
+) -> bool:
+    from normlab.training.session import train
+
+    try:
+        return train(plan, writer, existing, listener, stop)
+    except Exception as error:
+        if isinstance(error, NormlabError) and existing is None and not _has_steps(plan.path):
+            # Bad configuration is not a run.
+            shutil.rmtree(plan.path, ignore_errors=True)
+        elif writer.summary:
+            # On a full disk this fails too, and the run then reads as interrupted.
+            with contextlib.suppress(OSError):
+                writer.crash(traceback.format_exc())
+        if isinstance(error, OSError) and error.errno in names.OUT_OF_SPACE:
+            raise RunError(
+                f"Cannot write {plan.path}: {error.strerror}. Free some space; the same command then goes on."
+            ) from error
+        raise
+
+
+def _has_steps(path: Path) -> bool:
+    return (path / names.SUMMARY).exists() and Run(path).last_step > 0

@@ -1,0 +1,104 @@
+"""The device, its arithmetic and its threads."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from normlab import __version__
+from normlab.config import Config
+from normlab.errors import ConfigError
+from normlab.model.encoder import Encoder
+
+COMPILE_BACKEND = "inductor"
+_HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(config: Config) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if config.device == "auto":
+        # MPS has no collective operations.
+        usable = [kind for kind in present if present[kind] and (kind != "mps" or "RANK" not in os.environ)]
+        kind = usable[0]
+    elif not present[kind := config.device]:
+        choices = ", ".join(kind for kind in present if present[kind])
+        raise ConfigError(f"device={kind}: PyTorch finds no such device here. Choices: auto, {choices}.")
+    if kind != "cuda":
+        return torch.device(kind)
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    torch.cuda.set_device(device)
+    if config.precision == "bf16" and not torch.cuda.is_bf16_supported():
+        raise ConfigError(f"precision=bf16: {hardware(device)} lacks it. Use precision=fp16.")
+    return device
+
+
+def autocast(config: Config, device: torch.device) -> AbstractContextManager[Any]:
+    if config.precision == "fp32":
+        return nullcontext()
+    return torch.autocast(device.type, _HALF[config.precision])
+
+
+@contextmanager
+def measuring(config: Config, device: torch.device) -> Iterator[None]:
+    """For passes outside the training step: they stay eager, so they cost no further compiled graph."""
+    eager = torch.compiler.set_stance("force_eager") if config.compile else nullcontext()
+    with eager, torch.no_grad(), autocast(config, device):
+        yield
+
+
+def compile_blocks(model: Encoder, device: torch.device) -> None:
+    """All blocks share one graph, so compiling takes as long at depth 1000 as at depth 2."""
+    compilers = [os.environ.get("CXX"), "g++", "clang++", "cl"]
+    if (
+        COMPILE_BACKEND == "inductor"
+        and device.type == "cpu"
+        and not any(c and shutil.which(c) for c in compilers)
+    ):
+        raise ConfigError("compile=true needs a C++ compiler on the CPU. Install one, or use compile=false.")
+    # The limit of graphs per function counts all the models of a process.
+    torch.compiler.reset()
+    for block in model.blocks:
+        block.compile(fullgraph=True, dynamic=False, backend=COMPILE_BACKEND)
+
+
+@contextmanager
+def threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def seed_dropout(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        getattr(torch, device.type).manual_seed(seed)
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def describe(device: torch.device, ranks: int) -> dict[str, Any]:
+    return {
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "normlab": __version__,
+        "device": device.type,
+        "hardware": hardware(device),
+        "threads": torch.get_num_threads(),
+        "ranks": ranks,
+    }

@@ -1,0 +1,40 @@
+"""The learning rate's share of its peak after the warm-up. `step` counts from 1."""
+
+import math
+import pkgutil
+
+from normlab.config import Config
+
+
+def learning_rate(config: Config, step: int) -> float:
+    warmup = config.warmup_steps
+    if step <= warmup:
+        return config.lr * step / warmup
+    shape = pkgutil.resolve_name(config.schedule.target)
+    return config.lr * float(shape(step, warmup, config.steps, **config.schedule.params))
+
+
+def _progress(step: int, start: int, steps: int) -> float:
+    """0 at the first step after `start`, and short of 1 at the last, so that no step has rate zero."""
+    return max(0, step - 1 - start) / (steps - start)
+
+
+def cosine(step: int, warmup: int, steps: int, final: float) -> float:
+    return final + (1 - final) * (1 + math.cos(math.pi * _progress(step, warmup, steps))) / 2
+
+
+def linear(step: int, warmup: int, steps: int, final: float) -> float:
+    return 1 - (1 - final) * _progress(step, warmup, steps)
+
+
+def constant(step: int, warmup: int, steps: int) -> float:
+    return 1.0
+
+
+def noam(step: int, warmup: int, steps: int) -> float:
+    """The shape of Vaswani et al. 2017, with lr as its peak instead of one derived from the width."""
+    return math.sqrt(max(warmup, 1) / step)
+
+
+def wsd(step: int, warmup: int, steps: int, decay: float, final: float) -> float:
+    return linear(step, max(warmup, steps - math.ceil(decay * steps)), steps, final)

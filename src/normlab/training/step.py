@@ -1,0 +1,118 @@
+"""One optimiser step. Nothing here waits for the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normlab.config import Config
+from normlab.data import IGNORE, Batch
+from normlab.model.encoder import Encoder
+from normlab.model.groups import probe_groups
+from normlab.model.init import derived_seed
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
+from normlab.probe.streams import STREAM_COLUMNS, StreamWatch
+from normlab.training import machine
+from normlab.training.optimizer import make_optimizer, set_rate
+from normlab.training.schedules import learning_rate
+from normlab.training.world import World
+
+SCALAR_COLUMNS = ("loss", "log_z", "grad_norm", "outer_grad_norm", "clip_factor", "skipped")
+LAYER_COLUMNS = (*GRADIENT_COLUMNS, *STREAM_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a step leaves on the device."""
+
+    scalars: Tensor
+    layers: Tensor | None
+    details: Tensor | None
+
+
+class Stepper:
+    def __init__(self, config: Config, vocab_size: int, world: World) -> None:
+        self.config, self.world = config, world
+        self.model = Encoder(config, vocab_size).to(world.device)
+        if config.compile:
+            machine.compile_blocks(self.model, world.device)
+        self.optimizer = make_optimizer(self.model, config)
+        self.scaler = torch.amp.GradScaler(world.device.type, enabled=config.precision == "fp16")
+        self._wrapped = world.wrap(self.model)
+        self._parameters = list(self.model.parameters())
+        self._gradients = GradientNorms(*probe_groups(self.model))
+        self._streams = StreamWatch(self.model.placement.view)
+        self._one = torch.ones((), device=world.device)
+
+    def __call__(self, step: int, batch: Batch) -> Measured:
+        config, world = self.config, self.world
+        probing = config.probe.every > 0 and (step % config.probe.every == 0 or step in (1, config.steps))
+        # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
+        machine.seed_dropout(derived_seed(config.seed, "dropout", step, world.rank), world.device)
+        self.model.set_progress(step - 1)
+        set_rate(self.optimizer, learning_rate(config, step))
+
+        micro_batches = self._share_of(batch)
+        targets = int(np.count_nonzero(batch.targets != IGNORE))
+        loss, log_z = world.sum(self._backward(micro_batches, targets, probing)) / targets
+        loss_scale = self.scaler.scale(self._one) * world.size
+        self.scaler.unscale_(self.optimizer)
+
+        norms = self._gradients.measure()
+        total, layers, details = self._gradients.total(norms), None, None
+        if probing:
+            tokens = batch.inputs.size if batch.real is None else int(batch.real.sum())
+            streams = self._streams.collect(world.gather, tokens * config.width, loss_scale)
+            layers = torch.cat([self._gradients.by_layer(norms), streams], dim=1)
+
+        clip_factor = self._clip(total)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.model.project()
+        for parameter in self._parameters:
+            parameter.grad = None
+
+        skipped = loss.isfinite() & ~total.isfinite() & self.scaler.is_enabled()
+        scalars = torch.stack(
+            [loss, log_z, total, self._gradients.outside(norms), clip_factor, skipped.float()]
+        )
+        return Measured(scalars, layers, details)
+
+    def _share_of(self, batch: Batch) -> list[DeviceBatch]:
+        count, world = self.config.accumulate, self.world
+        rows = len(batch.inputs) // (count * world.size)
+        starts = [(index * world.size + world.rank) * rows for index in range(count)]
+        return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
+
+    def _backward(self, micro_batches: list[DeviceBatch], targets: int, probing: bool) -> Tensor:
+        """Accumulate the gradient of the mean over all the step's targets; return the sums of loss and ln Z."""
+        sums = []
+        for micro in micro_batches:
+            self._streams.begin(micro.real)
+            with self.world.accumulating(self._wrapped, last=micro is micro_batches[-1]):
+                with machine.autocast(self.config, self.world.device):
+                    logits = self._wrapped(
+                        micro.tokens, micro.real, micro.picked, self._streams if probing else None
+                    )
+                logits = logits.float()
+                objective = loss = F.cross_entropy(logits, micro.targets, reduction="sum")
+                log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
+                if self.config.z_loss:
+                    objective = loss + self.config.z_loss * log_z.square().sum()
+                # DDP averages over the ranks, and we want their sum.
+                self.scaler.scale(objective * (self.world.size / targets)).backward()
+            if probing:
+                self._streams.end()
+            sums.append(torch.stack([loss.detach(), log_z.detach().sum()]))
+        return torch.stack(sums).sum(0)
+
+    def _clip(self, total: Tensor) -> Tensor:
+        if not self.config.clip:
+            return self._one
+        factor = (self.config.clip / total).clamp(max=1)
+        if not (factor.is_cpu and factor == 1):
+            torch._foreach_mul_([p.grad for p in self._parameters if p.grad is not None], factor)
+        return factor
