@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normlab.model.attentions.qk_norm import QKNorm
 from normlab.model.attentions.standard import Standard
 from normlab.model.init import Linear
 from normlab.model.placements.base import Placement
@@ -19,9 +20,11 @@ class Attention(nn.Module):
         config = site.config
         self.heads, self.dropout = config.heads, config.dropout
         self.qkv = Linear(config.width, 3 * config.width, config.bias)
-        self.qk_norm: nn.Module | None = None
+        self.qk_norm = (
+            QKNorm(site, placement.qk_norm_per_head) if config.attention.params.get("qk_norm") else None
+        )
         self.qk_scale = placement.query_key_scale(site)
-        self.attend = instantiate(config.attention, Standard, site)
+        self.attend = instantiate(config.attention, Standard, site, without=("qk_norm",))
         self.inner_norm = placement.inner_norm(site, config.width)
         self.out = Linear(config.width, config.width, config.bias)
         self.outer_norm = placement.outer_norm(site)

@@ -75,7 +75,7 @@ class Encoder(nn.Module):
         picked: Tensor | None = None,
         watch: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
-        """`picked` indexes the flattened positions whose logits are wanted; `watch` sees each block's output."""
+        """`picked` indexes the flattened positions to give logits for; `watch` sees each block's output."""
         flow = self.embed(tokens, real)
         for block in self.blocks:
             flow = self.through(block, flow)
@@ -93,7 +93,7 @@ class Encoder(nn.Module):
         if self.embedding_gain is not None:
             x = x * self.embedding_gain
         if config.positions == "sinusoidal":
-            x = x + sinusoids(length, config.width, x.dtype, x.device)
+            x = x + self.placement.sinusoid_scale * sinusoids(length, config.width, x.dtype, x.device)
         elif config.positions == "rope":
             head_width = config.width // config.heads
             rotation = rotations(length, config.heads, head_width, config.rope_base, x.dtype, x.device)

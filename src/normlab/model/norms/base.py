@@ -1,9 +1,20 @@
-"""What every norm is: a module built as `Norm(width, **parameters)` that maps [..., width] to the same shape."""
+"""What every norm is: built as `Norm(width, **parameters)`, it maps [..., width] to the same shape."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
+
+
+def widened(x: Tensor) -> Tensor:
+    """In at least float32: squares overflow in fp16, and sums lose their small terms in bf16."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def unit(x: Tensor, eps: float = 1e-12) -> Tensor:
+    """Vectors of length 1, in at least float32. Zero stays zero."""
+    return nn.functional.normalize(widened(x), dim=-1, eps=eps)
 
 
 @dataclass

@@ -33,6 +33,10 @@ class Placement(nn.Module):
 
     final_norm: ClassVar[bool] = False
     decay_embeddings: ClassVar[bool] = True
+    qk_norm_per_head: ClassVar[bool] = True
+    """Which form `attention.qk_norm=true` takes."""
+    sinusoid_scale: float = 1.0
+    """For a stream whose entries are not of order 1."""
 
     def __init__(self, site: Site) -> None:
         super().__init__()

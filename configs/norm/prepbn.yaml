@@ -1,0 +1,16 @@
+_target_: normlab.model.norms.prepbn.PRepBN
+init: llama   # llama: from RMSNorm, with eta and BatchNorm's gain at 0; vision: from LayerNorm, both at 1
+hold: 0.15    # share of the run with lambda = 1
+fade: 0.3     # share of the run over which lambda then falls to 0
+eps: 1e-5
+momentum: 0.1
+about:
+  formula: lambda * LN(x) + (1 - lambda) * (BN(x) + eta * x), lambda falling from 1 to 0
+  origin: Guo et al. 2024 (SLAB), arXiv:2405.11582
+  batch_statistics: true
+  limits:
+    init: {choices: [llama, vision]}
+    hold: {min: 0, max: 1}
+    fade: {above: 0, max: 1}
+    eps: {above: 0}
+    momentum: {above: 0, max: 1}

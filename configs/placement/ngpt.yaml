@@ -1,0 +1,21 @@
+_target_: normlab.model.placements.ngpt.NGPT
+alpha: 0.05        # the first step towards each branch's output
+logit_scale: 1.0   # the first value of s_z, which bounds the logits
+about:
+  formula: unit(h + |a| * (unit(F(h)) - h)), with weights of unit length and learned scales
+  origin: Loshchilov et al. 2024, arXiv:2410.01131
+  ignores: [norm, shortcut]
+  prescribes:
+    activation: swiglu
+    bias: false
+    dropout: 0
+    warmup: 0
+    weight_decay: 0
+    beta2: 0.95
+  refuses:
+    init!=xavier: it scales its weights to unit length, which undoes any init. Leave init out.
+    embedding_std!=1: it scales its embeddings to unit length. Leave embedding_std out.
+    attention.qk_norm=true: it already scales queries and keys to unit length.
+  limits:
+    alpha: {above: 0}
+    logit_scale: {above: 0}

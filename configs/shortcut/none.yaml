@@ -1,0 +1,4 @@
+_target_: normlab.model.shortcuts.none.NoShortcut
+about:
+  formula: F
+  origin: ablation

@@ -1,0 +1,37 @@
+"""Queries and keys normalised before the rotation.
+
+Per head it is LayerNorm without bias, the gains shared by the heads (Wortsman et al. 2023, arXiv:2309.14322).
+Otherwise it is RMSNorm over the whole projection (OLMo 2, arXiv:2501.00656).
+"""
+
+import torch
+from torch import Tensor, nn
+
+from normlab.model.norms.base import Norm
+from normlab.model.norms.rmsnorm import RMSNorm
+from normlab.model.site import Site
+
+EPS = 1e-6
+
+
+class GainOnlyLayerNorm(Norm):
+    def __init__(self, width: int, eps: float) -> None:
+        super().__init__()
+        self.shape, self.eps = (width,), eps
+        self.weight = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.layer_norm(x.to(self.weight.dtype), self.shape, self.weight, None, self.eps).to(x.dtype)
+
+
+class QKNorm(nn.Module):
+    def __init__(self, site: Site, per_head: bool) -> None:
+        super().__init__()
+        self.width = site.width // site.heads if per_head else site.width
+        kind = GainOnlyLayerNorm if per_head else RMSNorm
+        self.query, self.key = kind(self.width, EPS), kind(self.width, EPS)
+
+    def forward(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        """Both are [B, T, heads, d_h]."""
+        shape = (*q.shape[:2], -1, self.width)
+        return self.query(q.reshape(shape)).view(q.shape), self.key(k.reshape(shape)).view(k.shape)

@@ -1,0 +1,33 @@
+"""RealFormer: each block adds its attention scores to those from below. He et al. 2021, arXiv:2012.11747."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normlab.model.attentions.standard import Standard
+from normlab.model.norms.base import widened
+from normlab.model.site import Site
+
+
+class RealFormer(Standard):
+    divisor: Tensor
+
+    def __init__(self, site: Site, mode: str) -> None:
+        super().__init__(site)
+        divisor = site.layer + 1 if mode == "mean" else 1
+        self.register_buffer("divisor", torch.full((1,), float(divisor)), persistent=False)
+
+    def forward(
+        self, q: Tensor, k: Tensor, v: Tensor, allowed: Tensor | None, carried: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        logits, carried = self.logits(q, k, carried)
+        weights = F.dropout(self.masked(logits, allowed).softmax(-1), self.dropout, self.training)
+        return weights.to(v.dtype) @ v, carried
+
+    def logits(self, q: Tensor, k: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        # What goes up is the plain sum: unmasked, undivided, and too large for fp16 in a deep stack.
+        scores = widened(q / math.sqrt(q.shape[-1]) @ k.mT)
+        total = scores if carried is None else carried + scores
+        return total / self.divisor, total

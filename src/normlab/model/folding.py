@@ -1,0 +1,85 @@
+"""The inference form of BatchNorm and PRepBN: each is an affine map, and most vanish into a linear layer."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from normlab.errors import Refused
+from normlab.model.block import Block
+from normlab.model.encoder import Encoder
+from normlab.model.norms.base import Norm
+from normlab.model.norms.batchnorm import BatchNorm
+from normlab.model.norms.prepbn import PRepBN
+from normlab.model.placements.base import Connection, Placement
+from normlab.model.placements.pre import PreConnection
+from normlab.model.shortcuts.base import Shortcut
+
+
+class Affine(Norm):
+    """What remains of a norm whose output also feeds the shortcut."""
+
+    def __init__(self, scale: Tensor, shift: Tensor) -> None:
+        super().__init__()
+        self.scale, self.shift = nn.Parameter(scale), nn.Parameter(shift)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, x, self.scale).to(x.dtype)
+
+
+@torch.no_grad()
+def fold_norms(model: Encoder) -> Encoder:
+    """A copy for inference with the same logits, its BatchNorm or PRepBN folded into the linear layers."""
+    if not any(isinstance(module, BatchNorm) for module in model.modules()):
+        raise Refused(
+            f"norm={model.config.norm.name} cannot be folded: only batchnorm and prepbn become affine maps."
+        )
+    blend = max((float(norm.blend) for norm in model.modules() if isinstance(norm, PRepBN)), default=0.0)
+    if blend > 0:
+        raise Refused(
+            f"PRepBN cannot be folded yet: lambda is {blend:g}, so LayerNorm is still part of it. "
+            "Lambda is 0 after norm.hold + norm.fade of the run."
+        )
+    folded = copy.deepcopy(model)
+    _make_affine(folded)
+    for block in folded.blocks:
+        assert isinstance(block, Block)
+        for link, branch, first, last in (
+            (block.attn_link, block.attn, block.attn.qkv, block.attn.out),
+            (block.ffn_link, block.ffn, block.ffn.up, block.ffn.down),
+        ):
+            if _feeds_only_the_branch(link):
+                _fold(link, "norm", first)
+            _fold(branch, "inner_norm", last)
+            _fold(branch, "outer_norm", last, norm_comes_first=False)
+    if type(folded.placement).exit is Placement.exit:
+        _fold(folded.placement, "norm", folded.head)
+    return folded.eval()
+
+
+def _make_affine(module: nn.Module) -> None:
+    for name, child in list(module.named_children()):
+        if type(child) in (BatchNorm, PRepBN):
+            assert isinstance(child, BatchNorm | PRepBN)
+            setattr(module, name, Affine(*child.affine()))
+        else:
+            _make_affine(child)
+
+
+def _feeds_only_the_branch(link: Connection) -> bool:
+    # Any other connection or shortcut may use the normed input a second time, as a gate does.
+    return type(link) is PreConnection and type(link.shortcut) is Shortcut
+
+
+def _fold(owner: nn.Module, name: str, linear: nn.Linear, norm_comes_first: bool = True) -> None:
+    norm = getattr(owner, name)
+    if not isinstance(norm, Affine):
+        return
+    weight, bias = linear.weight, 0.0 if linear.bias is None else linear.bias
+    if norm_comes_first:
+        linear.bias = nn.Parameter(bias + weight @ norm.shift)
+        weight.mul_(norm.scale)
+    else:
+        linear.bias = nn.Parameter(bias * norm.scale + norm.shift)
+        weight.mul_(norm.scale[:, None])
+    setattr(owner, name, nn.Identity())
