@@ -56,11 +56,14 @@ LAYERS = {
     ),
     "grad_rms_over_eps": Column(
         "Gradient RMS / eps",
-        "RMS of the block's matrix gradients divided by Adam's eps; near 1 and below, updates collapse.",
+        "RMS of the block's matrix gradients, before clipping, over Adam's eps; near 1 and below, updates collapse.",
         True,
     ),
     "qk_grad_rms_over_eps": Column(
         "Query and key gradient RMS / eps", "grad_rms_over_eps for the query and key matrices alone.", True
+    ),
+    "min_grad_rms_over_eps": Column(
+        "Smallest gradient RMS / eps", "grad_rms_over_eps for the block's matrix where it is smallest.", True
     ),
     "weight_norm": Column("Weight norm", "Frobenius norm of the block's matrices before the step.", True),
     "update_ratio": Column(
@@ -69,36 +72,36 @@ LAYERS = {
     "stream_mean": Column("Stream mean", "Mean of the block's output over real tokens and features."),
     "attn_norm_input_rms": Column(
         "Attention norm input",
-        "RMS of what enters the attention sub-layer's norm (the largest, if several).",
+        "RMS of what enters the attention sub-layer's norm (the largest, if several; QK-norm aside).",
         True,
     ),
     "ffn_norm_input_rms": Column(
         "FFN norm input", "RMS of what enters the FFN sub-layer's norm (the largest, if several).", True
     ),
     "attn_branch_ratio": Column(
-        "Attention branch / stream", "RMS of what attention adds, relative to the stream that it joins.", True
+        "Attention branch / stream", "RMS of what attention adds over RMS of the shortcut that it joins, gates and scales included.", True
     ),
     "ffn_branch_ratio": Column(
-        "FFN branch / stream", "RMS of what the FFN adds, relative to the stream that it joins.", True
+        "FFN branch / stream", "RMS of what the FFN adds over RMS of the shortcut that it joins, gates and scales included.", True
     ),
     "attn_entropy": Column(
         "Attention entropy",
-        "Entropy of the attention weights over that of uniform weights: 1 is flat, 0 is one key.",
+        "Mean entropy of the attention weights over that of uniform weights: 1 is flat, 0 is one key.",
     ),
-    "attn_max_logit": Column("Largest attention logit", "Largest absolute score before the softmax.", True),
+    "attn_max_logit": Column("Largest attention logit", "Largest absolute score that enters the softmax, over heads and visible pairs.", True),
     "token_similarity": Column(
         "Token similarity",
-        "Share of the block output's energy in its sequence's mean token: 1 when all tokens are equal.",
+        "Share of the block output's energy in its sequence's mean token: 1/T if unrelated, 1 if equal.",
     ),
     "angular_distance": Column(
         "Angular distance",
-        "Angle between a token entering and leaving the block, over pi: 0 is unchanged.",
+        "Mean angle between a token entering and leaving the block, over pi: 0 is unchanged.",
         True,
     ),
     "lens_loss": Column(
-        "Logit lens loss", "Loss when the model's read-out is applied to this block's output."
+        "Logit lens loss", "Loss on a fixed batch when the model's read-out is applied to this block's output."
     ),
     "drop_loss_delta": Column(
-        "Loss without the layer", "Loss with this block skipped minus the intact loss, at the end of the run."
+        "Loss without the layer", "Loss on a fixed batch with this block skipped minus the intact loss, at the end."
     ),
 }

@@ -1,0 +1,50 @@
+"""The per-layer statistics that are too dear for every step."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from normlab.config import Config
+from normlab.model.block import Block
+from normlab.model.encoder import Encoder
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.inside import INSIDE_COLUMNS, InsidePass, stream_norms
+from normlab.probe.matrices import MATRIX_COLUMNS, Matrices
+from normlab.probe.passes import Traceless
+
+DETAIL_COLUMNS = (*MATRIX_COLUMNS, *INSIDE_COLUMNS)
+# The extra pass takes the first quarter of the batch: its statistics are means over many features.
+_BATCH_PARTS = 4
+
+
+class Details:
+    def __init__(self, model: Encoder, config: Config) -> None:
+        self._model, self._config = model, config
+        self._blocks = [block for block in model.blocks if isinstance(block, Block)]
+        self._norms = [stream_norms(block) for block in self._blocks]
+        self._traceless = Traceless(model)
+        layers = [list(block.matrices()) for block in self._blocks]
+        self._matrices = Matrices(layers, model.embedding.weight.device)
+        self._pending: tuple[Tensor, Sequence[Tensor], Tensor] | None = None
+
+    def due(self, step: int) -> bool:
+        return self._config.probe.details_due(step, self._config.steps)
+
+    def before_update(self, batch: DeviceBatch) -> None:
+        """Call after backward, with the gradients unscaled and not yet clipped."""
+        rows = -(-self._config.batch_size // _BATCH_PARTS)
+        real = None if batch.real is None else batch.real[:rows]
+        with self._traceless():
+            inside = InsidePass(self._model, batch.tokens[:rows], real).measure(self._norms)
+        gradients = self._matrices.gradients(self._flat(gradients=True), self._config.adam_eps)
+        self._pending = (gradients, self._matrices.snapshot(self._flat()), inside)
+
+    def after_update(self) -> Tensor:
+        """[layers, DETAIL_COLUMNS]. Call after the optimiser's step and the placement's projection."""
+        assert self._pending is not None, "before_update comes first"
+        (gradients, snapshot, inside), self._pending = self._pending, None
+        return torch.cat([gradients, self._matrices.update(snapshot, self._flat()), inside], dim=1)
+
+    def _flat(self, gradients: bool = False) -> list[Tensor]:
+        return [matrix for block in self._blocks for _, matrix in block.matrices(gradients)]

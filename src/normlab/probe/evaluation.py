@@ -1,0 +1,100 @@
+"""What a fixed piece of validation text says about each layer."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normlab.config import Config
+from normlab.model.encoder import Encoder, Flow
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.norms import norms, scaled_norm
+from normlab.probe.passes import Traceless
+from normlab.probe.statistics import wide, without_padding
+
+# Layer drop costs up to 24 passes over the text; at this share of the training tokens that is about 1%.
+_AUTO_SHARE, _AUTO_LEAST, _AUTO_MOST = 1 / 600, 256, 4096
+
+
+class Evaluation:
+    """Build it while the model still has its initial weights: the model update is measured from them."""
+
+    def __init__(self, model: Encoder, config: Config, validation: list[DeviceBatch]) -> None:
+        self._model, self._config = model, config
+        self._blocks = list(model.blocks)
+        self._traceless = Traceless(model)
+        self._batches = list(_first_rows(validation, max(1, probe_tokens(config) // config.seq_len)))
+        self._targets = sum(len(batch.targets) for batch in self._batches)
+        self._real_tokens = sum(b.tokens.numel() if b.real is None else b.real.sum() for b in self._batches)
+        with self._traceless():
+            self._initial = [
+                self._hidden(self._through(self._blocks, model.embed(batch.tokens, batch.real)))
+                for batch in self._batches
+            ]
+
+    def measure(self) -> tuple[Tensor, Tensor]:
+        """The model update, and the logit lens's loss at each layer."""
+        changes, losses = [], []
+        with self._traceless():
+            for batch, initial in zip(self._batches, self._initial, strict=True):
+                flow = self._model.embed(batch.tokens, batch.real)
+                for block in self._blocks:
+                    flow = self._model.through(block, flow)
+                    losses.append(self._summed_loss(flow, batch))
+                changes.append(self._hidden(flow) - initial)
+        update = scaled_norm(norms(changes)) / (self._real_tokens * self._config.width) ** 0.5
+        return update, torch.stack(losses).view(len(self._batches), -1).sum(0).float() / self._targets
+
+    def drop_layers(self) -> Tensor:
+        """The loss without each layer minus the intact loss; NaN for the layers that are not tried."""
+        depth = len(self._blocks)
+        tried = evenly_spaced(depth, self._config.probe.drop_layers)
+        total = self._initial[0].new_zeros(len(tried))
+        with self._traceless():
+            for batch in self._batches if tried else ():
+                flow, losses = self._model.embed(batch.tokens, batch.real), []
+                for layer, block in enumerate(self._blocks):
+                    if layer in tried:
+                        losses.append(self._summed_loss(self._through(self._blocks[layer + 1 :], flow), batch))
+                    flow = self._model.through(block, flow)
+                total += torch.stack(losses) - self._summed_loss(flow, batch)
+        deltas = torch.full((depth,), math.nan, device=total.device)
+        deltas[tried] = total.float() / self._targets
+        return deltas
+
+    def _through(self, blocks: Iterable[nn.Module], flow: Flow) -> Flow:
+        for block in blocks:
+            flow = self._model.through(block, flow)
+        return flow
+
+    def _hidden(self, flow: Flow) -> Tensor:
+        return without_padding(self._model.placement.exit(flow.stream), flow.real)
+
+    def _summed_loss(self, flow: Flow, batch: DeviceBatch) -> Tensor:
+        logits = self._model.read_out(flow.stream, batch.picked)
+        return F.cross_entropy(wide(logits), batch.targets, reduction="sum")
+
+
+def probe_tokens(config: Config) -> int:
+    if config.probe.tokens != "auto":
+        return config.probe.tokens
+    trained = config.steps * config.batch_size * config.seq_len
+    return min(max(round(trained * _AUTO_SHARE), _AUTO_LEAST), _AUTO_MOST)
+
+
+def evenly_spaced(depth: int, most: int) -> list[int]:
+    """At most `most` layers, from the first to the last."""
+    count = min(depth, most)
+    return [round(index * (depth - 1) / max(count - 1, 1)) for index in range(count)]
+
+
+def _first_rows(batches: list[DeviceBatch], rows: int) -> Iterator[DeviceBatch]:
+    for batch in batches:
+        if rows <= 0:
+            return
+        kept = batch.picked < rows * batch.tokens.shape[1]
+        real = None if batch.real is None else batch.real[:rows]
+        yield DeviceBatch(batch.tokens[:rows], real, batch.picked[kept], batch.targets[kept])
+        rows -= len(batch.tokens)

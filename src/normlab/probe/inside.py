@@ -1,0 +1,110 @@
+"""What happens inside the blocks, seen through hooks that live for one pass."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from normlab.model.attentions.standard import Standard
+from normlab.model.block import Block
+from normlab.model.encoder import Encoder
+from normlab.model.norms.none import NoNorm
+from normlab.probe import statistics
+from normlab.probe.passes import outermost_norms
+from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, Stacked
+
+NORM_INPUT_COLUMNS = ("attn_norm_input_rms", "ffn_norm_input_rms")
+BRANCH_COLUMNS = ("attn_branch_ratio", "ffn_branch_ratio")
+INSIDE_COLUMNS = (*GEOMETRY_COLUMNS, *NORM_INPUT_COLUMNS, *BRANCH_COLUMNS, *ATTENTION_COLUMNS)
+
+
+def stream_norms(block: Block) -> list[nn.Module]:
+    """The block's norms, but for those on queries and keys."""
+    on_heads = set() if block.attn.qk_norm is None else set(block.attn.qk_norm.modules())
+    return [norm for norm in outermost_norms(block) if norm not in on_heads and not isinstance(norm, NoNorm)]
+
+
+class InsidePass:
+    """One forward pass, to be run under `Traceless`."""
+
+    def __init__(self, model: Encoder, tokens: Tensor, real: Tensor | None) -> None:
+        self._model, self._tokens = model, tokens
+        self._real = real = None if real is None else real.bool()
+        self._queries = statistics.sampled_queries(tokens.shape[1])
+        self._geometry = Stacked(statistics.geometry, real)
+        self._norm_inputs = Stacked(statistics.rms, real)
+        self._branches = Stacked(statistics.relative_change, real)
+        self._attention = Stacked(statistics.attention, None if real is None else real[:, self._queries])
+        self._sublayer = 0
+        self._norm_calls: list[tuple[Tensor, Tensor]] = []
+
+    def measure(self, norms: list[list[nn.Module]]) -> Tensor:
+        """[layers, INSIDE_COLUMNS]. `norms` holds each block's `stream_norms`."""
+        model, view = self._model, self._model.placement.view
+        flow = model.embed(self._tokens, self._real)
+        entering = view(flow.stream)
+        for layer, block in enumerate(model.blocks):
+            assert isinstance(block, Block)
+            with self._watching(block, norms[layer]):
+                flow = model.through(block, flow)
+            leaving = view(flow.stream)
+            self._geometry.add(layer, entering, leaving)
+            entering = leaving
+        depth, device = len(model.blocks), entering.device
+        tables = [
+            self._geometry.table(depth, len(GEOMETRY_COLUMNS), device),
+            self._norm_inputs.table(2 * depth, 1, device).view(depth, 2),
+            self._branches.table(2 * depth, 1, device).view(depth, 2),
+            self._attention.table(depth, len(ATTENTION_COLUMNS), device),
+        ]
+        return torch.cat(tables, dim=1)
+
+    @contextmanager
+    def _watching(self, block: Block, norms: list[nn.Module]) -> Iterator[None]:
+        hooks = [norm.register_forward_hook(self._on_norm) for norm in norms]
+        hooks.append(block.attn.attend.register_forward_pre_hook(self._on_attend))
+        # `write` is no forward and takes no hook, so an attribute of the instance stands in front of it.
+        links = {block.attn_link, block.ffn_link}
+        for link in links:
+            vars(link)["write"] = partial(self._on_write, link.write)
+        try:
+            yield
+        finally:
+            for link in links:
+                del vars(link)["write"]
+            for hook in hooks:
+                hook.remove()
+
+    def _on_norm(self, norm: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
+        if inputs[0].shape[-3:-1] == self._tokens.shape:
+            self._norm_calls.append((inputs[0], output))
+
+    def _on_write(self, write: Callable[..., Tensor], stream: Tensor, update: Tensor, memo: Any) -> Tensor:
+        written = write(stream, update, memo)
+        for norm_input, _ in self._norm_calls:
+            self._norm_inputs.add(self._sublayer, norm_input)
+        joined = self._before_closing_norm(written)
+        alone = self._before_closing_norm(write(stream, torch.zeros_like(update), memo))
+        self._branches.add(self._sublayer, alone, joined)
+        self._sublayer += 1
+        return written
+
+    def _before_closing_norm(self, written: Tensor) -> Tensor:
+        """The sum itself where a norm follows it, as in Post-LN: past the norm no ratio could exceed 2."""
+        calls, self._norm_calls = self._norm_calls, []
+        return self._model.placement.view(calls[-1][0] if calls and calls[-1][1] is written else written)
+
+    def _on_attend(self, attend: nn.Module, inputs: tuple[Any, ...]) -> None:
+        assert isinstance(attend, Standard)
+        q, k, _, allowed, carried = inputs
+        if self._queries.step > 1:
+            if allowed is None and attend.causal:
+                positions = torch.arange(k.shape[2], device=k.device)
+                allowed = positions[:, None] >= positions
+            q, allowed, carried = (x if x is None else x[..., self._queries, :] for x in (q, allowed, carried))
+        with torch.autocast(q.device.type, enabled=False):
+            logits, _ = attend.logits(statistics.wide(q), statistics.wide(k), carried)
+        self._attention.add(self._sublayer // 2, attend.masked(logits, allowed))

@@ -1,0 +1,76 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from normlab.probe.evaluation import Evaluation, evenly_spaced, probe_tokens
+from probing import loss_of, options, random_batch, small_model
+from support import configure
+
+
+def with_blocks(model, layers):
+    other = copy.deepcopy(model).double().eval()
+    other.blocks = nn.ModuleList(other.blocks[layer] for layer in layers)
+    return other
+
+
+def first_18_rows(model, batches):
+    """The mean loss and the real tokens' input to the head, from the model's ordinary forward pass."""
+    losses, hidden = [], []
+    model.head.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
+    for batch, rows in zip(batches, (12, 6), strict=False):
+        logits = model(batch.tokens, batch.real).flatten(0, 1)[batch.picked]
+        losses.append(F.cross_entropy(logits, batch.targets, reduction="none")[batch.picked // 8 < rows])
+        seen = hidden.pop()[:rows]
+        hidden.insert(0, seen.flatten(0, 1) if batch.real is None else seen[batch.real[:rows]])
+    return torch.cat(losses).mean().item(), torch.cat(hidden).detach()
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("placement", ["pre", "post", "deep"])
+def test_update_lens_and_layer_drop_equal_cut_down_models(placement, padded):
+    model, config = small_model(f"placement={placement}", "probe.tokens=144", "dropout=0.1")
+    batches = [random_batch(config, seed, padded) for seed in range(3)]
+    evaluation = Evaluation(model, config, batches)
+    assert evaluation.measure()[0] == 0
+    _, initial = first_18_rows(with_blocks(model, range(3)), batches)
+    loss_of(model, batches[0]).backward()
+    torch.optim.Adam(model.parameters(), lr=1e-2).step()
+
+    def loss(layers):
+        return first_18_rows(with_blocks(model, layers), batches)[0]
+
+    update, lens = evaluation.measure()
+    intact, hidden = first_18_rows(with_blocks(model, range(3)), batches)
+    assert update.item() == pytest.approx((hidden - initial).square().mean().sqrt().item(), rel=1e-5)
+    assert lens.tolist() == pytest.approx([loss([0]), loss([0, 1]), intact], rel=1e-5)
+    dropped = [loss(layers) - intact for layers in ([1, 2], [0, 2], [0, 1])]
+    assert evaluation.drop_layers().tolist() == pytest.approx(dropped, abs=2e-6)
+
+
+@pytest.mark.parametrize(("most", "tried"), [(3, [0, 3, 6]), (0, []), (99, list(range(7)))])
+def test_layers_that_are_not_tried_have_no_value(most, tried):
+    model, config = small_model("depth=7", f"probe.drop_layers={most}")
+    deltas = Evaluation(model, config, [random_batch(config)]).drop_layers()
+    assert deltas.isfinite().nonzero().flatten().tolist() == tried
+
+
+def test_evenly_spaced_layers_never_repeat():
+    for depth in range(2, 200):
+        layers = evenly_spaced(depth, 48)
+        assert (len(set(layers)), layers[0], layers[-1]) == (min(depth, 48), 0, depth - 1)
+
+
+def test_longer_runs_probe_more_text():
+    sizes = [probe_tokens(configure(override)) for override in ("steps=20", "steps=3000", "size=base")]
+    assert sizes == [256, 2560, 4096]
+
+
+@pytest.mark.parametrize("norm", options("norm"))
+def test_running_statistics_do_not_count_as_an_update(norm):
+    model, config = small_model(f"norm={norm}")
+    evaluation = Evaluation(model, config, [random_batch(config)])
+    loss_of(model, random_batch(config, seed=1))
+    assert evaluation.measure()[0] == 0

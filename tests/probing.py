@@ -1,0 +1,39 @@
+"""Small models with their batches, for the tests of the probes."""
+
+import torch
+import torch.nn.functional as F
+
+from normlab.model.encoder import Encoder
+from normlab.probe.batch import DeviceBatch
+from support import ROOT, configure
+
+VOCABULARY = 23
+SMALL = ["depth=3", "width=16", "seq_len=8", "batch_size=12", "steps=40"]
+
+
+def options(group):
+    return sorted(path.stem for path in (ROOT / "configs" / group).glob("*.yaml"))
+
+
+def small_model(*overrides):
+    given = {override.partition("=")[0] for override in overrides}
+    config = configure(*(item for item in SMALL if item.partition("=")[0] not in given), *overrides)
+    return Encoder(config, VOCABULARY), config
+
+
+def random_batch(config, seed=0, padded=False):
+    generator = torch.Generator().manual_seed(seed)
+    shape = (config.batch_size, config.seq_len)
+    tokens = torch.randint(VOCABULARY, shape, generator=generator)
+    scored, real = torch.rand(shape, generator=generator) < 0.5, None
+    if padded:
+        lengths = torch.randint(2, config.seq_len, (config.batch_size, 1), generator=generator)
+        lengths[1] = 0
+        real = torch.arange(config.seq_len) < lengths
+        scored &= real
+    picked = scored.flatten().nonzero().flatten()
+    return DeviceBatch(tokens, real, picked, torch.randint(VOCABULARY, picked.shape, generator=generator))
+
+
+def loss_of(model, batch, watch=None):
+    return F.cross_entropy(model(batch.tokens, batch.real, batch.picked, watch), batch.targets)
