@@ -15,9 +15,15 @@ def options(group):
     return sorted(path.stem for path in (ROOT / "configs" / group).glob("*.yaml"))
 
 
-def small_model(*overrides):
+METHODS = [
+    f"{group}={name}" for group in ("placement", "norm", "shortcut", "attention") for name in options(group)
+]
+
+
+def small_model(*overrides, **probe):
     given = {override.partition("=")[0] for override in overrides}
     config = configure(*(item for item in SMALL if item.partition("=")[0] not in given), *overrides)
+    config = config.model_copy(update={"probe": config.probe.model_copy(update=probe)})
     return Encoder(config, VOCABULARY), config
 
 

@@ -12,13 +12,14 @@ from probing import loss_of, random_batch, small_model
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e-22, 1e-19, 1e-14, 1.0, 1e15, 1e18, 1e20])
-@pytest.mark.parametrize("shape", [(1,), (10_000,), (300, 400), (1_000_000,), (4, 50, 300)])
+@pytest.mark.parametrize("shape", [(1,), (10_000,), (300, 400), (1000, 1000), (4, 50, 300)])
 def test_norms_match_float64_at_every_scale(shape, scale):
     random = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     tensors = [scale * random, random, torch.zeros(3)]
     expected = [tensor.double().norm().item() for tensor in tensors]
     assert norms(tensors).tolist() == pytest.approx(expected, rel=1e-5, abs=0)
-    assert scaled_norm(tensors[0].flatten()).item() == pytest.approx(expected[0], rel=1e-5, abs=0)
+    rows = scaled_norm(tensors[0]).flatten()
+    assert scaled_norm(rows).item() == pytest.approx(expected[0], rel=1e-5, abs=0)
 
 
 def test_equal_entries_whose_squares_leave_float32():

@@ -10,7 +10,7 @@ from normlab.probe import statistics
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.details import DETAIL_COLUMNS, Details
 from normlab.probe.evaluation import Evaluation
-from probing import loss_of, options, random_batch, small_model
+from probing import METHODS, loss_of, random_batch, small_model
 
 
 def measured_step(model, config, batch):
@@ -123,11 +123,6 @@ def test_every_detail_equals_a_plain_float64_computation(placement, objective, p
             assert measured[column][layer].item() == pytest.approx(value.item(), rel=1e-5, abs=1e-7), column
 
 
-METHODS = [
-    f"{group}={name}" for group in ("placement", "norm", "shortcut", "attention") for name in options(group)
-]
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_probing_leaves_weights_buffers_and_generator_bit_identical(method):
     def trained(probed):
@@ -234,7 +229,12 @@ def test_a_tiny_angle_is_resolved():
 
 @pytest.mark.parametrize(
     ("every", "steps"),
-    [(1, [1, 2, 5, 10, 20, 25, 50, 75, 83]), (7, [1, 7, 14, 21, 28, 56, 77, 83]), (40, [1, 40, 80, 83]), (0, [])],
+    [
+        (1, [1, 5, 10, 20, 50, 83]),
+        (7, [1, 7, 14, 21, 56, 83]),
+        (40, [1, 40, 80, 83]),
+        (0, []),
+    ],
 )
 def test_details_fall_on_steps_that_have_a_per_layer_record(every, steps):
     assert [step for step in range(1, 84) if ProbeConfig(every=every).details_due(step, 83)] == steps

@@ -5,13 +5,13 @@ from typing import Literal
 from normlab.config.section import Count, Section, Whole
 
 # A deep Post-LN stack can collapse within twenty steps.
-_EARLY_STEPS = (2, 5, 10, 20)
+_EARLY_STEPS = (5, 10, 20)
 
 
 class ProbeConfig(Section):
     every: Whole
     """Steps between records of the cheap per-layer columns; 0 turns all probes off."""
-    detail_every: Count = 25
+    detail_every: Count = 50
     """Steps between records of the columns that need a pass of their own."""
     tokens: Count | Literal["auto"] = "auto"
     """Validation text for the model update, the logit lens and layer drop."""

@@ -16,6 +16,8 @@ from normlab.probe.statistics import wide, without_padding
 
 # Layer drop costs up to 24 passes over the text; at this share of the training tokens that is about 1%.
 _AUTO_SHARE, _AUTO_LEAST, _AUTO_MOST = 1 / 600, 256, 4096
+# Joining small batches saves calls, until they outgrow the CPU's cache.
+_JOINED_TOKENS_ON_CPU, _JOINED_TOKENS = 2048, 8192
 
 
 class Evaluation:
@@ -42,7 +44,7 @@ class Evaluation:
                 flow = self._model.embed(batch.tokens, batch.real)
                 for block in self._blocks:
                     flow = self._model.through(block, flow)
-                    losses.append(self._summed_loss(flow, batch))
+                    losses.append(self._summed_loss(flow.stream, batch))
                 changes.append(self._hidden(flow) - initial)
         update = scaled_norm(norms(changes)) / (self._real_tokens * self._config.width) ** 0.5
         return update, torch.stack(losses).view(len(self._batches), -1).sum(0).float() / self._targets
@@ -54,17 +56,34 @@ class Evaluation:
         total = self._initial[0].new_zeros(len(tried))
         with self._traceless():
             for batch in self._batches if tried else ():
-                flow, losses = self._model.embed(batch.tokens, batch.real), []
-                for layer, block in enumerate(self._blocks):
-                    if layer in tried:
-                        losses.append(self._summed_loss(self._through(self._blocks[layer + 1 :], flow), batch))
-                    flow = self._model.through(block, flow)
-                total += torch.stack(losses) - self._summed_loss(flow, batch)
+                total += self._losses_without(tried, batch)
         deltas = torch.full((depth,), math.nan, device=total.device)
         deltas[tried] = total.float() / self._targets
         return deltas
 
+    def _losses_without(self, tried: list[int], batch: DeviceBatch) -> Tensor:
+        """Each variant leaves the intact pass at its layer, and travels on in one batch with a few others."""
+        model, rows = self._model, len(batch.tokens)
+        batch_statistics = any(method.about.batch_statistics for method in self._config.methods)
+        most_tokens = _JOINED_TOKENS_ON_CPU if batch.tokens.is_cpu else _JOINED_TOKENS
+        together = 1 if batch_statistics else max(1, most_tokens // batch.tokens.numel())
+        intact = model.embed(batch.tokens, batch.real)
+        groups: list[Flow] = []
+        for layer, block in enumerate(self._blocks):
+            groups = [self._through([block], group) for group in groups]
+            entering, intact = intact, self._through([block], intact)
+            if layer not in tried:
+                continue
+            if groups and intact.carried is None and groups[-1].stream.shape[-3] < together * rows:
+                groups[-1] = _joined(groups[-1], entering)
+            else:
+                groups.append(entering)
+        streams = [stream for group in groups for stream in group.stream.split(rows, dim=-3)]
+        losses = [self._summed_loss(stream, batch) for stream in streams]
+        return torch.stack(losses) - self._summed_loss(intact.stream, batch)
+
     def _through(self, blocks: Iterable[nn.Module], flow: Flow) -> Flow:
+        self._model.batch.real = flow.real
         for block in blocks:
             flow = self._model.through(block, flow)
         return flow
@@ -72,8 +91,8 @@ class Evaluation:
     def _hidden(self, flow: Flow) -> Tensor:
         return without_padding(self._model.placement.exit(flow.stream), flow.real)
 
-    def _summed_loss(self, flow: Flow, batch: DeviceBatch) -> Tensor:
-        logits = self._model.read_out(flow.stream, batch.picked)
+    def _summed_loss(self, stream: Tensor, batch: DeviceBatch) -> Tensor:
+        logits = self._model.read_out(stream, batch.picked)
         return F.cross_entropy(wide(logits), batch.targets, reduction="sum")
 
 
@@ -88,6 +107,14 @@ def evenly_spaced(depth: int, most: int) -> list[int]:
     """At most `most` layers, from the first to the last."""
     count = min(depth, most)
     return [round(index * (depth - 1) / max(count - 1, 1)) for index in range(count)]
+
+
+def _joined(first: Flow, second: Flow) -> Flow:
+    real, allowed = (
+        None if a is None or b is None else torch.cat([a, b])
+        for a, b in ((first.real, second.real), (first.allowed, second.allowed))
+    )
+    return Flow(torch.cat([first.stream, second.stream], dim=-3), real, first.rotation, allowed)
 
 
 def _first_rows(batches: list[DeviceBatch], rows: int) -> Iterator[DeviceBatch]:

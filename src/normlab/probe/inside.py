@@ -104,7 +104,9 @@ class InsidePass:
             if allowed is None and attend.causal:
                 positions = torch.arange(k.shape[2], device=k.device)
                 allowed = positions[:, None] >= positions
-            q, allowed, carried = (x if x is None else x[..., self._queries, :] for x in (q, allowed, carried))
+            q, allowed, carried = (
+                x if x is None else x[..., self._queries, :] for x in (q, allowed, carried)
+            )
         with torch.autocast(q.device.type, enabled=False):
             logits, _ = attend.logits(statistics.wide(q), statistics.wide(k), carried)
         self._attention.add(self._sublayer // 2, attend.masked(logits, allowed))

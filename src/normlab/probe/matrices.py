@@ -17,7 +17,7 @@ MATRIX_COLUMNS = (
 
 
 class Matrices:
-    """`layers` holds each block's (role, matrix) pairs. A role outside ROLES counts only in the block's totals.
+    """`layers` holds each block's (role, matrix) pairs. A role outside ROLES counts only in the totals.
 
     The methods take one tensor for each matrix, flat and in that order.
     """

@@ -18,7 +18,9 @@ def is_norm(module: nn.Module) -> bool:
 
 def outermost_norms(module: nn.Module) -> list[nn.Module]:
     return [
-        norm for child in module.children() for norm in ([child] if is_norm(child) else outermost_norms(child))
+        norm
+        for child in module.children()
+        for norm in ([child] if is_norm(child) else outermost_norms(child))
     ]
 
 

@@ -56,7 +56,7 @@ LAYERS = {
     ),
     "grad_rms_over_eps": Column(
         "Gradient RMS / eps",
-        "RMS of the block's matrix gradients, before clipping, over Adam's eps; near 1 and below, updates collapse.",
+        "RMS of the block's unclipped matrix gradients over Adam's eps; near 1 and below, updates collapse.",
         True,
     ),
     "qk_grad_rms_over_eps": Column(
@@ -79,16 +79,24 @@ LAYERS = {
         "FFN norm input", "RMS of what enters the FFN sub-layer's norm (the largest, if several).", True
     ),
     "attn_branch_ratio": Column(
-        "Attention branch / stream", "RMS of what attention adds over RMS of the shortcut that it joins, gates and scales included.", True
+        "Attention branch / stream",
+        "RMS of what attention adds over RMS of the shortcut that it joins, gates and scales included.",
+        True,
     ),
     "ffn_branch_ratio": Column(
-        "FFN branch / stream", "RMS of what the FFN adds over RMS of the shortcut that it joins, gates and scales included.", True
+        "FFN branch / stream",
+        "RMS of what the FFN adds over RMS of the shortcut that it joins, gates and scales included.",
+        True,
     ),
     "attn_entropy": Column(
         "Attention entropy",
         "Mean entropy of the attention weights over that of uniform weights: 1 is flat, 0 is one key.",
     ),
-    "attn_max_logit": Column("Largest attention logit", "Largest absolute score that enters the softmax, over heads and visible pairs.", True),
+    "attn_max_logit": Column(
+        "Largest attention logit",
+        "Largest absolute score that enters the softmax, over heads and visible pairs.",
+        True,
+    ),
     "token_similarity": Column(
         "Token similarity",
         "Share of the block output's energy in its sequence's mean token: 1/T if unrelated, 1 if equal.",
@@ -99,9 +107,11 @@ LAYERS = {
         True,
     ),
     "lens_loss": Column(
-        "Logit lens loss", "Loss on a fixed batch when the model's read-out is applied to this block's output."
+        "Logit lens loss",
+        "Loss on a fixed batch when the model's read-out is applied to this block's output.",
     ),
     "drop_loss_delta": Column(
-        "Loss without the layer", "Loss on a fixed batch with this block skipped minus the intact loss, at the end."
+        "Loss without the layer",
+        "Loss on a fixed batch with this block skipped minus the intact loss, at the end.",
     ),
 }
