@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from normlab.tracking.colours import HEAT, NOT_FINITE
-from normlab.tracking.thinning import pool
+from normlab.tracking.thinning import representatives
 
 _WIDTH, _HEIGHT = 600, 336
 _LEFT, _TOP, _RIGHT, _BOTTOM = 64, 40, 100, 52
@@ -15,7 +15,7 @@ _LEFT, _TOP, _RIGHT, _BOTTOM = 64, 40, 100, 52
 
 def draw_heat_map(steps: NDArray[np.int64], gradients: NDArray[Any]) -> Image.Image:
     depth = gradients.shape[1]
-    cells = pool(pool(gradients, _starts(len(steps), _WIDTH), True).T, _starts(depth, _HEIGHT), True)[::-1]
+    cells = _fit(_fit(gradients, _WIDTH).T, _HEIGHT)[::-1]
     positive = cells[np.isfinite(cells) & (cells > 0)]
     low, high = (positive.min(), positive.max()) if positive.size else (1.0, 1.0)
     shares = np.log(np.clip(cells, low, high) / low) / (np.log(high / low) or 1.0)
@@ -41,8 +41,8 @@ def draw_heat_map(steps: NDArray[np.int64], gradients: NDArray[Any]) -> Image.Im
     return page
 
 
-def _starts(count: int, pixels: int) -> NDArray[np.intp]:
-    return np.unique(np.arange(pixels) * count // pixels)
+def _fit(rows: NDArray[Any], pixels: int) -> NDArray[Any]:
+    return rows[representatives(rows, np.unique(np.arange(pixels) * len(rows) // pixels), log=True)]
 
 
 def _paint(shares: NDArray[Any], width: int) -> Image.Image:

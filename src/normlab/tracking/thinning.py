@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_SMALLEST, _FAR = np.float32(1e-44), 1e30
+# Times the usual distance of a row from the trend.
+_STANDS_OUT = 3
+
 
 def window_starts(steps: NDArray[np.int64], window: int) -> NDArray[np.intp]:
     """Where in `steps` each window begins. Windows are steps 1 to `window`, and so on."""
@@ -25,18 +29,22 @@ def extremes(values: NDArray[Any], starts: NDArray[np.intp]) -> NDArray[np.bool_
     return keep
 
 
-def pool(values: NDArray[Any], starts: NDArray[np.intp], log: bool) -> NDArray[Any]:
-    """One row for each window of [steps, layers]: per layer the highest value, or a lower outlier.
+def representatives(values: NDArray[Any], starts: NDArray[np.intp], log: bool) -> NDArray[np.intp]:
+    """One row of [steps, layers] for each window, so that what is drawn was really measured.
 
-    The lowest wins when it lies more than twice as far from the window's mean as the highest does.
-    Always taking the farther one would turn plain noise into stripes. NaN and infinity always win.
+    It is the window's last row, unless another holds a value far off the trend or not finite.
     """
+    lasts = np.append(starts[1:], len(values)) - 1
     if len(starts) == len(values):
-        return values
-    high, low = np.maximum.reduceat(values, starts), np.minimum.reduceat(values, starts)
+        return lasts
     with np.errstate(all="ignore"):
-        scale = np.log if log else np.asarray
-        counts = np.diff(starts, append=len(values))[:, None]
-        mean = np.add.reduceat(scale(values), starts) / counts
-        dips = mean - scale(low) > 2 * (scale(high) - mean)
-    return np.where(np.isfinite(high) & (dips | (scale is np.log) & (low == 0)), low, high)
+        scaled = np.log(np.maximum(values, _SMALLEST)) if log else values
+        scaled = np.nan_to_num(scaled, nan=_FAR, posinf=_FAR, neginf=-_FAR)
+    # The trend is a running median of last rows, in case one of those is itself the spike.
+    trend = np.median([scaled[np.clip(lasts + shift, 0, lasts[-1])] for shift in (-1, 0, 1)], axis=0)
+    before, counts = np.concatenate([scaled[:1], trend[:-1]]), lasts - starts + 1
+    above = scaled - np.repeat(np.maximum(before, trend), counts, axis=0)
+    below = np.repeat(np.minimum(before, trend), counts, axis=0) - scaled
+    off = np.maximum(above, below, out=above).max(axis=1)
+    farthest = np.lexsort((-off, np.repeat(starts, counts)))[starts]
+    return np.where(off[farthest] > _STANDS_OUT * max(np.median(off), 0), farthest, lasts)

@@ -1,0 +1,99 @@
+"""`normlab report DIR...`: the dashboard of some runs, and its figures for print."""
+
+import argparse
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from normlab.errors import NormlabError
+
+if TYPE_CHECKING:
+    from normlab.report.dashboard import Dashboard
+
+_WATCH_EVERY_S = 10.0
+# A watcher shares the machine with the sweep that it watches.
+_IDLE_PER_BUSY = 4
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parse(argv)
+    output = (arguments.output or arguments.folders[0] / "report.html").expanduser()
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise NormlabError(f"-o takes a file that ends in .html, not {output}.")
+
+    from normlab.analysis.words import printable
+    from normlab.report.dashboard import Dashboard
+
+    dashboard = Dashboard(arguments.folders)
+    recorded = sorted({name for run in dashboard.runs for name in run.layer_columns})
+    if dashboard.runs and (unknown := [name for name in arguments.statistic if name not in recorded]):
+        choices = ", ".join(recorded) or "nothing per layer"
+        raise NormlabError(f"No run has the statistic {unknown[0]}. These runs recorded {choices}.")
+    if arguments.watch:
+        print(f"Keeping {printable(str(output))} current. Ctrl-C stops.", flush=True)
+        with suppress(KeyboardInterrupt):
+            _watch(dashboard, output, arguments.every or _WATCH_EVERY_S)
+        dashboard.refresh()
+    dashboard.write(output)
+    for note in dashboard.skipped:
+        print(f"Skipped: {printable(note)}", file=sys.stderr)
+    print(printable(str(output)))
+    if arguments.export:
+        from normlab.report.export import export
+
+        for path in export(dashboard.runs, arguments.export.expanduser(), arguments.statistic):
+            print(printable(str(path)))
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="normlab report",
+        description="Write one self-contained HTML page: which runs live, which die, and where.",
+    )
+    add = parser.add_argument
+    add(
+        "folders",
+        nargs="*",
+        type=Path,
+        default=[Path("results/runs")],
+        metavar="DIR",
+        help="runs, or folders of runs (results/runs)",
+    )
+    add("-o", "--output", type=Path, metavar="FILE.html", help="the page (report.html in the first DIR)")
+    add("--watch", action="store_true", help="keep the page current until Ctrl-C; it reloads itself")
+    add("--every", type=float, metavar="SECONDS", help=f"with --watch: how often ({_WATCH_EVERY_S:g})")
+    add(
+        "--export",
+        type=Path,
+        metavar="DIR",
+        help="also write the figures as PDF, PNG and CSV, and the tables",
+    )
+    add(
+        "--statistic",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="with --export: one more per-layer statistic to draw, such as attn_entropy; may be repeated",
+    )
+    arguments = parser.parse_intermixed_args(argv)
+    if arguments.statistic and not arguments.export:
+        parser.error("--statistic needs --export; the page has every statistic already")
+    if arguments.every is not None and not arguments.watch:
+        parser.error("--every needs --watch")
+    if arguments.every is not None and not 0.1 <= arguments.every <= 86_400:
+        parser.error("--every takes between 0.1 and 86400 seconds")
+    return arguments
+
+
+def _watch(dashboard: "Dashboard", output: Path, every: float) -> None:
+    changed = True
+    started = time.monotonic()
+    while True:
+        if changed:
+            dashboard.write(output, reload_every=every)
+        time.sleep(max(every, _IDLE_PER_BUSY * (time.monotonic() - started)))
+        started = time.monotonic()
+        changed = dashboard.refresh()

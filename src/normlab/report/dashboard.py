@@ -1,0 +1,92 @@
+"""Write the dashboard: one HTML file that holds its scripts, styles and data."""
+
+import os
+import time
+from collections.abc import Hashable, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from normlab.errors import NormlabError, RunError
+from normlab.report.digest import Digest, rows_for
+from normlab.report.lineup import Lineup
+from normlab.report.payload import payload
+from normlab.report.sentences import sentences
+from normlab.report.tables import comparison_tables
+from normlab.runs import Run, survey
+
+_SCRIPTS = ("data", "plots", "table", "map", "curves", "layers", "sweeps", "main")
+
+
+class Dashboard:
+    """The runs in some folders. `refresh` reads again only those that have changed."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.folders = [Path(folder).expanduser() for folder in folders]
+        self.runs: list[Run] = []
+        self.skipped: list[str] = []
+        self._digests: dict[Run, Digest] = {}
+        self._known: dict[Hashable, Digest] = {}
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Look at the folders again, and say whether anything has changed."""
+        runs, skipped = survey(*self.folders)
+        rows, known, self._digests = rows_for(runs), {}, {}
+        for run in runs:
+            try:
+                stamp = (run.path, rows, repr(run.summary), *(len(table) for table in run.tables))
+                known[stamp] = self._digests[run] = self._known.get(stamp) or Digest.of(run, rows)
+            except Exception as error:
+                # A folder may hold anything, or change under our hands. It must not cost the page.
+                skipped.append(f"{run.path} cannot be read: {type(error).__name__}: {error}")
+        changed = known.keys() != self._known.keys() or skipped != self.skipped
+        self.runs, self.skipped, self._known = list(self._digests), skipped, known
+        return changed
+
+    def write(self, output: Path, reload_every: float | None = None) -> Path:
+        """A page that reloads itself may have no runs yet."""
+        if not self.runs and not reload_every:
+            problem = f"There are no runs in {', '.join(map(str, self.folders))}. `normlab train` makes some."
+            raise RunError("\n".join([problem, *(f"Skipped: {note}" for note in self.skipped)]))
+        page = self._render(reload_every).encode("utf-8", "backslashreplace")
+        # A sweep and a watcher may write the same page at once, so each has a file of its own until it is whole.
+        partial = output.with_name(f".{output.name}.{os.getpid()}")
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(page)
+                partial.replace(output)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise NormlabError(f"Cannot write {output}: {error.strerror}. Choose another with -o.") from error
+        return output
+
+    def _render(self, reload_every: float | None) -> str:
+        lineup = Lineup(self.runs)
+        comparison = lineup.comparison
+        explanations = {run: digest.explanation for run, digest in self._digests.items()}
+        adds_to_the_runs = len(comparison.groups) < len(self.runs) or comparison.rates
+        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        return environment.from_string(_asset("page.html")).render(
+            title=", ".join(dict.fromkeys(folder.resolve().name for folder in self.folders[:3]))
+            + ", …" * (len(self.folders) > 3),
+            folders=", ".join(map(str, self.folders)),
+            written=time.strftime("%Y-%m-%d %H:%M:%S"),
+            refresh=reload_every,
+            sentences=sentences(lineup, explanations),
+            cautions=[*comparison.warnings, *comparison.notes],
+            skipped=self.skipped,
+            tables=comparison_tables(comparison) if adds_to_the_runs else [],
+            loss_label=lineup.loss_label.lower(),
+            style=_asset("page.css"),
+            script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+            plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+            **payload(lineup, self._digests, reload_every),
+        )
+
+
+def _asset(name: str) -> str:
+    return (files("normlab.report") / "page" / name).read_text(encoding="utf-8")

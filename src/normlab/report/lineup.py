@@ -1,0 +1,146 @@
+"""Runs set side by side: their order, labels and colours, for the page and the printed figures alike."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from normlab.analysis import Group, compare, differing_keys, ending, settings_table
+from normlab.analysis.comparison import RATE
+from normlab.analysis.factors import SEED, shown
+from normlab.analysis.frontier import Bracket, brackets
+from normlab.analysis.record import number
+from normlab.analysis.words import printable
+from normlab.report.palette import INK, colour_of, colours_of
+from normlab.runs import Run
+
+# `name` is what a user calls a run of their own model.
+_METHOD_KEYS = ("placement", "norm", "shortcut", "attention", "name")
+_MOST_LINES_IN_A_PANEL = 6
+_MOST_PANELS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    run: Run
+    settings: dict[str, str]
+    """The differing settings, as text."""
+    colour: str
+    ending: str
+    loss: float | None
+    """The final loss that comparisons use; none for a run that diverged, crashed or still goes on."""
+    floor: float | None
+
+    def describe(self, keys: Iterable[str]) -> str:
+        return "  ".join(f"{key}={self.settings[key]}" for key in keys)
+
+    @property
+    def label(self) -> str:
+        return self.describe(self.settings) or printable(self.run.name)
+
+    @property
+    def is_judged(self) -> bool:
+        return self.ending in ("learned", "stalled", "diverged")
+
+
+@dataclass(frozen=True)
+class FrontierRow:
+    label: str
+    colour: str
+    bracket: Bracket
+    entries: list[Entry]
+
+
+class Lineup:
+    def __init__(self, runs: Iterable[Run]) -> None:
+        runs = list(runs)
+        self.comparison = compare(runs)
+        self.loss_label = "Validation loss" if self.comparison.metric == "val_loss" else "Final training loss"
+        keys, table = differing_keys(runs), settings_table(runs)
+        self.values = {key: _in_order([settings.get(key) for settings in table]) for key in keys}
+        methods = [key for key in _METHOD_KEYS if key in keys]
+        swept = methods + [key for key in keys if key not in (*methods, SEED)]
+        self.colour_key = max(methods or swept[:1], key=lambda key: len(self.values[key]), default=None)
+        self.swept = sorted(swept, key=lambda key: key != self.colour_key)
+        """The differing keys but `seed`, with the one that sets the colour first."""
+        self.keys = self.swept + [SEED] * (SEED in keys)
+
+        colours = colours_of(self.colour_key, self.values[self.colour_key]) if self.colour_key else {}
+        entries = []
+        for run, row in zip(runs, table, strict=True):
+            settings = {key: _text(row.get(key)) for key in self.keys}
+            own = colour_of("placement", str(run.config.get("placement", "pre")))
+            losses = Group({}, [run], self.comparison.metric).losses
+            entries.append(
+                Entry(
+                    run=run,
+                    settings=settings,
+                    colour=colours[settings[self.colour_key]] if self.colour_key else own,
+                    ending=ending(run),
+                    loss=next(iter(losses.values()), None),
+                    floor=number(run.summary.get("floor_loss")),
+                )
+            )
+        self.entries = self._sorted(entries, self.keys)
+
+    def by(self, keys: Sequence[str], entries: Iterable[Entry] | None = None) -> list[list[Entry]]:
+        """The entries, or some of them, in groups that agree on the keys, in the order of their values."""
+        groups = defaultdict(list)
+        for entry in self._sorted(self.entries if entries is None else entries, keys):
+            groups[entry.describe(keys)].append(entry)
+        return list(groups.values())
+
+    def telling(self, keys: Iterable[str], given: Iterable[str | None] = ()) -> list[str]:
+        """Those of the keys that neither the given ones nor an earlier one already implies."""
+        known, kept = [key for key in given if key in self.keys], list[str]()
+        for key in keys:
+            if len(self.by([*known, *kept, key])) > len(self.by([*known, *kept])):
+                kept.append(key)
+        return kept
+
+    def split_key(self, besides: str | None = None) -> str | None:
+        """The setting to give a panel for each value of, when one panel would hold too many lines."""
+        keys = [key for key in self.swept if key != besides]
+        fit = [key for key in keys if key != self.colour_key and len(self.values[key]) <= _MOST_PANELS]
+        if len(self.by(keys)) <= _MOST_LINES_IN_A_PANEL:
+            return None
+        return max(fit, key=lambda key: len(self.values[key]), default=None)
+
+    @property
+    def map_columns(self) -> str | None:
+        """The setting that a stability map has across, unless the reader chooses."""
+        return next((key for key in (RATE, "depth", *self.swept[::-1]) if key in self.swept), None)
+
+    def frontier(self) -> list[FrontierRow]:
+        """The brackets of the cells that were tried at several rates. Seeds that agree share a row."""
+        entry_of = {entry.run: entry for entry in self.entries}
+        keys = [key for key in self.swept if key != RATE]
+        alike = defaultdict(list)
+        for bracket in brackets(entry_of):
+            if len({run.config[RATE] for run in bracket.runs}) > 1:
+                alike[entry_of[bracket.runs[0]].describe(keys), bracket.describe()].append(bracket)
+        rows = []
+        for (cell, _), same in alike.items():
+            entries = [entry_of[run] for bracket in same for run in bracket.runs]
+            seeds = ",".join(dict.fromkeys(one.settings[SEED] for one in entries if SEED in one.settings))
+            label = f"{cell}  seed={seeds}".strip() if seeds else cell or "all runs"
+            rows.append(FrontierRow(label, self.colour_across(RATE, entries[0]), same[0], entries))
+        return sorted(rows, key=lambda row: self._ranks(row.entries[0], keys))
+
+    def colour_across(self, key: str, entry: Entry) -> str:
+        """The colour of a line that runs through all values of the key."""
+        return INK if key == self.colour_key else entry.colour
+
+    def _sorted(self, entries: Iterable[Entry], keys: Sequence[str]) -> list[Entry]:
+        return sorted(entries, key=lambda entry: self._ranks(entry, keys))
+
+    def _ranks(self, entry: Entry, keys: Sequence[str]) -> list[int]:
+        return [self.values[key].index(entry.settings[key]) for key in keys]
+
+
+def _text(value: object) -> str:
+    return printable(shown(value))
+
+
+def _in_order(values: list[object]) -> list[str]:
+    ordered = sorted(values, key=lambda value: (number(value) is None, number(value) or 0, str(value)))
+    return list(dict.fromkeys(map(_text, ordered)))

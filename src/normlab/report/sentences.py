@@ -1,0 +1,126 @@
+"""The few sentences at the top of the page: how the runs ended, which did best, and which failed."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+from normlab.analysis import ENDINGS, Explanation, name_layers
+from normlab.analysis.factors import SEED
+from normlab.analysis.groups import NOT_APART, best_of
+from normlab.analysis.record import number
+from normlab.analysis.words import count
+from normlab.report.lineup import Entry, Lineup
+from normlab.runs import Run
+
+_MOST_PATTERNS = 3
+_MOST_NAMED = 3
+
+
+def sentences(lineup: Lineup, explanations: Mapping[Run, Explanation]) -> list[str]:
+    entries = lineup.entries
+    if len(entries) < 2:
+        told = [explanations[entry.run] for entry in entries]
+        return [line for one in told for line in (one.headline, *one.notes)]
+    keys = f" that differ in {_listed(lineup.keys)}" if lineup.keys else ""
+    return [
+        f"{len(entries)} runs{keys}: {tally(entries)}.",
+        *_best(lineup),
+        *_failures(lineup),
+        *_crashes(entries),
+    ]
+
+
+def tally(entries: list[Entry]) -> str:
+    """For example "2 learned, 1 stalled"."""
+    counts = Counter(entry.ending for entry in entries)
+    return ", ".join(f"{counts[ending]} {ending}" for ending in ENDINGS if counts[ending])
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def _best(lineup: Lineup) -> Iterator[str]:
+    comparison = lineup.comparison
+    best = best_of(comparison.groups)
+    floors = {round(entry.floor, 6) for entry in lineup.entries if entry.floor is not None}
+    # Losses on different texts or tasks have no best.
+    if not best or not best.loss or not best.counts["learned"] or len(floors) > 1 or not lineup.swept:
+        return
+    seeds = f" over {best.loss.n} seeds" if best.loss.n > 1 else ""
+    gap = "" if best.floor is None else best.loss.mean - best.floor
+    floor = gap and f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
+    sentence = f"The best is {best.label}: {lineup.loss_label.lower()} {best.loss}{seeds}{floor or ''}."
+    close = [
+        one.group.label
+        for one in comparison.differences
+        if one.against is best and one.verdict.startswith(NOT_APART) and one.group.counts["learned"]
+    ]
+    if close and best.loss.n == 1:
+        sentence += " With one seed, its lead over the others that learned may be chance."
+    elif close:
+        rivals = _listed(close) if len(close) <= _MOST_NAMED else f"{len(close)} others"
+        sentence += f" It {NOT_APART} from {rivals}."
+    yield sentence
+
+
+def _failures(lineup: Lineup) -> Iterator[str]:
+    """The simplest conditions under which no run learned, widest first."""
+    judged = {entry for entry in lineup.entries if entry.is_judged}
+    failed = {entry for entry in judged if entry.ending != "learned"}
+    if failed and failed == judged:
+        yield f"No run has learned.{_sign(failed)}"
+        return
+    conditions = [(key, *found) for key in lineup.keys for found in _conditions(lineup, key, judged)]
+    patterns = [(words, held) for _, words, held in conditions]
+    patterns += [
+        (f"{one[1]} and {other[1]}", one[2] & other[2])
+        for one, other in combinations(conditions, 2)
+        if one[0] != other[0] and not (one[2] <= failed or other[2] <= failed)
+    ]
+    patterns = [(words, held) for words, held in patterns if held <= failed]
+    left = set(failed)
+    for _ in range(_MOST_PATTERNS):
+        words, held = max(patterns, key=lambda pattern: len(pattern[1] & left), default=("", set()))
+        if not held & left:
+            break
+        left -= held
+        endings = {entry.ending for entry in held}
+        how = endings.pop() if len(endings) == 1 else f"failed ({tally(list(held))})"
+        who = "The run" if len(held) == 1 else "Both runs" if len(held) == 2 else f"All {len(held)} runs"
+        yield f"{who} with {words} {how}.{_sign(held)}"
+    if left:
+        yield f"{count(len(left), 'other run' if left < failed else 'run')} failed ({tally(list(left))}).{_sign(left)}"
+
+
+def _conditions(lineup: Lineup, key: str, judged: set[Entry]) -> Iterator[tuple[str, set[Entry]]]:
+    values = lineup.values[key]
+    ordered = key != SEED and all(number(entry.run.config.get(key)) is not None for entry in judged)
+    for index, value in enumerate(values):
+        spans = {"=": [value]}
+        if ordered and 0 < index < len(values) - 1:
+            spans |= {" ≥ ": values[index:], " ≤ ": values[: index + 1]}
+        for sign, span in spans.items():
+            yield f"{key}{sign}{value}", {entry for entry in judged if entry.settings[key] in span}
+
+
+def _sign(entries: set[Entry]) -> str:
+    """The commonest first finding of the runs."""
+    findings = [entry.run.summary["findings"] for entry in entries]
+    firsts = [min(found, key=lambda one: one["step"]) for found in findings if found]
+    if not firsts:
+        return ""
+    kinds = sorted(found["kind"] for found in firsts)
+    kind = max(kinds, key=kinds.count)
+    same = [found for found in firsts if found["kind"] == kind]
+    early, late = min(found["step"] for found in same), max(found["step"] for found in same)
+    when = f"step {early}" if early == late else f"steps {early} to {late}"
+    layers = name_layers(layer for found in same for layer in found["layers"])
+    share = "The" if len(same) == len(entries) else f"In {len(same)} of them the"
+    return f" {share} first finding is {kind}, at {when}{layers and ', in ' + layers}."
+
+
+def _crashes(entries: list[Entry]) -> Iterator[str]:
+    errors = Counter(str(one.run.summary.get("error")) for one in entries if one.ending == "crashed")
+    for error, times in errors.most_common(_MOST_NAMED):
+        yield f"{count(times, 'run')} crashed with: {error}"
