@@ -48,8 +48,12 @@ def main(argv: list[str]) -> int:
 
         yaml.safe_dump_all([c.flat() for c in grid.configs], sys.stdout, sort_keys=False, allow_unicode=True)
         return 0
-    [config] = grid.configs
-    return run_one(config)
+    # An experiment with a `study` block is handed over here.
+    if len(grid.configs) == 1 and not (grid.swept or grid.hydra):
+        return run_one(grid.configs[0])
+    from normlab.cli.sweep import run_grid
+
+    return run_grid(grid)
 
 
 def run_one(config: Config) -> int:

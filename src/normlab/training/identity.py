@@ -34,13 +34,13 @@ def run_name(config: Config, data_hash: str, parent: dict[str, Any] | None = Non
 
 def code_hash(config: Config) -> str:
     plugins = sorted({path for method in config.methods for path in _plugin_files(method.target)})
-    parts = [_own_code(), *(_meaning(path.read_bytes()) for path in plugins)]
+    parts = [own_code(), *(_meaning(path.read_bytes()) for path in plugins)]
     parts += [method.target for method in config.methods if not method.target.startswith("normlab.")]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
 @cache
-def _own_code() -> str:
+def own_code() -> str:
     """Read once, as a process runs the code that it imported however the files change afterwards."""
     paths = [path for package in _DECIDING_PACKAGES for path in (_PACKAGE / package).rglob("*.py")]
     return "\0".join(_meaning(path.read_bytes()) for path in sorted(paths, key=Path.as_posix))

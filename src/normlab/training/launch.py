@@ -25,8 +25,12 @@ class Launched:
 
 def launch(config: Config, listener: Listener | None = None, stop: StopRequest | None = None) -> Launched:
     """Divergence is a result and returns normally. A crash is recorded in the folder and raised."""
-    listener, stop = listener or Listener(), stop or StopRequest()
-    plan = make_plan(config, listener.note)
+    listener = listener or Listener()
+    return launch_plan(make_plan(config, listener.note), listener, stop or StopRequest())
+
+
+def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
+    config = plan.config
     if rank() > 0:
         from normlab.training.session import train
 
@@ -50,7 +54,7 @@ def _train_or_record_crash(
 
     try:
         return train(plan, writer, existing, listener, stop)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, NormlabError) and existing is None and not _has_steps(plan.path):
             # Bad configuration is not a run.
             shutil.rmtree(plan.path, ignore_errors=True)

@@ -1,0 +1,92 @@
+"""A sweep in the terminal: its size, its progress, then its table and its page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from normlab.analysis import compare
+from normlab.analysis.words import count, printable
+from normlab.cli.grid import Grid
+from normlab.config import Config
+from normlab.runs import Run
+from normlab.runs import folder as names
+from normlab.sweep.jobs import Job, Swept, in_group, sweep_name
+from normlab.sweep.pool import Pool
+from normlab.sweep.progress import SweepProgress
+from normlab.tracking.console import plain_console
+
+_MOST_NAMED = 5
+
+
+def run_grid(grid: Grid) -> int:
+    configs = grid.configs
+    announce(f"{count(len(configs), 'run')}{' over ' * bool(grid.swept)}{', '.join(grid.swept)}.", grid.notes)
+    swept = run_configs(configs, grid.hydra, said=grid.notes)
+    if not swept.signal:
+        show_results(swept.runs, Path(configs[0].out).expanduser() / f"{sweep_name(configs)}.html")
+    return conclude(swept)
+
+
+def announce(headline: str, notes: Sequence[str] = ()) -> None:
+    console = plain_console()
+    console.print(headline, style="bold")
+    for note in notes:
+        console.print(note)
+
+
+def run_configs(
+    configs: list[Config], hydra: Sequence[str] = (), group: str | None = None, said: Sequence[str] = ()
+) -> Swept:
+    """Make the runs that are missing, with progress. `hydra` is `Grid.hydra`, and `group` is W&B's.
+
+    `said` are notes that the user has read already.
+    """
+    progress = SweepProgress(differing_settings(configs), said)
+    return Pool(progress).run(in_group(configs, group or sweep_name(configs)))
+
+
+def differing_settings(configs: list[Config]) -> list[str]:
+    """The keys that tell the runs apart, without those that only follow from a method or a preset."""
+    settings = [config.flat() for config in configs]
+    asked = dict.fromkeys(override.partition("=")[0] for config in configs for override in config.overrides)
+    return [key for key in asked if len({repr(one.get(key)) for one in settings}) > 1]
+
+
+def show_results(runs: list[Run], page: Path) -> None:
+    """The comparison table of these runs alone, then their page."""
+    if not runs:
+        return
+    from normlab.report.tables import print_comparison
+
+    console = plain_console()
+    console.print()
+    print_comparison(compare(runs), console)
+    write_page(runs, page)
+
+
+def write_page(runs: list[Run], page: Path) -> None:
+    from normlab.report import write_report
+
+    plain_console().print(f"Page: {write_report([run.path for run in runs], page)}")
+
+
+def conclude(swept: Swept) -> int:
+    """Say what went wrong and how to go on, last, where it is seen. Returns the exit code."""
+    console = plain_console()
+    by_error: dict[str, list[Job]] = {}
+    for job in swept.jobs:
+        if job.error:
+            by_error.setdefault(job.error, []).append(job)
+    for error, jobs in by_error.items():
+        console.print(f"\n{count(len(jobs), 'run')} {'skipped' if jobs[0].refused else 'failed'}:", end=" ")
+        console.print("\n".join(map(printable, error.splitlines())))
+        for job in jobs[:_MOST_NAMED]:
+            trace = job.path / names.TRACEBACK
+            console.print(f"  {trace if trace.exists() else job.path.name}")
+        if len(jobs) > _MOST_NAMED:
+            console.print(f"  and {len(jobs) - _MOST_NAMED} more")
+    if swept.exit_code:
+        fresh = ", without fresh=true," * any(job.config.fresh for job in swept.jobs)
+        console.print(
+            f"{'Interrupted. ' * bool(swept.signal)}The same command{fresh} does only what is missing."
+        )
+    return swept.exit_code

@@ -1,0 +1,109 @@
+"""The runs of a sweep, and what became of each."""
+
+import contextlib
+import hashlib
+import json
+import signal
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from normlab.config import Config
+from normlab.errors import RunError
+from normlab.runs import Run, RunWriter
+from normlab.runs import folder as names
+from normlab.sweep.slots import step_cost
+from normlab.tracking import fill_mirrors
+from normlab.training.identity import deciding_settings
+from normlab.training.plan import ENDED, make_plan
+
+
+@dataclass(eq=False)
+class Job:
+    config: Config
+    path: Path
+    step: int = 0
+    reused: bool = False
+    """The run had ended before this sweep began."""
+    error: str | None = None
+    refused: bool = False
+    """The settings have no meaning together, which only building the model showed. It is no failure."""
+
+    @classmethod
+    def of(cls, config: Config, notify: Callable[[str], None]) -> "Job":
+        """Prepares the text, and gives a run that has ended the loggers that it lacks."""
+        job = cls(config, make_plan(config, notify).path)
+        if not config.fresh and (run := job.run()):
+            job.reused = run.summary["status"] in ENDED
+            job.step = max(run.checkpoints, default=0)
+        if job.reused:
+            # Whoever else holds the folder is doing the same.
+            with contextlib.suppress(RunError), RunWriter(job.path):
+                fill_mirrors(job.path, config.logger, notify)
+        return job
+
+    @property
+    def work_left(self) -> float:
+        return step_cost(self.config) * (self.config.steps - self.step)
+
+    def run(self) -> Run | None:
+        try:
+            return Run(self.path)
+        except RunError:
+            return None
+
+    def record_death(self, exit_code: int) -> None:
+        """For a process that ended without a word. A killed run is interrupted; any other has crashed."""
+        name = {number.value: number.name for number in signal.Signals}.get(-exit_code)
+        self.error = f"The process ended with {name or f'exit code {exit_code}'}."
+        if name == "SIGKILL":
+            self.error = "The process was killed (SIGKILL). If memory ran out, lower jobs or batch_size."
+        if not (self.path / names.SUMMARY).exists():
+            return
+        with contextlib.suppress(RunError, OSError), RunWriter(self.path) as writer:
+            run = Run(self.path)
+            if run.summary["status"] == "running":
+                writer.summary = run.summary
+                writer.crash(self.error + "\n")
+                if name == "SIGKILL":
+                    writer.update(status="interrupted")
+
+
+@dataclass
+class Swept:
+    jobs: list[Job] = field(default_factory=list)
+    signal: int | None = None
+    """The signal that ended the sweep early, if one did."""
+
+    @property
+    def runs(self) -> list[Run]:
+        """In the order asked for. A job that never began has no run."""
+        return [run for job in self.jobs if (run := job.run())]
+
+    @property
+    def failed(self) -> list[Job]:
+        return [job for job in self.jobs if job.error and not job.refused]
+
+    @property
+    def exit_code(self) -> int:
+        """Divergence is a result, so it gives 0."""
+        return 128 + self.signal if self.signal else int(bool(self.failed))
+
+
+def sweep_name(configs: list[Config], kind: str = "sweep") -> str:
+    """The same for the same runs, however they execute."""
+    settings = sorted(
+        json.dumps([deciding_settings(c.flat()), c.data.path, c.resume, c.resume_step], sort_keys=True)
+        for c in configs
+    )
+    return f"{configs[0].experiment or kind}-{hashlib.sha256(''.join(settings).encode()).hexdigest()[:8]}"
+
+
+def in_group(configs: Iterable[Config], name: str) -> list[Config]:
+    """W&B shows a sweep's runs together, unless the user has named a group."""
+    return [
+        config.model_copy(update={"wandb": config.wandb.model_copy(update={"group": name})})
+        if config.wandb.group is None and config.logger in ("wandb", "all")
+        else config
+        for config in configs
+    ]

@@ -1,0 +1,129 @@
+"""What the terminal shows of a sweep: bars on a terminal, plain lines in a pipe."""
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from normlab.analysis import ending
+from normlab.analysis.words import count, printable
+from normlab.runs import Run
+from normlab.sweep.jobs import Job
+from normlab.sweep.slots import Slot, step_cost
+from normlab.tracking.console import OUTCOME_STYLES, plain_console
+
+_LONGEST_SILENCE_S = 30
+_MOST_BARS = 12
+_BAR_WIDTH = 20
+
+
+class SweepProgress:
+    def __init__(self, keys: Sequence[str] = (), said: Sequence[str] = (), growing: bool = False) -> None:
+        """`keys` label a run. A `growing` sweep adds runs as it goes, so its time left is a lower bound."""
+        self.console = plain_console()
+        self._keys, self._growing = keys, growing
+        self._said = set(said)
+        self._open: dict[Job, None] = {}
+        self._running: dict[Job, None] = {}
+        self._over, self._slots = 0, 1
+        self._work_done = self._seconds_worked = 0.0
+        self._ticked = self._spoke = time.monotonic()
+        self._live: Live | None = None
+
+    def note(self, text: str) -> None:
+        """Many runs have the same to say, and it is said once."""
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def add(self, job: Job) -> None:
+        if not job.reused:
+            self._open[job] = None
+
+    def begin(self, jobs: list[Job]) -> None:
+        if reused := sum(job.reused for job in jobs):
+            self._say(f"Already finished: {reused} of {len(jobs)}. Add fresh=true to train them again.")
+
+    def use(self, slots: list[Slot]) -> None:
+        self._slots = len(slots)
+        gpus = {slot.gpu for slot in slots} - {None}
+        where = f"on {count(len(gpus), 'GPU')}" if gpus else f"with {count(slots[0].threads, 'thread')} each"
+        self._say(f"Training {count(len(self._open), 'run')}, up to {len(slots)} at once, {where}.")
+        self._ticked = time.monotonic()
+        if self.console.is_terminal:
+            self._live = Live(console=self.console, transient=True, auto_refresh=False)
+            self._live.start()
+
+    def advance(self, job: Job, step: int) -> None:
+        if job in self._running:
+            self._work_done += (step - job.step) * step_cost(job.config)
+        self._running[job] = None
+        job.step = step
+
+    def over(self, job: Job, run: Run | None) -> None:
+        self._open.pop(job, None)
+        self._running.pop(job, None)
+        self._over += 1
+        word, detail = "skipped" if job.refused else "crashed", ""
+        if run and not job.refused:
+            word = run.summary["status"] if job.error else ending(run)
+            if not job.error and run.summary.get("val_loss") is not None:
+                detail = f"  loss {run.summary['val_loss']:.3f}"
+        style = OUTCOME_STYLES.get(word, "bold red" if job.error else "bold")
+        left = "" if self._live or not self._open else self._time_left()
+        total = self._over + len(self._open)
+        position = f"[{self._over}] " if self._growing else f"[{self._over:>{len(str(total))}}/{total}] "
+        self._say(Text.assemble(position, self.label(job), ": ", (word, style), detail, (left, "dim")))
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        self._seconds_worked += (now - self._ticked) * len(self._running)
+        self._ticked = now
+        if self._live is not None:
+            self._live.update(self._bars(), refresh=True)
+        elif now - self._spoke > _LONGEST_SILENCE_S:
+            self._say(self._standing())
+
+    def end(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def label(self, job: Job) -> str:
+        settings = job.config.flat()
+        words = [
+            f"{key}={value:g}" if isinstance(value := settings[key], float) else f"{key}={value}"
+            for key in self._keys
+            if key in settings
+        ]
+        return printable(" ".join(words) or job.path.name)
+
+    def _say(self, text: str | Text) -> None:
+        self.console.print(text)
+        self._spoke = time.monotonic()
+
+    def _standing(self) -> str:
+        waiting = len(self._open) - len(self._running)
+        return f"{self._over} done, {len(self._running)} running, {waiting} waiting{self._time_left()}"
+
+    def _time_left(self) -> str:
+        if not self._work_done or not self._open:
+            return ""
+        left = [job.work_left for job in self._open]
+        seconds = max(sum(left) / self._slots, *left) * self._seconds_worked / self._work_done
+        return f"  ({'at least' if self._growing else 'about'} {timedelta(seconds=round(seconds))} left)"
+
+    def _bars(self) -> RenderableType:
+        table = Table.grid(padding=(0, 1))
+        for job in list(self._running)[:_MOST_BARS]:
+            steps = job.config.steps
+            table.add_row(
+                ProgressBar(steps, job.step, _BAR_WIDTH),
+                Text(f"{job.step}/{steps}", justify="right"),
+                Text(self.label(job)),
+            )
+        return Group(table, Text(self._standing()))

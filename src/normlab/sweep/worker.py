@@ -1,0 +1,157 @@
+"""One run in a process of its own, so that nothing leaks between runs and a kill costs only one."""
+
+import contextlib
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from normlab.config import Config
+from normlab.errors import NormlabError, Refused
+from normlab.runs import Run
+from normlab.sweep.slots import Hardware, Slot, usable_cores, visible_gpus
+from normlab.tracking.console import Listener
+from normlab.training.launch import launch_plan
+from normlab.training.plan import make_plan
+from normlab.training.stop import StopRequest, listening
+
+_EXIT_PATIENCE_S = 30
+
+
+@dataclass(frozen=True)
+class Done:
+    """A worker's last message."""
+
+    error: str | None = None
+    refused: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Done":
+        if isinstance(error, NormlabError):
+            return cls(str(error), isinstance(error, Refused))
+        return cls(traceback.format_exception_only(error)[0].strip())
+
+
+Message = Path | int | str | Done | Hardware
+"""The run's folder, the step that it has reached, a note, or the result."""
+
+
+class Worker:
+    def __init__(self, task: Callable[..., None], *arguments: Any, on_gpu: bool = False) -> None:
+        # Neither a GPU's driver nor the libraries of other systems are sure to survive a fork.
+        forking = sys.platform == "linux" and not on_gpu
+        context: Any = multiprocessing.get_context("forkserver" if forking else "spawn")
+        if forking:
+            context.set_forkserver_preload(["normlab.sweep.preload"])
+        self.connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, dict(os.environ), task, arguments))
+        with theirs:
+            self._process.start()
+
+    def receive(self) -> Message | None:
+        """None once the process has gone."""
+        try:
+            message: Message = self.connection.recv()
+        except (EOFError, OSError):
+            return None
+        return message
+
+    def ask_to_stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self.connection.send(signal.SIGTERM)
+
+    def close(self, patience: float = _EXIT_PATIENCE_S) -> int:
+        """The exit code, which is minus the signal's number for a process that was killed."""
+        self._process.join(patience)
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
+        code: int = self._process.exitcode
+        self._process.close()
+        return code
+
+
+def _serve(
+    connection: Connection, environment: dict[str, str], task: Callable[..., None], arguments: tuple[Any, ...]
+) -> None:
+    # A forked worker has the environment of the moment at which the first one was started.
+    os.environ.clear()
+    os.environ.update(environment)
+    faulthandler.enable()
+    stop = StopRequest()
+    threading.Thread(target=_obey, args=(connection, stop), daemon=True).start()
+    with contextlib.suppress(KeyboardInterrupt, BrokenPipeError), listening(stop):
+        task(connection, stop, *arguments)
+
+
+def _obey(connection: Connection, stop: StopRequest) -> None:
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            stop.signal = connection.recv()
+    # The sweep was killed. Leave at once, so that the same command finds the run unlocked.
+    os._exit(1)
+
+
+class _Relay(Listener):
+    def __init__(self, connection: Connection) -> None:
+        self._send = connection.send
+
+    def note(self, text: str) -> None:
+        self._send(text)
+
+    def start(self, run: Run, after: int) -> None:
+        for note in run.summary["notes"]:
+            self._send(note)
+        self._send(after)
+
+    def progress(self, step: int, loss: float, tokens_per_s: float) -> None:
+        self._send(step)
+
+
+def train(connection: Connection, stop: StopRequest, config: Config, slot: Slot) -> None:
+    if slot.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
+    relay = _Relay(connection)
+    try:
+        # Planned again, so that the folder's hash is that of the code which this process runs.
+        plan = make_plan(config, relay.note)
+        connection.send(plan.path)
+        import torch
+
+        torch.set_num_threads(slot.threads)
+        launch_plan(plan, relay, stop)
+    except (Exception, SystemExit) as error:
+        connection.send(Done.of(error))
+    else:
+        connection.send(Done())
+    if "wandb" in sys.modules:
+        # A worker ends without the exit handlers that would stop W&B's service.
+        sys.modules["wandb"].teardown()
+
+
+def find_hardware(config: Config) -> Hardware:
+    """Asked of a worker, so that the sweep's own process never imports torch or holds a GPU."""
+    if config.device == "cpu":
+        return Hardware(usable_cores())
+    worker = Worker(_describe_hardware)
+    try:
+        found = worker.receive()
+    finally:
+        worker.close(patience=0)
+    # Without torch every run will say what is wrong.
+    return found if isinstance(found, Hardware) else Hardware(usable_cores())
+
+
+def _describe_hardware(connection: Connection, stop: StopRequest) -> None:
+    import torch
+
+    gpus = visible_gpus(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    connection.send(Hardware(usable_cores(), gpus, torch.backends.mps.is_available()))
