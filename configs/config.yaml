@@ -45,6 +45,9 @@ recompute: false        # activation checkpointing
 # Measuring and judging
 probe:
   every: 1              # steps between per-layer records; 0 is off
+  detail_every: 50      # steps between the statistics that need a pass of their own
+  tokens: auto          # validation text for the model update, the logit lens and layer drop
+  drop_layers: 48       # layers dropped in turn at the end, at most
 eval:
   every: 100
   tokens: 16384         # of validation text, at most

@@ -7,8 +7,10 @@ from normlab.errors import NormlabError
 
 if TYPE_CHECKING:
     from normlab.api import build_model, load_model
+    from normlab.model.folding import fold_norms
     from normlab.model.norms.base import Norm
     from normlab.model.placements.base import Connection, Placement, Site
+    from normlab.model.shortcuts.base import Shortcut
     from normlab.runs import Run, load_runs
 
 __version__ = "0.1.0"
@@ -18,8 +20,10 @@ __all__ = [
     "NormlabError",
     "Placement",
     "Run",
+    "Shortcut",
     "Site",
     "build_model",
+    "fold_norms",
     "load_model",
     "load_runs",
 ]
@@ -30,8 +34,10 @@ _HOMES = {
     "Norm": "normlab.model.norms.base",
     "Placement": "normlab.model.placements.base",
     "Run": "normlab.runs",
+    "Shortcut": "normlab.model.shortcuts.base",
     "Site": "normlab.model.placements.base",
     "build_model": "normlab.api",
+    "fold_norms": "normlab.model.folding",
     "load_model": "normlab.api",
     "load_runs": "normlab.runs",
 }

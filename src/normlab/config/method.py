@@ -45,6 +45,8 @@ class About(Section):
     ignores: list[Literal["norm", "shortcut"]] = Field(default_factory=list)
     refuses: dict[str, str] = Field(default_factory=dict)
     """`key=value` or `key!=value`, each with the reason why the method cannot run so."""
+    inert: dict[str, str] = Field(default_factory=dict)
+    """Settings that have no effect with the method, each with the reason."""
     limits: dict[str, Limit] = Field(default_factory=dict)
     batch_statistics: bool = False
     """The output for one sequence depends on the others in its batch."""

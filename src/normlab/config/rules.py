@@ -28,6 +28,8 @@ def inert_keys(config: Config) -> dict[str, str]:
     if config.logger not in ("wandb", "all"):
         reason = f"logger={config.logger} does not use W&B; add logger=wandb"
         inert |= {key: reason for key in settings if key.startswith("wandb.")}
+    for method in config.methods:
+        inert |= {key: f"{method.group}={method.name} {reason}" for key, reason in method.about.inert.items()}
     return inert
 
 

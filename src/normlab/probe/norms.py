@@ -34,15 +34,9 @@ def _norms_in_float64(tensors: Sequence[Tensor]) -> Tensor:
 
 def _norms_on_cpu(tensors: Sequence[Tensor]) -> Tensor:
     """Float32 is three times faster, and here it costs nothing to look at the result and redo a few."""
-    shortened = [
-        tensor
-        if tensor.numel() <= _LONGEST_PLAIN
-        else torch.linalg.vector_norm(tensor, dim=-1, dtype=_wide(tensor))
-        for tensor in tensors
-    ]
-    plain = all(tensor.dtype == torch.float32 for tensor in shortened)
-    if not plain:
+    if any(tensor.dtype != torch.float32 for tensor in tensors):
         return _norms_in_float64(tensors)
+    shortened = [tensor if tensor.numel() <= _LONGEST_PLAIN else _shortened(tensor) for tensor in tensors]
     result = torch.stack(torch._foreach_norm(shortened))
     doubtful = (~((result > _SMALLEST_PLAIN) & (result < _LARGEST_PLAIN))).nonzero().flatten().tolist()
     if doubtful:
@@ -50,5 +44,9 @@ def _norms_on_cpu(tensors: Sequence[Tensor]) -> Tensor:
     return result
 
 
-def _wide(tensor: Tensor) -> torch.dtype:
-    return torch.promote_types(tensor.dtype, torch.float32)
+def _shortened(tensor: Tensor) -> Tensor:
+    """A shorter tensor of the same norm."""
+    if tensor.shape[-1] > _LONGEST_PLAIN:
+        return _norms_in_float64([tensor])
+    rows: Tensor = torch.linalg.vector_norm(tensor, dim=-1)
+    return rows if rows.numel() <= _LONGEST_PLAIN else _norms_in_float64([rows])

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from normlab.probe.details import DETAIL_COLUMNS
 from normlab.runs import RunWriter
 from normlab.training.step import LAYER_COLUMNS, SCALAR_COLUMNS, Measured
 
-_TABLES = {"steps": (*SCALAR_COLUMNS, "floor", "lr"), "layers": LAYER_COLUMNS}
+_TABLES = {"steps": (*SCALAR_COLUMNS, "floor", "lr"), "layers": LAYER_COLUMNS, "details": DETAIL_COLUMNS}
 _LOSS, _GRAD_NORM, _SKIPPED = (SCALAR_COLUMNS.index(name) for name in ("loss", "grad_norm", "skipped"))
 
 

@@ -13,6 +13,7 @@ from normlab.model.encoder import Encoder
 from normlab.model.groups import probe_groups
 from normlab.model.init import derived_seed
 from normlab.probe.batch import DeviceBatch
+from normlab.probe.details import Details
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
 from normlab.probe.streams import STREAM_COLUMNS, StreamWatch
 from normlab.training import machine
@@ -45,11 +46,13 @@ class Stepper:
         self._parameters = list(self.model.parameters())
         self._gradients = GradientNorms(*probe_groups(self.model))
         self._streams = StreamWatch(self.model.placement.view)
+        self._details = Details(self.model, config)
         self._one = torch.ones((), device=world.device)
 
     def __call__(self, step: int, batch: Batch) -> Measured:
         config, world = self.config, self.world
-        probing = config.probe.every > 0 and (step % config.probe.every == 0 or step in (1, config.steps))
+        probing = config.probe.layers_due(step, config.steps)
+        detailed = self._details.due(step)
         # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
         machine.seed_dropout(derived_seed(config.seed, "dropout", step, world.rank), world.device)
         self.model.set_progress(step - 1)
@@ -62,16 +65,20 @@ class Stepper:
         self.scaler.unscale_(self.optimizer)
 
         norms = self._gradients.measure()
-        total, layers, details = self._gradients.total(norms), None, None
+        total, layers = self._gradients.total(norms), None
         if probing:
             tokens = batch.inputs.size if batch.real is None else int(batch.real.sum())
             streams = self._streams.collect(world.gather, tokens * config.width, loss_scale)
             layers = torch.cat([self._gradients.by_layer(norms), streams], dim=1)
+        if detailed:
+            with machine.measuring(config, world.device):
+                self._details.before_update(micro_batches[0])
 
         clip_factor = self._clip(total)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.model.project()
+        details = self._details.after_update() if detailed else None
         for parameter in self._parameters:
             parameter.grad = None
 

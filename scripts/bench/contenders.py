@@ -1,0 +1,131 @@
+"""normlab's real training run, and its peers in the plainest loop with no logging."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from normlab.cli.compose import compose
+from normlab.cli.overrides import single_values
+from normlab.tracking.console import Listener
+from normlab.training.launch import launch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+DEEP = ["depth=48"]
+WIDE = ["depth=12", "width=256", "heads=4", "batch_size=8", "seq_len=128"]
+# The peers neither evaluate nor save.
+STEPS_ONLY = ["steps=100000", "warmup=30", "eval.every=100000", "checkpoint.every=0"]
+_TURN_STEPS, _TURN_S = 10, 1.0
+
+
+def configure(overrides):
+    return compose(single_values(overrides))
+
+
+def normlab(overrides, pause):
+    class Pausing(Listener):
+        def start(self, run, after):
+            pause(0)
+
+        def progress(self, step, loss, tokens_per_s):
+            pause(step)
+
+    with tempfile.TemporaryDirectory() as out:
+        launch(configure([*overrides, f"out={out}"]), Pausing())
+
+
+def x_transformers(config):
+    from torch import nn
+    from x_transformers import Encoder
+
+    head_width = config.width // config.heads
+    stack = Encoder(
+        dim=config.width,
+        depth=config.depth,
+        heads=config.heads,
+        attn_dim_head=head_width,
+        attn_flash=True,
+        attn_dropout=config.dropout,
+        ff_sublayer_dropout=config.dropout,
+        ff_custom_activation=nn.ReLU(),
+        rotary_pos_emb=True,
+        rotary_emb_dim=head_width,
+        verbose=False,
+    )
+    return stack, stack
+
+
+def torch_encoder(config):
+    from torch import nn
+
+    layer = nn.TransformerEncoderLayer(
+        config.width, config.heads, config.ffn_width, config.dropout, batch_first=True, norm_first=True
+    )
+    # normlab has no dropout inside the FFN.
+    layer.dropout = nn.Identity()
+    stack = nn.TransformerEncoder(layer, config.depth, nn.LayerNorm(config.width), enable_nested_tensor=False)
+    return stack, stack
+
+
+def torchscale(config):
+    from peers import import_torchscale
+
+    encoder, encoder_config = import_torchscale()
+    stack = encoder(
+        encoder_config(
+            encoder_embed_dim=config.width,
+            encoder_attention_heads=config.heads,
+            encoder_ffn_embed_dim=config.ffn_width,
+            encoder_layers=config.depth,
+            activation_fn="relu",
+            dropout=config.dropout,
+            attention_dropout=config.dropout,
+            subln=False,
+            no_output_layer=True,
+        )
+    )
+    return stack, lambda x: stack(None, token_embeddings=x)["encoder_out"]
+
+
+def peer(build, overrides, pause):
+    """The same batches, embeddings, head on the masked positions, clipping and fused AdamW as normlab."""
+    import torch
+    import torch.nn.functional as F
+    from torch import nn
+
+    from normlab.data import Batches, load_corpus
+    from normlab.probe.batch import DeviceBatch
+    from normlab.training import machine
+    from normlab.training.schedules import learning_rate
+
+    config = configure(overrides)
+    corpus, device = load_corpus(config), machine.choose_device(config)
+    batches = Batches(corpus, config)
+    stack, encode = build(config)
+    embedding, head = (
+        nn.Embedding(corpus.vocab_size, config.width),
+        nn.Linear(config.width, corpus.vocab_size),
+    )
+    positions = nn.Embedding(config.seq_len, config.width)
+    parameters = list(nn.ModuleList([stack, embedding, positions, head]).to(device).parameters())
+    optimizer = torch.optim.AdamW(parameters, betas=(config.beta1, config.beta2), fused=True)
+
+    step = 0
+    while True:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        pause(step)
+        first, started = step, time.perf_counter()
+        while step - first < _TURN_STEPS and time.perf_counter() - started < _TURN_S:
+            step += 1
+            batch = DeviceBatch.of(batches.train(step), device)
+            optimizer.param_groups[0]["lr"] = learning_rate(config, step)
+            with machine.autocast(config, device):
+                x = embedding(batch.tokens)
+                hidden = encode(x if config.positions == "rope" else x + positions.weight)
+                logits = head(hidden.flatten(0, 1)[batch.picked])
+            F.cross_entropy(logits.float(), batch.targets).backward()
+            nn.utils.clip_grad_norm_(parameters, config.clip, foreach=True)
+            optimizer.step()
+            optimizer.zero_grad()
