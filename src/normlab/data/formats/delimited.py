@@ -55,6 +55,11 @@ def read(path: Path, reading: Reading) -> Iterator[str]:
                 f"{path}, line {skip}: this looks like text, not like a header. "
                 f"If the file has no header, give the column's number: data.column={place + 1}."
             )
+        if not layout.named and len(header) == 1 and layout.rows and not columns.is_prose(layout.rows[0][0]):
+            raise DataError(
+                f"{path}, line {skip}: cannot tell whether {header[0][:60]!r} is a title or the header. "
+                "Name the header with data.column=NAME."
+            )
     quoted = layout.delimiter != "\t" or _is_quoted(path, reading, skip, len(header))
     yield from _cells(path, reading, layout, skip, place, quoted)
 
@@ -90,8 +95,9 @@ def _layout(head: list[str], delimiter: str, reading: Reading) -> _Layout | None
     # A spreadsheet pads a title with empty cells. A header may lack its first or its last name.
     full = [i for i, row in top if sum(bool(cell.strip()) for cell in row) >= max(narrowest, width - 1)]
     named = [i for i, row in top if columns.wanted(reading) in map(columns.fold, row)]
-    if named and (reading.column or "").isdecimal() and full and named[0] > full[0]:
-        named = []
+    if (reading.column or "").isdecimal():
+        # A number is a column's name only in a header: elsewhere it is a label or an id.
+        named = [i for i in named if i in full[:1] and not any(map(columns.is_prose, rows[i][1]))]
     if named and not reading.column and full and _is_data(rows, named[0], full[0]):
         named = []
     found = named or full or [index for index, _ in top]

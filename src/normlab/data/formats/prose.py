@@ -1,7 +1,7 @@
 """Plain text and Markdown. A document is a paragraph, a line or the file."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -28,14 +28,21 @@ def read(path: Path, reading: Reading) -> Iterator[str]:
         *documents, rest = _BREAKS[unit].split(rest + block)
         for document in documents:
             if len(document) > MAX_PARAGRAPH:
-                yield from cut(document.lstrip(), MAX_PARAGRAPH)
-            else:
-                yield document
-        # The last two pieces wait for more text, so the cuts do not depend on where a block ends.
-        pieces = list(cut(rest.lstrip(), MAX_PARAGRAPH))
-        yield from pieces[:-2]
-        rest = "".join(pieces[-2:])
-    yield from cut(rest, MAX_PARAGRAPH)
+                document = yield from _cut_down(document, MAX_PARAGRAPH)
+            yield document
+        # Enough waits for the next block that the cuts do not depend on where this one ends.
+        rest = yield from _cut_down(rest, 2 * MAX_PARAGRAPH)
+    rest = yield from _cut_down(rest, MAX_PARAGRAPH)
+    yield rest
+
+
+def _cut_down(text: str, size: int) -> Generator[str, None, str]:
+    """Yields pieces from the front, and returns the rest once it is no longer than `size`."""
+    while len(text := text.lstrip()) > size:
+        piece = next(cut(text, MAX_PARAGRAPH))
+        yield piece
+        text = text[len(piece) :]
+    return text
 
 
 def cut(text: str, size: int) -> Iterator[str]:

@@ -1,0 +1,80 @@
+"""Time and peak memory of preparing text, at a first and a second start. Needs 4 GB of temporary disk."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SECOND_STARTS = 3
+
+
+def write_text(path: Path, size: int) -> None:
+    """Numbered paragraphs of the Python language reference, so that no two documents are equal."""
+    from pydoc_data.topics import topics
+
+    paragraphs = [part.strip() for text in topics.values() for part in text.split("\n\n") if part.strip()]
+    with path.open("wb") as file:
+        lap = 0
+        while file.tell() < size:
+            lap += 1
+            file.write("".join(f"{text} ({lap}.{n})\n\n" for n, text in enumerate(paragraphs)).encode())
+
+
+def prepare(overrides: list[str]) -> None:
+    """Everything that a run does with its data before the first step, the floor included."""
+    from normlab.cli.compose import compose
+    from normlab.cli.overrides import single_values
+    from normlab.data import Batches, load_corpus
+
+    config = compose(single_values(overrides))
+    start = time.perf_counter()
+    batches = Batches(load_corpus(config), config)
+    batches.floor(batches.train(1))
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(json.dumps([seconds, peak]))
+
+
+def measure(cache: str, overrides: list[str]) -> list[float]:
+    command = [sys.executable, __file__, "--prepare", *overrides]
+    env = os.environ | {"NORMLAB_CACHE": cache}
+    return json.loads(subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="1 MB and 10 MB")
+    parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--tokenizer", default="byte")
+    parser.add_argument("--prepare", nargs="+", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.prepare:
+        prepare(arguments.prepare)
+        return
+    print(
+        f"| Text | Tokens | First start | Per 100 MB | Peak memory | Second start, median of {SECOND_STARTS} (range) |"
+    )
+    print("|--:|---|--:|--:|--:|--:|")
+    for megabytes in [1, 10] if arguments.quick else arguments.megabytes:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "text.txt")
+            write_text(path, megabytes * 1_000_000)
+            overrides = [f"data.path={path}", f"tokenizer={arguments.tokenizer}"]
+            seconds, peak = measure(folder, overrides)
+            again = [measure(folder, overrides)[0] for _ in range(SECOND_STARTS)]
+            size = path.stat().st_size / 1e6
+            print(
+                f"| {size:,.0f} MB | {arguments.tokenizer} | {seconds:.1f} s | {100 * seconds / size:.1f} s "
+                f"| {peak / 1e6:,.0f} MB | {statistics.median(again):.2f} s ({min(again):.2f} to {max(again):.2f}) |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
