@@ -57,9 +57,7 @@ def main() -> None:
     if arguments.prepare:
         prepare(arguments.prepare)
         return
-    print(
-        f"| Text | Tokens | First start | Per 100 MB | Peak memory | Second start, median of {SECOND_STARTS} (range) |"
-    )
+    print("| Text | Tokens | First start | Per 100 MB | Peak memory | Second start: median (range) |")
     print("|--:|---|--:|--:|--:|--:|")
     for megabytes in [1, 10] if arguments.quick else arguments.megabytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +69,8 @@ def main() -> None:
             size = path.stat().st_size / 1e6
             print(
                 f"| {size:,.0f} MB | {arguments.tokenizer} | {seconds:.1f} s | {100 * seconds / size:.1f} s "
-                f"| {peak / 1e6:,.0f} MB | {statistics.median(again):.2f} s ({min(again):.2f} to {max(again):.2f}) |",
+                f"| {peak / 1e6:,.0f} MB | {statistics.median(again):.2f} s "
+                f"({min(again):.2f} to {max(again):.2f}) |",
                 flush=True,
             )
 

@@ -51,7 +51,7 @@ BAD_FILES = [
     ("a.json", b"[\n" + RECORD + b",\n" + RECORD[:20], "line 3: not valid JSON.*truncated"),
     ("a.json", b'{"data": [\n' + RECORD + b"\n]", "line 3: not valid JSON.*truncated"),
     ("a.json", b"[\n" + (RECORD + b",\n") * 20_000 + b"{text: 1}]", "line 20002: not valid JSON"),
-    ("a.jsonl", RECORD + b'\n{"text": ["a"]}', "line 2: found a list where the text should be"),
+    ("a.jsonl", RECORD + b'\n{"text": ["a"]}', "line 2: found a value of type list where the text should be"),
     ("a.jsonl", RECORD + b'\n{"x": ' + b"[" * 200 + b"]" * 200 + b"}", "line 2: .*more than 200 levels"),
     ("a.jsonl", RECORD + b"\n" + b'{"x":' * 500_000, "line 2: .*more than 200 levels"),
     ("a.json", b"[" * 500_000, "line 1: .*more than 200 levels"),

@@ -20,7 +20,7 @@ def training_counts(corpus: Corpus, config: Config) -> tuple[Ids, Counts]:
     """Sorted codes and their counts. A code is the target, or under clm input * targets + target."""
     split, causal = corpus.train, config.objective == "clm"
     if config.data.packed:
-        name, events = config.objective, _packed(split, causal)
+        name, events = f"{config.objective}-packed", _packed(split, causal)
     else:
         rate = None if causal else config.mask_rate
         name, events = f"{config.objective}-{config.seq_len}-{rate}", _padded(split, config.seq_len, rate)
@@ -61,7 +61,8 @@ def _padded(split: Split, seq_len: int, mask_rate: float | None) -> _Events:
 
 
 def _pairs(last: int, chunk: Ids, split: Split) -> Ids:
-    return np.concatenate([[last], chunk[:-1]]) * split.vocabulary.targets + chunk
+    previous: Ids = np.concatenate([[last], chunk[:-1]])
+    return previous * split.vocabulary.targets + chunk
 
 
 def _tally(events: Iterable[tuple[Ids, Counts | None]], possible: int) -> tuple[Ids, Counts]:

@@ -78,7 +78,7 @@ def texts(where: str, unit: str, records: Iterable[tuple[int, Any]], reading: Re
         elif value is None:
             yield ""
         else:
-            kind = {dict: "an object", list: "a list"}.get(type(value), f"a {type(value).__name__}")
+            kind = "an object" if isinstance(value, dict) else f"a value of type {type(value).__name__}"
             raise DataError(f"{where}, {unit} {number}: found {kind} where the text should be.")
 
 

@@ -29,7 +29,7 @@ def blocks(path: Path, reading: Reading) -> Iterator[str]:
     """The file's text in blocks, with every kind of line end as \\n."""
     line = 1
     try:
-        with path.open("rb", buffering=_BLOCK) as file:
+        with io.BufferedReader(io.FileIO(path), _BLOCK) as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
             stream = io.BufferedReader(gzip.GzipFile(fileobj=file), _BLOCK) if packed else file
             encoding = _encoding(path, stream.peek(_BLOCK), reading)

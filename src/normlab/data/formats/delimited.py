@@ -154,9 +154,12 @@ def _cells(
                 raise too_large(f"{path}, line {start}", "Is a quote left open? ")
             yield last_line
 
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     parser = csv.reader(
-        watched(), delimiter=layout.delimiter, quoting=quoting, skipinitialspace=True, strict=True
+        watched(),
+        delimiter=layout.delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
     )
     header, has_header = layout.header, skip == layout.header_lines
     width = max(place, *(index for index, name in enumerate(header) if name.strip())) + 1
