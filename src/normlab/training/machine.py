@@ -1,5 +1,6 @@
 """The device, its arithmetic and its threads."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -16,6 +17,7 @@ from normlab.errors import ConfigError
 from normlab.model.encoder import Encoder
 
 COMPILE_BACKEND = "inductor"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -67,13 +69,25 @@ def compile_blocks(model: Encoder, device: torch.device) -> None:
 
 
 @contextmanager
-def threads(count: int | None) -> Iterator[None]:
+def cpu_for_training(threads: int | None) -> Iterator[None]:
+    _keep_freed_memory()
+    # A dead run is full of numbers under 1e-38, which are slow. A gradient that small reads as 0: vanished.
+    torch.set_flush_denormal(True)
     before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
+    torch.set_num_threads(threads or before)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+        torch.set_flush_denormal(False)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns the activations' memory to the system after each backward, and faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 def seed_dropout(seed: int, device: torch.device) -> None:

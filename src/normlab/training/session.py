@@ -29,7 +29,7 @@ def train(
         return False
     with ExitStack() as stack:
         stack.enter_context(listening(stop))
-        stack.enter_context(machine.threads(_thread_count(plan, existing, world)))
+        stack.enter_context(machine.cpu_for_training(_thread_count(plan, existing, world)))
         state = world.from_leader(_starting_state(plan, writer, existing, listener) if writer else None)
         after = state["step"] if state else 0
         if writer is not None and existing is None:

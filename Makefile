@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest
+STUDIES := init warmup depth residual norms clipping layers leaderboard thousand
+
+.DEFAULT_GOAL := help
+.PHONY: help install run test test-slow test-peers test-network lint format bench reproduce
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
+
+install: .venv/installed ## Create .venv and install the pinned versions
+
+run: install ## Train Pre-LN, Post-LN and DeepNorm at depth 48, and write the dashboard
+	$(BIN)/python train.py -m placement=pre,post,deep depth=48
+
+test: install ## Run the tests (offline)
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -rs
+
+test-slow: install ## Run the tests that train for minutes
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m slow
+
+test-peers: .venv/peers ## Compare the methods with x-transformers and torchscale
+	$(PYTEST) -m peers
+
+test-network: install ## Run the tests that download from the Hugging Face Hub
+	NORMLAB_TEST_NETWORK=1 $(PYTEST) -m network
+
+lint: install ## Run ruff on all code and mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: install ## Let ruff format the code
+	$(BIN)/ruff format .
+
+bench: .venv/peers ## Measure speed and memory; needs a quiet machine
+	@for name in steps costs sweep folding data report; do $(BIN)/python scripts/bench/$$name.py || exit; done
+
+reproduce: install ## Run all studies and write results/; goes on where it stopped
+	@for name in $(STUDIES); do $(BIN)/python train.py experiment=$$name || exit; done
+ifdef WIKITEXT
+	$(BIN)/python train.py experiment=depth_wikitext "data.path=$(WIKITEXT)"
+else
+	@echo "Left out: depth_wikitext. Add WIKITEXT=path/to/valid.txt, WikiText-2's validation text."
+endif
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+# torchscale asks for timm and an old torchvision, which it does not need here.
+.venv/peers: .venv/installed
+	$(PIP) --editable '.[dev,peers]'
+	$(PIP) --no-deps torchscale fairscale
+	touch $@
