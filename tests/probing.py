@@ -1,5 +1,7 @@
 """Small models with their batches, for the tests of the probes."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 
@@ -9,6 +11,7 @@ from support import ROOT, configure
 
 VOCABULARY = 23
 SMALL = ["depth=3", "width=16", "seq_len=8", "batch_size=12", "steps=40"]
+_configure = cache(configure)
 
 
 def options(group):
@@ -22,7 +25,7 @@ METHODS = [
 
 def small_model(*overrides, **probe):
     given = {override.partition("=")[0] for override in overrides}
-    config = configure(*(item for item in SMALL if item.partition("=")[0] not in given), *overrides)
+    config = _configure(*(item for item in SMALL if item.partition("=")[0] not in given), *overrides)
     config = config.model_copy(update={"probe": config.probe.model_copy(update=probe)})
     return Encoder(config, VOCABULARY), config
 

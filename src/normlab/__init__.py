@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from normlab.model.norms.base import Norm
     from normlab.model.placements.base import Connection, Placement, Site
     from normlab.model.shortcuts.base import Shortcut
+    from normlab.probe.foreign.probe import Probe
     from normlab.runs import Run, load_runs
 
 __version__ = "0.1.0"
@@ -19,6 +20,7 @@ __all__ = [
     "Norm",
     "NormlabError",
     "Placement",
+    "Probe",
     "Run",
     "Shortcut",
     "Site",
@@ -33,6 +35,7 @@ _HOMES = {
     "Connection": "normlab.model.placements.base",
     "Norm": "normlab.model.norms.base",
     "Placement": "normlab.model.placements.base",
+    "Probe": "normlab.probe.foreign.probe",
     "Run": "normlab.runs",
     "Shortcut": "normlab.model.shortcuts.base",
     "Site": "normlab.model.placements.base",

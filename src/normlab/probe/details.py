@@ -12,10 +12,9 @@ from normlab.probe.batch import DeviceBatch
 from normlab.probe.inside import INSIDE_COLUMNS, InsidePass, stream_norms
 from normlab.probe.matrices import MATRIX_COLUMNS, Matrices
 from normlab.probe.passes import Traceless
+from normlab.probe.statistics import first_rows
 
 DETAIL_COLUMNS = (*MATRIX_COLUMNS, *INSIDE_COLUMNS)
-# The extra pass takes the first quarter of the batch: its statistics are means over many features.
-_BATCH_PARTS = 4
 
 
 class Details:
@@ -33,10 +32,10 @@ class Details:
 
     def before_update(self, batch: DeviceBatch) -> None:
         """Call after backward, with the gradients unscaled and not yet clipped."""
-        rows = -(-self._config.batch_size // _BATCH_PARTS)
-        real = None if batch.real is None else batch.real[:rows]
+        rows = first_rows(self._config.batch_size)
+        real = None if batch.real is None else batch.real[rows]
         with self._traceless():
-            inside = InsidePass(self._model, batch.tokens[:rows], real).measure(self._norms)
+            inside = InsidePass(self._model, batch.tokens[rows], real).measure(self._norms)
         gradients = self._matrices.gradients(self._flat(gradients=True), self._config.adam_eps)
         self._pending = (gradients, self._matrices.snapshot(self._flat()), inside)
 

@@ -14,9 +14,8 @@ from normlab.model.encoder import Encoder
 from normlab.model.norms.none import NoNorm
 from normlab.probe import statistics
 from normlab.probe.passes import outermost_norms
-from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, Stacked
+from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, NORM_INPUT_COLUMNS, Stacked
 
-NORM_INPUT_COLUMNS = ("attn_norm_input_rms", "ffn_norm_input_rms")
 BRANCH_COLUMNS = ("attn_branch_ratio", "ffn_branch_ratio")
 INSIDE_COLUMNS = (*GEOMETRY_COLUMNS, *NORM_INPUT_COLUMNS, *BRANCH_COLUMNS, *ATTENTION_COLUMNS)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from normlab.probe.norms import scaled_norm
 
 GEOMETRY_COLUMNS = ("stream_mean", "token_similarity", "angular_distance")
+NORM_INPUT_COLUMNS = ("attn_norm_input_rms", "ffn_norm_input_rms")
 ATTENTION_COLUMNS = ("attn_entropy", "attn_max_logit")
 
 # Attention statistics of longer rows use this many evenly spaced queries.
@@ -70,6 +71,11 @@ def attention(logits: Tensor, real: Tensor | None) -> Tensor:
     counted = uniform.isfinite() if real is None else uniform.isfinite() & real[:, None]
     entropy, uniform, largest = (x.where(counted, 0).flatten(1) for x in (entropy, uniform, largest))
     return torch.stack([entropy.sum(1) / uniform.sum(1), largest.amax(1)], dim=1)
+
+
+def first_rows(batch_size: int) -> slice:
+    """A quarter of the batch is enough for statistics that are means over many features."""
+    return slice(-(-batch_size // 4))
 
 
 def sampled_queries(length: int) -> slice:
