@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 from normlab.analysis import ENDINGS, Explanation, name_layers
-from normlab.analysis.factors import SEED
 from normlab.analysis.groups import NOT_APART, best_of
 from normlab.analysis.record import number
 from normlab.analysis.words import count
@@ -71,7 +70,7 @@ def _failures(lineup: Lineup) -> Iterator[str]:
     if failed and failed == judged:
         yield f"No run has learned.{_sign(failed)}"
         return
-    conditions = [(key, *found) for key in lineup.keys for found in _conditions(lineup, key, judged)]
+    conditions = [(key, *found) for key in lineup.swept for found in _conditions(lineup, key, judged)]
     patterns = [(words, held) for _, words, held in conditions]
     patterns += [
         (f"{one[1]} and {other[1]}", one[2] & other[2])
@@ -85,17 +84,20 @@ def _failures(lineup: Lineup) -> Iterator[str]:
         if not held & left:
             break
         left -= held
-        endings = {entry.ending for entry in held}
-        how = endings.pop() if len(endings) == 1 else f"failed ({tally(list(held))})"
         who = "The run" if len(held) == 1 else "Both runs" if len(held) == 2 else f"All {len(held)} runs"
-        yield f"{who} with {words} {how}.{_sign(held)}"
+        yield f"{who} with {words} {_how(held)}.{_sign(held)}"
     if left:
-        yield f"{count(len(left), 'other run' if left < failed else 'run')} failed ({tally(list(left))}).{_sign(left)}"
+        yield f"{count(len(left), 'other run' if left < failed else 'run')} {_how(left)}.{_sign(left)}"
+
+
+def _how(entries: set[Entry]) -> str:
+    endings = {entry.ending for entry in entries}
+    return endings.pop() if len(endings) == 1 else f"failed ({tally(list(entries))})"
 
 
 def _conditions(lineup: Lineup, key: str, judged: set[Entry]) -> Iterator[tuple[str, set[Entry]]]:
     values = lineup.values[key]
-    ordered = key != SEED and all(number(entry.run.config.get(key)) is not None for entry in judged)
+    ordered = all(number(entry.run.config.get(key)) is not None for entry in judged)
     for index, value in enumerate(values):
         spans = {"=": [value]}
         if ordered and 0 < index < len(values) - 1:

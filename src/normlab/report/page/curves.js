@@ -58,7 +58,8 @@ function failureMarks(some, name, [low, high]) {
     const y = (run.failure.kind === "diverged" ? near?.high : near?.middle) ?? high;
     return { run, x: run.failure.step, y: Math.max(low, Math.min(y, high)), lines: [run.label, run.failure.text] };
   });
-  return { name: "failures", ...markers(points, { size: 12, symbol: points.map(({ run }) => MARKS[run.failure.kind].symbol) }) };
+  const symbol = points.map(({ run }) => MARKS[run.failure.kind].symbol);
+  return { name: "failures", ...markers(points, { size: 11, symbol, line: { color: INK, width: 1.2 } }) };
 }
 
 function drawCurve(host, name, some, styles) {

@@ -6,7 +6,7 @@ function mapCell(cell) {
   if (!cell.length) return el("td", {}, "not run");
   const judged = cell.filter((run) => run.ended && run.outcome !== "undecided");
   const learned = judged.filter((run) => run.outcome === "learned");
-  const losses = learned.map((run) => run.loss).filter(Number.isFinite);
+  const losses = (learned.length ? learned : judged).map((run) => run.loss).filter(Number.isFinite);
   const others = groupBy(cell.filter((run) => !learned.includes(run)), standing);
   const shade = facts.survival[learned.length === judged.length ? 2 : learned.length ? 1 : 0];
   const alone = state.unticked.length > 0 && filtered().every((run) => ticked(run) === cell.includes(run));

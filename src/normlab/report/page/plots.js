@@ -56,10 +56,9 @@ function axis(title, ends, log = false, padding = 0.04) {
     title: { text: asText(title), standoff: 6, font: { size: 12 } },
     type: log ? "log" : "linear",
     range: [low - room, high + room],
-    exponentformat: log ? "power" : "e",
-    minexponent: log ? 3 : 6,
-    minorloglabels: "complete",
-    ...(log && high - low > 1.5 && { dtick: Math.ceil((high - low) / 7) }),
+    ...(log && high - low > 2.5
+      ? { exponentformat: "power", dtick: Math.ceil((high - low) / 7) }
+      : { tickformat: "~g", minorloglabels: "complete", dtick: log && high - low > 0.6 ? "D2" : undefined }),
     gridcolor: "#eceef1",
     linecolor: "#9aa3af",
     tickcolor: "#9aa3af",
@@ -100,7 +99,11 @@ function drawPanels(host, about, panels, { across, height } = {}) {
       hoverlabel: { bgcolor: "#fff", align: "left", font: { size: 12, color: INK } },
       modebar: { bgcolor: "rgba(255,255,255,0.8)", color: "#9aa3af", activecolor: INK },
     };
-    Plotly.react(plot, traces, { ...common, ...structuredClone(layout) }, PLOT_OPTIONS);
+    const own = structuredClone(layout);
+    // The panels of a row share their y axis, so the first one names it.
+    if (index % across) [own.yaxis.title, common.margin.l] = [undefined, 42];
+    caption.style.paddingLeft = `${common.margin.l}px`;
+    Plotly.react(plot, traces, { ...common, ...own }, PLOT_OPTIONS);
   });
 }
 
@@ -113,14 +116,17 @@ function splitBy(some, key) {
 // Colour follows facts.colourKey. The dash tells apart what neither colour, panel nor x axis does.
 function lineStyles(some, ...shownElsewhere) {
   const given = [facts.colourKey, ...shownElsewhere].filter((key) => facts.keys.includes(key));
-  const keys = telling(some, swept, given);
-  const variants = unique(inOrder(some, keys).map((run) => describe(run, keys)));
+  const rest = telling(some, swept, given);
+  const variantsOf = (by) => unique(inOrder(some, by).map((run) => describe(run, by)));
+  // As many of the keys as there are dashes for.
+  const keys = rest.reduce((kept, key) => (variantsOf([...kept, key]).length <= DASHES.length ? [...kept, key] : kept), []);
+  const variants = variantsOf(keys);
   const colours = facts.colourKey ? valuesOf(facts.colourKey) : [];
   // Beyond eight, colours alone are hard to tell apart.
   const byColour = (run) => (colours.length > 8 ? colours.indexOf(setting(run, facts.colourKey)) % 3 : 0);
-  const pattern = (run) => DASHES[(keys.length ? variants.indexOf(describe(run, keys)) : byColour(run)) % DASHES.length];
+  const pattern = (run) => DASHES[(keys.length ? variants.indexOf(describe(run, keys)) : byColour(run))];
   const dash = (run) => pattern(run).replace(/\d+/g, "$&px") || "solid";
-  return { keys, coloured: facts.colourKey && shownElsewhere[0] !== facts.colourKey, pattern, line: (run, width = 2) => ({ color: run.colour, width, dash: dash(run) }) };
+  return { keys, untold: rest.filter((key) => !keys.includes(key)), coloured: facts.colourKey && shownElsewhere[0] !== facts.colourKey, pattern, line: (run, width = 2) => ({ color: run.colour, width, dash: dash(run) }) };
 }
 
 function stroke(colour, pattern) {
@@ -140,6 +146,7 @@ function drawLegend(host, some, styles, marks = []) {
   host.replaceChildren(
     ...(styles.coloured && some.length ? entries([facts.colourKey], own) : []),
     ...(styles.keys.length ? entries(styles.keys, (run) => stroke(SOFT, styles.pattern(run))) : []),
+    ...(styles.untold.length ? [el("i", {}, `Lines also differ in ${styles.untold.join(", ")}: hover, or filter.`)] : []),
     ...marks.map((kind) => el("span", {}, el("b", {}, MARKS[kind].sign), ` ${MARKS[kind].words}`)),
   );
 }
@@ -153,7 +160,7 @@ function floorLines(floors) {
   }
   const levels = near.map(mean);
   const line = { color: INK, width: 1, dash: "dot" };
-  const place = { xref: "paper", x: 0, xanchor: "left", yanchor: "top", showarrow: false, font: { color: SOFT } };
+  const place = { xref: "paper", x: 1, xanchor: "right", yanchor: "bottom", yshift: 8, showarrow: false, font: { color: SOFT } };
   return {
     shapes: levels.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line })),
     annotations: levels.map((y) => ({ ...place, y, text: y ? `floor ${y.toFixed(2)}` : "floor" })),

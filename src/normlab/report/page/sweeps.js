@@ -7,7 +7,7 @@ function sweptAxis(key, some) {
   const values = unique(some.map((run) => run[key])).sort((a, b) => a - b);
   const ends = extent([values], true);
   const tickvals = values.length <= 8 ? values : ticks(ends, true, 6);
-  const ticktext = tickvals.map((value) => (key === "lr" ? figure(value, 2) : `${value}`));
+  const ticktext = tickvals.map((value) => `${key === "lr" ? +value.toPrecision(3) : value}`);
   return { ...axis(SWEPT_AXES[key], ends, true, 0.07), dtick: undefined, tickvals, ticktext };
 }
 
@@ -40,6 +40,7 @@ function drawAgainstKey(host, key) {
   host.hidden = !series(some).some((one) => unique(one.map((run) => run[key])).length > 1);
   if (host.hidden) return;
   const split = facts.splitBesides[key];
+  host.classList.toggle("wide", splitBy(some, split).length > 1);
   const styles = lineStyles(some, key, split);
   const floors = some.map((run) => run.floor);
   const [low, highest] = extent([some.filter(hasLoss).map((run) => run.loss), floors]);
@@ -48,13 +49,22 @@ function drawAgainstKey(host, key) {
     const dead = series(part).map((one) => one.filter((run) => run.outcome === "diverged")).filter((one) => one.length);
     const crosses = dead.flatMap((one, i) =>
       [...groupBy(one, (run) => run[key])].map(([x, seeds]) => ({
-        run: seeds[0], x, y: highest + row * (i + 1.5), lines: [describe(seeds[0], swept), `${seeds.length} diverged`],
+        run: seeds[0], x, y: highest + row * (i + 2), lines: [describe(seeds[0], swept), `${seeds.length} diverged`],
       })),
     );
     const traces = [...series(part).map((one) => lossLine(one, key, styles)), markers(crosses, { size: 11, symbol: "x" })];
     return { title, traces, part, top: Math.max(highest, ...crosses.map((cross) => cross.y)) };
   });
-  const yaxis = axis(facts.lossLabel, [low, Math.max(...panels.map((panel) => panel.top))], false, 0.06);
+  const top = Math.max(...panels.map((panel) => panel.top));
+  const yaxis = axis(facts.lossLabel, [low, top], false, 0.06);
+  const lines = (part) => floorLines(part.map((run) => run.floor));
+  const edge = highest + row;
+  if (top > highest) yaxis.tickvals = ticks([yaxis.range[0], edge], false);
+  // The crosses get a strip of their own, so that their height is not read as a loss.
+  const withStrip = ({ shapes, annotations }) => ({
+    shapes: [...shapes, { type: "rect", xref: "paper", x0: 0, x1: 1, y0: edge, y1: yaxis.range[1], fillcolor: "#f1f2f4", line: { width: 0 }, layer: "below" }],
+    annotations: [...annotations, { xref: "paper", x: 0, yref: "paper", y: 1, text: "diverged", showarrow: false, font: { color: SOFT } }],
+  });
   drawLegend($(".legend", host), some, styles);
   drawPanels(
     $(".plots", host),
@@ -62,9 +72,8 @@ function drawAgainstKey(host, key) {
     panels.map(({ title, traces, part }) => ({
       title,
       traces,
-      layout: { xaxis: sweptAxis(key, some), yaxis, ...floorLines(part.map((run) => run.floor)) },
+      layout: { xaxis: sweptAxis(key, some), yaxis, ...(top > highest ? withStrip(lines(part)) : lines(part)) },
     })),
-    panels.length === 1 ? { across: 2, height: 340 } : {},
   );
 }
 

@@ -1,0 +1,92 @@
+"""Write every figure that the runs allow as PDF, PNG and CSV, and the tables as LaTeX and CSV."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from normlab.errors import NormlabError, RunError
+from normlab.report import figures, tables
+from normlab.report.figures.canvas import cell, save_rows
+from normlab.report.lineup import Entry, Lineup
+from normlab.report.tables import TextTable
+from normlab.runs import Run
+
+_MOST_HEAT_MAPS = 24
+_MOST_LINES_IN_OVERVIEW = 16
+
+
+def export(runs: Sequence[Run], folder: Path, statistics: Sequence[str] = ()) -> Iterator[Path]:
+    """Yields each file once it is written. `statistics` are per-layer columns to draw besides the gradient."""
+    lineup = Lineup(runs)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield from _tables(lineup, folder)
+        for name, draw in _figures(lineup, statistics):
+            try:
+                plot = draw()
+            except RunError:
+                # These runs have nothing for this figure: no rate was swept, say.
+                continue
+            yield from plot.save(folder / name)
+    except OSError as error:
+        raise NormlabError(f"Cannot write into {folder}: {error.strerror}. Choose another --export.") from error
+
+
+def _figures(lineup: Lineup, statistics: Sequence[str]) -> Iterator[tuple[str, Callable[[], figures.Plot]]]:
+    if len(lineup.by(lineup.swept)) <= _MOST_LINES_IN_OVERVIEW:
+        yield "overview", partial(figures.overview, lineup)
+    yield "stability_map", partial(figures.stability_map, lineup)
+    yield "loss", partial(figures.over_time, lineup, "loss")
+    yield "loss_minus_floor", partial(figures.over_time, lineup, "gap")
+    yield "grad_norm", partial(figures.over_time, lineup, "grad_norm")
+    yield "gradient_by_depth_start", partial(figures.against_depth, lineup, step=1)
+    yield "gradient_by_depth_end", partial(figures.against_depth, lineup)
+    yield "loss_by_lr", partial(figures.loss_against, lineup, "lr")
+    yield "loss_by_depth", partial(figures.loss_against, lineup, "depth")
+    yield "frontier", partial(figures.frontier, lineup)
+    pages = [slice(at, at + _MOST_HEAT_MAPS) for at in range(0, len(lineup.entries), _MOST_HEAT_MAPS)]
+    for name in dict.fromkeys(["grad_norm", *statistics]):
+        stem = Path(name).name
+        if name != "grad_norm":
+            yield f"{stem}_by_depth", partial(figures.against_depth, lineup, [name])
+        for number, page in enumerate(pages, 1):
+            suffix = f"_{number}" if len(pages) > 1 else ""
+            yield f"{stem}_heat_map{suffix}", partial(figures.heat_maps, lineup, name, page)
+
+
+def _tables(lineup: Lineup, folder: Path) -> Iterator[Path]:
+    def findings(entry: Entry) -> str:
+        return ", ".join(f"{found['kind']} at step {found['step']}" for found in entry.run.summary["findings"])
+
+    rows = [
+        cell(entry, lineup.keys)
+        | {
+            "outcome": entry.ending,
+            lineup.comparison.metric: entry.loss,
+            "floor_loss": entry.floor,
+            "steps_done": entry.run.last_step,
+            "findings": findings(entry),
+            "folder": str(entry.run.path),
+        }
+        for entry in lineup.entries
+    ]
+    save_rows(rows, folder / "runs.csv")
+    yield folder / "runs.csv"
+    cells = [
+        [
+            *cell(entry, lineup.keys).values(),
+            entry.ending,
+            "-" if entry.loss is None else f"{entry.loss:.3f}",
+            "-" if entry.loss is None or entry.floor is None else f"{entry.loss - entry.floor:+.3f}",
+            findings(entry),
+        ]
+        for entry in lineup.entries
+    ]
+    header = [*(lineup.keys or ["run"]), "outcome", lineup.loss_label.lower(), "against the floor", "findings"]
+    for name, text in {
+        "runs.tex": tables.latex_table(TextTable("Runs", header, cells)) + "\n",
+        "comparison.tex": tables.to_latex(lineup.comparison),
+        "comparison.csv": tables.to_csv(lineup.comparison),
+    }.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        yield folder / name

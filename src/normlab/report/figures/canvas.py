@@ -1,0 +1,178 @@
+"""What the printed figures share: style, panels, legends and saving."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from normlab.errors import RunError
+from normlab.report.lineup import Entry, Lineup
+from normlab.report.palette import INK
+from normlab.report.tables import csv_text
+from normlab.runs import Run
+
+Rows = list[dict[str, Any]]
+Runs = Iterable[Run] | Lineup
+
+SOFT = "#586272"
+_DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)), (0, (3, 1.5, 1, 1.5, 1, 1.5)))
+_COLOURS_TOLD_APART = 8
+_WIDE_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": SOFT,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eceef1",
+    "lines.linewidth": 1.5,
+    "legend.frameon": False,
+    "text.usetex": False,
+    # Publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Also a decorator. It changes nothing for a user's own figures."""
+    installed = set(font_manager.get_font_names())
+    families = ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
+    with mpl.rc_context({**_STYLE, "font.family": families}), warnings.catch_warnings():
+        # A letter that no font has shows as a box, and the CSV has it in full.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+@dataclass(frozen=True)
+class Plot:
+    figure: Figure
+    rows: Rows
+    """The numbers that are drawn."""
+
+    def save(self, stem: Path, formats: Sequence[str] = ("pdf", "png", "csv")) -> list[Path]:
+        """Write STEM.pdf, STEM.png and STEM.csv. The same runs give the same bytes."""
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        paths = [stem.with_name(f"{stem.name}.{suffix}") for suffix in formats]
+        for path in paths:
+            if path.suffix == ".csv":
+                save_rows(self.rows, path)
+            else:
+                with style():
+                    undated = {"CreationDate": None} if path.suffix == ".pdf" else None
+                    self.figure.savefig(path, dpi=200, metadata=undated)
+                # Laying out is the slow part, and once serves every format.
+                self.figure.set_layout_engine("none")
+        return paths
+
+
+def save_rows(rows: Rows, path: Path) -> None:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    path.write_text(csv_text([header, *([row.get(key) for key in header] for row in rows)]), encoding="utf-8")
+
+
+def lineup_of(runs: Runs) -> Lineup:
+    lineup = runs if isinstance(runs, Lineup) else Lineup(runs)
+    if not lineup.entries:
+        raise RunError("There are no runs to draw.")
+    return lineup
+
+
+def plain(text: str) -> str:
+    """Users' text for a label, where dollars would start a formula."""
+    return text.replace("$", r"\$")
+
+
+def cell(entry: Entry, keys: Iterable[str]) -> dict[str, Any]:
+    """The columns that name a run or a group in a CSV."""
+    return {key: entry.settings[key] for key in keys} or {"run": entry.run.name}
+
+
+def panels(count: int, across: int = 4, **share: Any) -> tuple[Figure, list[Axes]]:
+    down = math.ceil(count / across)
+    across = math.ceil(count / down)
+    width, height = (5.2, 3.3) if count == 1 else (3.7, 2.9) if across <= 2 else (2.8, 2.5)
+    figure = Figure((width * across, height * down + 0.3), layout="constrained")
+    axes = list(figure.subplots(down, across, squeeze=False, **share).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def split(lineup: Lineup, key: str | None, entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
+    """A title and its entries for each panel."""
+    keys = [key] if key else []
+    return [(plain(part[0].describe(keys)), part) for part in lineup.by(keys, entries)]
+
+
+def label_axes(axes: Axes, x: str, y: str, log: bool) -> None:
+    place = axes.get_subplotspec()
+    axes.set_xlabel(x)
+    if not axes.get_shared_y_axes().get_siblings(axes)[1:] or (place and place.is_first_col()):
+        axes.set_ylabel(y)
+    if log:
+        axes.set_yscale("log", nonpositive="mask")
+        axes.tick_params("y", which="minor", length=0)
+
+
+def whole_ticks(axis: Any) -> None:
+    axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+class Styles:
+    """The colour follows the method. The dash tells apart what colour, panel and x axis do not."""
+
+    def __init__(self, lineup: Lineup, panel_key: str | None = None, x_key: str | None = None) -> None:
+        self._lineup, self._x_key = lineup, x_key
+        self._keys = lineup.telling(lineup.swept, [lineup.colour_key, panel_key, x_key])
+        self.extra: dict[str, Line2D] = {}
+        """More for the legend, such as the floor."""
+        if len(lineup.by(self._keys)) > len(_DASHES):
+            self.extra[f"a line for each {', '.join(self._keys)}"] = Line2D([], [], color=SOFT)
+            self._keys = []
+        self._variants = [part[0].describe(self._keys) for part in lineup.by(self._keys)]
+
+    def line(self, entry: Entry) -> dict[str, Any]:
+        key, dash = self._lineup.colour_key, self._variants.index(entry.describe(self._keys))
+        if key and not self._keys and len(self._lineup.values[key]) > _COLOURS_TOLD_APART:
+            dash = self._lineup.values[key].index(entry.settings[key]) % 3
+        colour = self._lineup.colour_across(self._x_key, entry) if self._x_key else entry.colour
+        return {"color": colour, "linestyle": _DASHES[dash]}
+
+    def floors(self, axes: Axes, floors: Iterable[float | None]) -> None:
+        for floor in sorted({round(floor, 3) for floor in floors if floor is not None}):
+            line = axes.axhline(floor, color=INK, linewidth=0.8, linestyle=(0, (1, 2)), zorder=3)
+            self.extra["no-context floor"] = line
+
+    def mark(self, axes: Axes, x: float, y: float, entry: Entry, marker: str, meaning: str) -> None:
+        look: dict[str, Any] = {"marker": marker, "linestyle": "", "markeredgecolor": INK, "markeredgewidth": 0.7}
+        axes.plot(x, y, color=self.line(entry)["color"], zorder=4, clip_on=False, **look)
+        self.extra[meaning] = Line2D([], [], color="white", **look)
+
+    def legend(self, figure: Figure) -> None:
+        lineup, key, handles = self._lineup, self._lineup.colour_key, {}
+        for first, *_ in lineup.by([key]) if key and key != self._x_key else []:
+            solid = {"linestyle": "-"} if self._keys else {}
+            handles[first.describe([key or ""])] = Line2D([], [], **self.line(first) | solid)
+        for first, *_ in lineup.by(self._keys) if self._keys else []:
+            handles[first.describe(self._keys)] = Line2D([], [], **self.line(first) | {"color": SOFT})
+        if handles := handles | self.extra:
+            # About 14 letters to the inch, and six for the sample.
+            fit = max(1, int(figure.get_figwidth() * 14 / (np.mean([len(text) for text in handles]) + 8)))
+            columns = math.ceil(len(handles) / math.ceil(len(handles) / fit))
+            labels = list(map(plain, handles))
+            figure.legend(handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4)

@@ -1,0 +1,97 @@
+"""A statistic over time, with a band over seeds."""
+
+import statistics
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from normlab.errors import RunError
+from normlab.report import traces
+from normlab.report.figures import canvas
+from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
+from normlab.report.lineup import Entry, Lineup
+from normlab.report.traces import CURVES, GAP, LOSSES, Curve
+
+_MARKERS = {"diverged": "X", "stalled": "v", "crashed": "s"}
+
+
+@canvas.style()
+def over_time(runs: Runs, column: str = "loss", split: str | None = None) -> Plot:
+    """A column of `run.metrics`, or "gap" for the loss minus the floor; a panel for each value of `split`.
+
+    The line is a median over seeds and nearby steps. The band spans every step of every seed.
+    """
+    lineup = canvas.lineup_of(runs)
+    if column not in CURVES or not (curves := curves_of(lineup, column)):
+        raise RunError(f"No run has {column} on record.")
+    split = split or lineup.split_key()
+    parts, styles = canvas.split(lineup, split, list(curves)), Styles(lineup, split)
+    figure, axes = canvas.panels(len(parts), across=5, sharey=True)
+    rows = []
+    for panel, (title, entries) in zip(axes, parts, strict=True):
+        panel.set_title(title)
+        rows += draw_curves(panel, lineup, styles, column, curves, entries)
+    styles.legend(figure)
+    return Plot(figure, rows)
+
+
+def curves_of(lineup: Lineup, column: str) -> dict[Entry, Curve]:
+    return {entry: curve for entry in lineup.entries if (curve := traces.curve(entry.run, column))}
+
+
+def draw_curves(
+    axes: Axes, lineup: Lineup, styles: Styles, column: str, curves: dict[Entry, Curve], entries: list[Entry]
+) -> Rows:
+    about, rows = CURVES[column], []
+    canvas.label_axes(axes, "Step", about.label + " (nats)" * (column in LOSSES), about.log_scale)
+    canvas.whole_ticks(axes.xaxis)
+    axes.margins(x=0.02)
+    for group in lineup.by(lineup.swept, entries):
+        for window in {curves[entry].window for entry in group}:
+            steps, middle, low, high, seeds = _band([curves[e] for e in group if curves[e].window == window])
+            line = styles.line(group[0])
+            axes.fill_between(steps, low, high, facecolor=(line["color"], 0.15), edgecolor=(line["color"], 0.35), lw=0.4)
+            axes.plot(steps, middle, marker="." if len(steps) < 20 else "", zorder=2.5, **line)
+            named = canvas.cell(group[0], lineup.swept) | {"statistic": column}
+            rows += [
+                named | {"step": int(step), "median": y, "lowest": least, "highest": most, "seeds": int(count)}
+                for step, y, least, most, count in zip(steps, middle, low, high, seeds, strict=True)
+            ]
+    if column in LOSSES:
+        styles.floors(axes, [0] if column == GAP else [entry.floor for entry in entries])
+    top = _cut_blow_ups(axes, column, curves)
+    for entry in entries:
+        if failure := traces.failure(entry.run):
+            curve = curves[entry]
+            at = max(int(np.searchsorted(curve.steps, failure.step, "right")) - 1, 0)
+            y = (curve.high if failure.kind == "diverged" else curve.middle)[at]
+            styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[failure.kind], failure.kind)
+            rows.append(canvas.cell(entry, lineup.keys) | {"step": failure.step, "failure": failure.text})
+    return rows
+
+
+def _band(curves: list[Curve]) -> list[tuple[float, ...]]:
+    """Steps, medians, lows, highs, and how many seeds were alive."""
+    points = defaultdict(list)
+    for curve in curves:
+        for step, *point in zip(curve.steps.tolist(), curve.middle, curve.low, curve.high, strict=True):
+            points[step].append(point)
+    rows = []
+    for step in sorted(points):
+        middles, lows, highs = zip(*points[step], strict=True)
+        rows.append((step, statistics.median(middles), min(lows), max(highs), len(middles)))
+    return list(zip(*rows, strict=True))
+
+
+def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Curve]) -> float:
+    """Keep one run that blows up from flattening the others, and return the highest value in view."""
+    start = max(curve.middle[0] for curve in curves.values())
+    highest = max(curve.high.max() for curve in curves.values())
+    if column == "val_loss":
+        start = max((entry.floor or start for entry in curves), default=start) * 2
+    if column not in LOSSES or start <= 0 or highest <= 2 * start:
+        return float(highest)
+    lowest = min(min(curve.low.min(), 0 if column == GAP else entry.floor or start) for entry, curve in curves.items())
+    axes.set_ylim(lowest - 0.05 * start, 1.5 * start)
+    return float(1.5 * start)

@@ -1,0 +1,142 @@
+"""Per-layer statistics: against depth at one step, and as layer-by-step heat maps."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colors
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from numpy.typing import NDArray
+
+from normlab.errors import RunError
+from normlab.report import traces
+from normlab.report.figures import canvas
+from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
+from normlab.report.lineup import Entry, Lineup
+from normlab.report.palette import HEAT, NOT_FINITE
+from normlab.tracking.thinning import representatives
+
+Profiles = dict[Entry, tuple[int, NDArray[Any]]]
+_HEAT_COLUMNS, _HEAT_ROWS = 150, 250
+
+
+@canvas.style()
+def against_depth(
+    runs: Runs,
+    columns: Sequence[str] = ("grad_norm", "stream_grad_norm"),
+    step: int | None = None,
+    split: str | None = None,
+) -> Plot:
+    """Columns of `run.layers` at the recorded step nearest to `step`, or at each run's last finite one.
+
+    The line is the median over seeds, and the band their range. Depths that differ are drawn from 0 to 1.
+    """
+    lineup = canvas.lineup_of(runs)
+    found = {name: profiles for name in columns if (profiles := profiles_of(lineup, name, step))}
+    if not found:
+        raise RunError(f"No run has {' or '.join(columns)} on record.")
+    split = split or lineup.split_key()
+    parts, styles = canvas.split(lineup, split, lineup.entries), Styles(lineup, split)
+    # With several panels for each statistic, each statistic is a row.
+    layout: dict[str, Any] = {"across": len(parts), "sharey": "row"} if len(parts) > 1 else {}
+    figure, axes = canvas.panels(len(found) * len(parts), **layout)
+    rows, free = [], iter(axes)
+    for name, profiles in found.items():
+        for title, entries in parts:
+            own = {entry: profiles[entry] for entry in entries if entry in profiles}
+            rows += draw_profiles(panel := next(free), lineup, styles, name, own)
+            panel.set_title(", ".join(filter(None, [title, when(own)])))
+    styles.legend(figure)
+    return Plot(figure, rows)
+
+
+def profiles_of(lineup: Lineup, column: str, step: int | None) -> Profiles:
+    profiles = {}
+    for entry in lineup.entries:
+        steps, values = _measured(entry, column)
+        finite = np.isfinite(values)
+        whole = np.flatnonzero(finite.all(axis=1))
+        if len(usable := whole if len(whole) else np.flatnonzero(finite.any(axis=1))):
+            row = usable[-1] if step is None else usable[np.abs(steps[usable] - step).argmin()]
+            profiles[entry] = int(steps[row]), values[row].copy()
+    return profiles
+
+
+def when(profiles: Profiles) -> str:
+    steps = sorted({step for step, _ in profiles.values()})
+    return "" if not steps else f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
+
+
+def draw_profiles(axes: Axes, lineup: Lineup, styles: Styles, column: str, profiles: Profiles) -> Rows:
+    about, depths = traces.about_layers(column), {len(values) for _, values in profiles.values()}
+    relative = len(depths) > 1
+    log = about.log_scale and any((values > 0).any() for _, values in profiles.values())
+    canvas.label_axes(axes, f"{'Relative depth' if relative else 'Layer'} (0: input side)", about.label, log)
+    axes.margins(x=0.02)
+    if not relative:
+        canvas.whole_ticks(axes.xaxis)
+    for group in lineup.by(lineup.swept, profiles):
+        for depth in sorted(depths & {len(profiles[entry][1]) for entry in group}):
+            seeds = np.array([profiles[entry][1] for entry in group if len(profiles[entry][1]) == depth])
+            layers = np.flatnonzero(np.isfinite(seeds).any(axis=0))
+            x, seeds = layers / max(depth - 1, 1) if relative else layers, seeds[:, layers]
+            line = styles.line(group[0])
+            if len(seeds) > 1:
+                axes.fill_between(x, np.nanmin(seeds, 0), np.nanmax(seeds, 0), color=line["color"], alpha=0.15, lw=0)
+            axes.plot(x, np.nanmedian(seeds, 0), marker="." if len(layers) <= 16 else "", **line)
+    return [
+        canvas.cell(entry, lineup.keys) | {"statistic": column, "step": step, "layer": layer, "value": value}
+        for entry, (step, values) in profiles.items()
+        for layer, value in enumerate(values.tolist())
+    ]
+
+
+@canvas.style()
+def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) -> Plot:
+    """A layer-by-step map for each run, or for a part of them, on the colour scale of all. Red is not finite."""
+    lineup, about = canvas.lineup_of(runs), traces.about_layers(column)
+    grids = {
+        entry: grid
+        for entry in lineup.entries
+        if (grid := traces.grid(column, *_measured(entry, column), _HEAT_COLUMNS))
+    }
+    drawn = list(grids.items())[part]
+    if not drawn:
+        raise RunError(f"No run has {column} on record.")
+    known = np.concatenate([grid.values[np.isfinite(grid.values)] for grid in grids.values()])
+    log = about.log_scale and bool((known > 0).any())
+    known = known[known > 0] if log else np.append(known, [] if known.size else 0)
+    scale = (colors.LogNorm if log else colors.Normalize)(known.min(), known.max())
+    bad = "white" if column in traces.SPARSE else NOT_FINITE
+    shades = colors.LinearSegmentedColormap.from_list("heat", HEAT).with_extremes(bad=bad)
+    figure, axes = canvas.panels(len(drawn), across=4 if len(drawn) <= 16 else 6)
+    last, rows = max(grid.edges[-1] for grid in grids.values()), []
+    for panel, (entry, grid) in zip(axes, drawn, strict=True):
+        depth = grid.values.shape[1]
+        starts = np.arange(0, depth, -(-depth // _HEAT_ROWS))
+        layers = representatives(grid.values.T, starts, log)
+        values = grid.values.T[layers]
+        # An exact zero is the darkest colour, and no fault.
+        shown = np.where(np.isfinite(values), np.maximum(values, known.min()), np.nan)
+        edges = np.append(starts, depth) - 0.5
+        panel.pcolormesh(grid.edges, edges, shown, norm=scale, cmap=shades, rasterized=True)
+        panel.set(xlabel="Step", ylabel="Layer", xlim=(0, last if grid.edges[-1] >= last / 4 else None))
+        panel.set_title(canvas.plain(textwrap.fill(f"{entry.label}: {entry.ending}", 30)), size=8)
+        panel.grid(False)
+        canvas.whole_ticks(panel.xaxis)
+        canvas.whole_ticks(panel.yaxis)
+        named, names = canvas.cell(entry, lineup.keys), [f"layer_{layer}" for layer in range(depth)]
+        rows += [
+            named | {"step": step} | dict(zip(names, row, strict=True))
+            for step, row in zip(grid.steps.tolist(), grid.values.tolist(), strict=True)
+        ]
+    figure.colorbar(ScalarMappable(scale, shades), ax=axes, label=about.label, pad=0.015, shrink=min(1, 8 / len(axes)), aspect=25)
+    return Plot(figure, rows)
+
+
+def _measured(entry: Entry, column: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    steps, values = entry.run.grid(column)
+    kept = ~np.isin(steps, traces.skipped_steps(entry.run))
+    return steps[kept], values[kept]

@@ -1,0 +1,164 @@
+"""Figures of a whole sweep: the loss against a setting, the stability map and the frontier."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+
+from normlab.analysis.comparison import RATE
+from normlab.analysis.record import number
+from normlab.errors import RunError
+from normlab.report.figures import canvas
+from normlab.report.figures.canvas import SOFT, Plot, Runs, Styles
+from normlab.report.lineup import Entry
+from normlab.report.palette import SURVIVAL
+from normlab.report.sentences import tally
+
+_AXIS_LABELS = {RATE: "Learning rate", "depth": "Depth (layers)"}
+_MOST_TICKS = 8
+
+
+@canvas.style()
+def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
+    """The final loss against a swept number: the mean over seeds, with bars from the best to the worst."""
+    lineup = canvas.lineup_of(runs)
+    ended = [entry for entry in lineup.entries if entry.ending not in ("crashed", "unfinished")]
+    x_of = {entry: x for entry in ended if (x := number(entry.run.config.get(key))) is not None}
+    others = lineup.telling(other for other in lineup.swept if other != key)
+    if key not in lineup.swept or all(len(lineup.by([key], one)) < 2 for one in lineup.by(others, x_of)):
+        raise RunError(f"No method ran at several numeric values of {key}.")
+    split = split or lineup.split_key(besides=key)
+    parts, styles = canvas.split(lineup, split, list(x_of)), Styles(lineup, split, key)
+    figure, axes = canvas.panels(len(parts), across=5, sharey=True)
+    known = [y for entry in x_of for y in (entry.loss, entry.floor) if y is not None] or [0]
+    highest, stride, rows = max(known), 0.06 * (max(known) - min(known) or 1), []
+    top = highest
+    for panel, (title, entries) in zip(axes, parts, strict=True):
+        panel.set_title(title)
+        canvas.label_axes(panel, _AXIS_LABELS.get(key, canvas.plain(key)), f"{lineup.loss_label} (nats)", False)
+        _swept_axis(panel, x_of.values())
+        styles.floors(panel, [entry.floor for entry in entries])
+        level = highest + stride
+        for series in lineup.by(others, entries):
+            points = [_point(seeds) | {"x": x_of[seeds[0]]} for seeds in lineup.by([key], series)]
+            _draw_series(panel, styles, series[0], points)
+            level += stride * any(point["diverged"] for point in points)
+            for seeds, point in zip(lineup.by([key], series), points, strict=True):
+                x = point.pop("x")
+                if point["diverged"]:
+                    styles.mark(panel, x, level, seeds[0], "X", "diverged (no loss)")
+                    top = max(top, level)
+                rows.append(canvas.cell(seeds[0], lineup.swept) | point)
+    for panel in axes if top > highest else []:
+        # The crosses get a strip of their own, so that their height is not read as a loss.
+        panel.set_ylim(min(known) - stride, top + stride)
+        panel.axhspan(highest + stride, top + stride, color="#f1f2f4", lw=0, zorder=1)
+        panel.set_yticks([y for y in panel.get_yticks() if min(known) - stride <= y <= highest + stride])
+    styles.legend(figure)
+    return Plot(figure, rows)
+
+
+def _point(seeds: list[Entry]) -> dict[str, float]:
+    losses = [entry.loss for entry in seeds if entry.loss is not None] or [float("nan")]
+    counts = {ending: sum(entry.ending == ending for entry in seeds) for ending in ("learned", "diverged")}
+    return {"runs": len(seeds), **counts, "mean": statistics.fmean(losses), "lowest": min(losses), "highest": max(losses)}
+
+
+def _draw_series(axes: Axes, styles: Styles, entry: Entry, points: list[dict[str, float]]) -> None:
+    line = styles.line(entry)
+    x, mean, low, high = ([point[name] for point in points] for name in ("x", "mean", "lowest", "highest"))
+    whole = [point["learned"] == point["runs"] for point in points]
+    axes.plot(x, mean, **line)
+    axes.vlines(x, low, high, color=line["color"], linewidth=0.8)
+    fills = [line["color"] if all_learned else "white" for all_learned in whole]
+    axes.scatter(x, mean, 22, fills, edgecolors=line["color"], zorder=3.5)
+    if not all(whole):
+        hollow = Line2D([], [], marker="o", linestyle="", color=SOFT, markerfacecolor="white", markersize=5)
+        styles.extra["a seed did not learn"] = hollow
+
+
+def _swept_axis(axes: Axes, values: Iterable[float]) -> None:
+    ticks = sorted(set(values))
+    if ticks[0] > 0:
+        axes.set_xscale("log")
+    if len(ticks) <= _MOST_TICKS:
+        axes.minorticks_off()
+        labels = [np.format_float_scientific(x, 2, trim="-", exp_digits=1) if 0 < x < 0.1 else f"{x:g}" for x in ticks]
+        axes.set_xticks(ticks, labels)
+    axes.margins(x=0.07)
+
+
+@canvas.style()
+def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | None = None) -> Plot:
+    """Survivors out of n and their loss, with one setting across and, by default, all others down."""
+    lineup = canvas.lineup_of(runs)
+    columns = columns or lineup.map_columns
+    if columns is None or not {columns, *(rows or [])} <= set(lineup.keys):
+        raise RunError(f"A stability map takes settings that differ: {', '.join(lineup.keys) or 'none does'}.")
+    rows = lineup.telling(lineup.swept, [columns]) if rows is None else rows
+    across, down, table = lineup.values[columns], lineup.by(rows), []
+    names = [canvas.plain(part[0].describe(rows)) for part in down]
+    size = (1.15 * len(across) + 0.075 * max(map(len, names)) + 0.3, 0.58 * len(down) + 0.6)
+    figure = Figure(size, layout="constrained")
+    axes = figure.subplots()
+    for y, part in enumerate(down):
+        for entries in lineup.by([columns], part):
+            x = across.index(entries[0].settings[columns])
+            judged = [entry for entry in entries if entry.is_judged]
+            learned = [entry for entry in judged if entry.ending == "learned"]
+            losses = [entry.loss for entry in learned or judged if entry.loss is not None]
+            loss = statistics.fmean(losses) if losses else None
+            shade = SURVIVAL[bool(learned) + (learned == judged)] if judged else "#eceef1"
+            axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=shade, lw=0))
+            rest = tally([entry for entry in entries if entry not in learned])
+            lines = [f"loss {loss:.3f}" if loss is not None else "", rest if len(rest) < 22 else ""]
+            axes.text(x, y - 0.12, f"{len(learned)} of {len(judged)}" if judged else "–", ha="center", weight="bold")
+            axes.text(x, y - 0.04, "\n".join(filter(None, lines)), ha="center", va="top", size=7)
+            numbers = {"learned": len(learned), "judged": len(judged), "loss": loss, "others": rest}
+            table.append(canvas.cell(entries[0], [*rows, columns]) | numbers)
+    axes.set(xlim=(-0.5, len(across) - 0.5), ylim=(len(down) - 0.5, -0.5), frame_on=False)
+    axes.set_xlabel(canvas.plain(columns))
+    axes.set_xticks(range(len(across)), map(canvas.plain, across))
+    axes.set_yticks(range(len(down)), names)
+    axes.tick_params(length=0)
+    axes.grid(False)
+    axes.set_title("Runs that learned")
+    return Plot(figure, table)
+
+
+@canvas.style()
+def frontier(runs: Runs) -> Plot:
+    """For each configuration, from the highest rate that learned to the lowest higher one that collapsed."""
+    lineup = canvas.lineup_of(runs)
+    if not (cells := lineup.frontier()):
+        raise RunError("No configuration ran at several learning rates.")
+    names = [canvas.plain(row.label) for row in cells]
+    figure = Figure((4.6 + 0.075 * max(map(len, names)), 0.24 * len(cells) + 1), layout="constrained")
+    axes = figure.subplots()
+    looks: dict[str, dict[str, Any]] = {
+        "tried": {"marker": ".", "markersize": 4},
+        "highest that learned": {"marker": "o"},
+        "lowest above that collapsed": {"marker": "X", "markersize": 7},
+    }
+    table = []
+    for y, row in enumerate(cells):
+        learned, collapsed = row.bracket.learned, row.bracket.collapsed
+        if learned and collapsed:
+            axes.plot([learned, collapsed], [y, y], color=row.colour, alpha=0.35, linewidth=5, solid_capstyle="butt")
+        tried = [entry.run.config[RATE] for entry in row.entries]
+        for rates, colour, look in zip([tried, [learned], [collapsed]], ["#9aa3af", row.colour, row.colour], looks.values(), strict=True):
+            rates = list(filter(None, rates))
+            axes.add_line(Line2D(rates, [y] * len(rates), linestyle="", color=colour, **look))
+        table.append({"configuration": row.label, "highest_learned": learned, "lowest_collapsed": collapsed})
+    _swept_axis(axes, [entry.run.config[RATE] for row in cells for entry in row.entries])
+    axes.autoscale_view()
+    axes.set(xlabel=_AXIS_LABELS[RATE], ylim=(len(cells) - 0.5, -0.5))
+    axes.set_yticks(range(len(cells)), names)
+    handles = [Line2D([], [], linestyle="", color=SOFT, **look) for look in looks.values()]
+    figure.legend(handles, looks, loc="outside upper right", ncols=3, handletextpad=0.1)
+    return Plot(figure, table)
