@@ -29,7 +29,9 @@ def export(runs: Sequence[Run], folder: Path, statistics: Sequence[str] = ()) ->
                 continue
             yield from plot.save(folder / name)
     except OSError as error:
-        raise NormlabError(f"Cannot write into {folder}: {error.strerror}. Choose another --export.") from error
+        raise NormlabError(
+            f"Cannot write into {folder}: {error.strerror}. Choose another --export."
+        ) from error
 
 
 def _figures(lineup: Lineup, statistics: Sequence[str]) -> Iterator[tuple[str, Callable[[], figures.Plot]]]:
@@ -56,7 +58,9 @@ def _figures(lineup: Lineup, statistics: Sequence[str]) -> Iterator[tuple[str, C
 
 def _tables(lineup: Lineup, folder: Path) -> Iterator[Path]:
     def findings(entry: Entry) -> str:
-        return ", ".join(f"{found['kind']} at step {found['step']}" for found in entry.run.summary["findings"])
+        return ", ".join(
+            f"{found['kind']} at step {found['step']}" for found in entry.run.summary["findings"]
+        )
 
     rows = [
         cell(entry, lineup.keys)
@@ -82,7 +86,13 @@ def _tables(lineup: Lineup, folder: Path) -> Iterator[Path]:
         ]
         for entry in lineup.entries
     ]
-    header = [*(lineup.keys or ["run"]), "outcome", lineup.loss_label.lower(), "against the floor", "findings"]
+    header = [
+        *(lineup.keys or ["run"]),
+        "outcome",
+        lineup.loss_label.lower(),
+        "against the floor",
+        "findings",
+    ]
     for name, text in {
         "runs.tex": tables.latex_table(TextTable("Runs", header, cells)) + "\n",
         "comparison.tex": tables.to_latex(lineup.comparison),

@@ -35,13 +35,14 @@ def representatives(values: NDArray[Any], starts: NDArray[np.intp], log: bool) -
     It is the window's last row, unless another holds a value far off the trend or not finite.
     """
     lasts = np.append(starts[1:], len(values)) - 1
-    if len(starts) == len(values):
+    if len(starts) == len(values) or len(values) < 3:
         return lasts
     with np.errstate(all="ignore"):
         scaled = np.log(np.maximum(values, _SMALLEST)) if log else values
         scaled = np.nan_to_num(scaled, nan=_FAR, posinf=_FAR, neginf=-_FAR)
     # The trend is a running median of last rows, in case one of those is itself the spike.
-    trend = np.median([scaled[np.clip(lasts + shift, 0, lasts[-1])] for shift in (-1, 0, 1)], axis=0)
+    centres = np.clip(lasts, 1, len(values) - 2)
+    trend = np.median([scaled[centres + shift] for shift in (-1, 0, 1)], axis=0)
     before, counts = np.concatenate([scaled[:1], trend[:-1]]), lasts - starts + 1
     above = scaled - np.repeat(np.maximum(before, trend), counts, axis=0)
     below = np.repeat(np.minimum(before, trend), counts, axis=0) - scaled

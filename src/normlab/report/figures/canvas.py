@@ -159,7 +159,12 @@ class Styles:
             self.extra["no-context floor"] = line
 
     def mark(self, axes: Axes, x: float, y: float, entry: Entry, marker: str, meaning: str) -> None:
-        look: dict[str, Any] = {"marker": marker, "linestyle": "", "markeredgecolor": INK, "markeredgewidth": 0.7}
+        look: dict[str, Any] = {
+            "marker": marker,
+            "linestyle": "",
+            "markeredgecolor": INK,
+            "markeredgewidth": 0.7,
+        }
         axes.plot(x, y, color=self.line(entry)["color"], zorder=4, clip_on=False, **look)
         self.extra[meaning] = Line2D([], [], color="white", **look)
 
@@ -175,4 +180,6 @@ class Styles:
             fit = max(1, int(figure.get_figwidth() * 14 / (np.mean([len(text) for text in handles]) + 8)))
             columns = math.ceil(len(handles) / math.ceil(len(handles) / fit))
             labels = list(map(plain, handles))
-            figure.legend(handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4)
+            figure.legend(
+                handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4
+            )

@@ -51,11 +51,14 @@ def draw_curves(
         for window in {curves[entry].window for entry in group}:
             steps, middle, low, high, seeds = _band([curves[e] for e in group if curves[e].window == window])
             line = styles.line(group[0])
-            axes.fill_between(steps, low, high, facecolor=(line["color"], 0.15), edgecolor=(line["color"], 0.35), lw=0.4)
+            axes.fill_between(
+                steps, low, high, facecolor=(line["color"], 0.15), edgecolor=(line["color"], 0.35), lw=0.4
+            )
             axes.plot(steps, middle, marker="." if len(steps) < 20 else "", zorder=2.5, **line)
             named = canvas.cell(group[0], lineup.swept) | {"statistic": column}
             rows += [
-                named | {"step": int(step), "median": y, "lowest": least, "highest": most, "seeds": int(count)}
+                named
+                | {"step": int(step), "median": y, "lowest": least, "highest": most, "seeds": int(count)}
                 for step, y, least, most, count in zip(steps, middle, low, high, seeds, strict=True)
             ]
     if column in LOSSES:
@@ -92,6 +95,8 @@ def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Curve]) -> float:
         start = max((entry.floor or start for entry in curves), default=start) * 2
     if column not in LOSSES or start <= 0 or highest <= 2 * start:
         return float(highest)
-    lowest = min(min(curve.low.min(), 0 if column == GAP else entry.floor or start) for entry, curve in curves.items())
+    lowest = min(
+        min(curve.low.min(), 0 if column == GAP else entry.floor or start) for entry, curve in curves.items()
+    )
     axes.set_ylim(lowest - 0.05 * start, 1.5 * start)
     return float(1.5 * start)

@@ -84,7 +84,9 @@ def draw_profiles(axes: Axes, lineup: Lineup, styles: Styles, column: str, profi
             x, seeds = layers / max(depth - 1, 1) if relative else layers, seeds[:, layers]
             line = styles.line(group[0])
             if len(seeds) > 1:
-                axes.fill_between(x, np.nanmin(seeds, 0), np.nanmax(seeds, 0), color=line["color"], alpha=0.15, lw=0)
+                axes.fill_between(
+                    x, np.nanmin(seeds, 0), np.nanmax(seeds, 0), color=line["color"], alpha=0.15, lw=0
+                )
             axes.plot(x, np.nanmedian(seeds, 0), marker="." if len(layers) <= 16 else "", **line)
     return [
         canvas.cell(entry, lineup.keys) | {"statistic": column, "step": step, "layer": layer, "value": value}
@@ -132,7 +134,14 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
             named | {"step": step} | dict(zip(names, row, strict=True))
             for step, row in zip(grid.steps.tolist(), grid.values.tolist(), strict=True)
         ]
-    figure.colorbar(ScalarMappable(scale, shades), ax=axes, label=about.label, pad=0.015, shrink=min(1, 8 / len(axes)), aspect=25)
+    figure.colorbar(
+        ScalarMappable(scale, shades),
+        ax=axes,
+        label=about.label,
+        pad=0.015,
+        shrink=min(1, 8 / len(axes)),
+        aspect=25,
+    )
     return Plot(figure, rows)
 
 

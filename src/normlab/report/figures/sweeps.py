@@ -40,7 +40,9 @@ def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
     top = highest
     for panel, (title, entries) in zip(axes, parts, strict=True):
         panel.set_title(title)
-        canvas.label_axes(panel, _AXIS_LABELS.get(key, canvas.plain(key)), f"{lineup.loss_label} (nats)", False)
+        canvas.label_axes(
+            panel, _AXIS_LABELS.get(key, canvas.plain(key)), f"{lineup.loss_label} (nats)", False
+        )
         _swept_axis(panel, x_of.values())
         styles.floors(panel, [entry.floor for entry in entries])
         level = highest + stride
@@ -66,7 +68,13 @@ def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
 def _point(seeds: list[Entry]) -> dict[str, float]:
     losses = [entry.loss for entry in seeds if entry.loss is not None] or [float("nan")]
     counts = {ending: sum(entry.ending == ending for entry in seeds) for ending in ("learned", "diverged")}
-    return {"runs": len(seeds), **counts, "mean": statistics.fmean(losses), "lowest": min(losses), "highest": max(losses)}
+    return {
+        "runs": len(seeds),
+        **counts,
+        "mean": statistics.fmean(losses),
+        "lowest": min(losses),
+        "highest": max(losses),
+    }
 
 
 def _draw_series(axes: Axes, styles: Styles, entry: Entry, points: list[dict[str, float]]) -> None:
@@ -88,7 +96,10 @@ def _swept_axis(axes: Axes, values: Iterable[float]) -> None:
         axes.set_xscale("log")
     if len(ticks) <= _MOST_TICKS:
         axes.minorticks_off()
-        labels = [np.format_float_scientific(x, 2, trim="-", exp_digits=1) if 0 < x < 0.1 else f"{x:g}" for x in ticks]
+        labels = [
+            np.format_float_scientific(x, 2, trim="-", exp_digits=1) if 0 < x < 0.1 else f"{x:g}"
+            for x in ticks
+        ]
         axes.set_xticks(ticks, labels)
     axes.margins(x=0.07)
 
@@ -99,7 +110,9 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
     lineup = canvas.lineup_of(runs)
     columns = columns or lineup.map_columns
     if columns is None or not {columns, *(rows or [])} <= set(lineup.keys):
-        raise RunError(f"A stability map takes settings that differ: {', '.join(lineup.keys) or 'none does'}.")
+        raise RunError(
+            f"A stability map takes settings that differ: {', '.join(lineup.keys) or 'none does'}."
+        )
     rows = lineup.telling(lineup.swept, [columns]) if rows is None else rows
     across, down, table = lineup.values[columns], lineup.by(rows), []
     names = [canvas.plain(part[0].describe(rows)) for part in down]
@@ -117,7 +130,9 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
             axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=shade, lw=0))
             rest = tally([entry for entry in entries if entry not in learned])
             lines = [f"loss {loss:.3f}" if loss is not None else "", rest if len(rest) < 22 else ""]
-            axes.text(x, y - 0.12, f"{len(learned)} of {len(judged)}" if judged else "–", ha="center", weight="bold")
+            axes.text(
+                x, y - 0.12, f"{len(learned)} of {len(judged)}" if judged else "–", ha="center", weight="bold"
+            )
             axes.text(x, y - 0.04, "\n".join(filter(None, lines)), ha="center", va="top", size=7)
             numbers = {"learned": len(learned), "judged": len(judged), "loss": loss, "others": rest}
             table.append(canvas.cell(entries[0], [*rows, columns]) | numbers)
@@ -149,9 +164,13 @@ def frontier(runs: Runs) -> Plot:
     for y, row in enumerate(cells):
         learned, collapsed = row.bracket.learned, row.bracket.collapsed
         if learned and collapsed:
-            axes.plot([learned, collapsed], [y, y], color=row.colour, alpha=0.35, linewidth=5, solid_capstyle="butt")
+            axes.plot(
+                [learned, collapsed], [y, y], color=row.colour, alpha=0.35, linewidth=5, solid_capstyle="butt"
+            )
         tried = [entry.run.config[RATE] for entry in row.entries]
-        for rates, colour, look in zip([tried, [learned], [collapsed]], ["#9aa3af", row.colour, row.colour], looks.values(), strict=True):
+        for rates, colour, look in zip(
+            [tried, [learned], [collapsed]], ["#9aa3af", row.colour, row.colour], looks.values(), strict=True
+        ):
             rates = list(filter(None, rates))
             axes.add_line(Line2D(rates, [y] * len(rates), linestyle="", color=colour, **look))
         table.append({"configuration": row.label, "highest_learned": learned, "lowest_collapsed": collapsed})

@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from normlab.cli.main import main
+from normlab.report import figures
+from normlab.report.palette import colour_of
+from normlab.runs import Run, load_runs
+from synthetic import make_run
+
+HOSTILE = r"=1+1 $\frac{ 50% a_b & #深"
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    root = tmp_path_factory.mktemp("export")
+    for placement in ("pre", HOSTILE):
+        for lr in (0.001, 0.01):
+            outcome = "learned" if lr == 0.001 else "stalled" if placement == "pre" else "diverged"
+            make_run(root / "runs" / f"{placement[:3]}-{lr}", outcome, placement=placement, lr=lr, depth=12)
+    assert main(["report", str(root / "runs"), "--export", str(root / "paper")]) == 0
+    return root
+
+
+def test_every_figure_comes_as_pdf_png_and_csv(exported):
+    pictures = {path.stem: path for path in (exported / "paper").glob("*.png")}
+    assert set(pictures) == {
+        *("overview", "stability_map", "loss", "loss_minus_floor", "grad_norm", "grad_norm_heat_map"),
+        *("gradient_by_depth_start", "gradient_by_depth_end", "loss_by_lr", "frontier"),
+    }
+    for path in pictures.values():
+        assert np.asarray(Image.open(path)).std() > 10
+        assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        assert len(pd.read_csv(path.with_suffix(".csv")))
+
+
+def test_gradient_against_depth_has_weights_and_stream_as_recorded_in_layer_order(exported):
+    table = pd.read_csv(exported / "paper" / "gradient_by_depth_start.csv")
+    for name in ("grad_norm", "stream_grad_norm"):
+        rows = table.query("placement == 'pre' and lr == 0.01 and statistic == @name")
+        assert rows.layer.tolist() == list(range(12))
+        np.testing.assert_allclose(rows.value, Run(exported / "runs" / "pre-0.01").grid(name)[1][0])
+
+
+def test_users_text_is_no_formula_in_any_csv(exported):
+    for name in ("runs", "loss", "stability_map", "grad_norm_heat_map"):
+        assert set(pd.read_csv(exported / "paper" / f"{name}.csv").placement) == {"pre", "'" + HOSTILE}
+
+
+def test_the_tables_compile(exported):
+    if not shutil.which("pdflatex"):
+        give_up = pytest.fail if os.environ.get("NORMLAB_REQUIRE_TOOLS") == "1" else pytest.skip
+        give_up("The exported tables are not compiled: there is no pdflatex on PATH.")
+    paper = exported / "paper"
+    body = r"\input{runs.tex} \input{comparison.tex}"
+    (paper / "main.tex").write_text(r"\documentclass{article}\begin{document}" + body + r"\end{document}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "main.tex"]
+    done = subprocess.run(command, cwd=paper, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+
+
+def test_seeds_make_one_band_that_keeps_the_spike_and_marks_the_dead_seed(tmp_path):
+    def spike(metrics, layers):
+        metrics[4321, 0] = 9
+
+    for seed in range(5):
+        outcome = "diverged" if seed == 4 else "learned"
+        edit = spike if seed == 0 else None
+        make_run(tmp_path / str(seed), outcome, edit, seed=seed, steps=10_000, depth=1, placement="deep")
+    plot = figures.over_time(load_runs(tmp_path))
+    (axes,), table = plot.figure.axes, pd.DataFrame(plot.rows)
+    (band,) = axes.collections
+    assert band.get_paths()[0].vertices[:, 1].max() == table.highest.max() == 9 < axes.get_ylim()[1]
+    assert table.seeds.dropna().unique().tolist() == [5, 4]
+    (cross,) = [line for line in axes.lines if line.get_marker() == "X"]
+    assert (cross.get_xdata()[0], cross.get_color()) == (6000, colour_of("placement", "deep"))
+
+
+def test_a_blow_up_does_not_flatten_the_other_runs(tmp_path):
+    def blow_up(metrics, layers):
+        metrics[10:, 0] = 1e12
+
+    make_run(tmp_path / "a", norm="rmsnorm")
+    make_run(tmp_path / "b", "diverged", blow_up, norm="none")
+    (axes,) = figures.over_time(load_runs(tmp_path)).figure.axes
+    assert 5 < axes.get_ylim()[1] < 10
