@@ -19,7 +19,7 @@ from normlab.data.spool import END_BYTE
 
 _CODE_POINTS = 0x110000
 # BPE's trainer and encoder need some hundred bytes of memory per byte of text.
-BPE_SAMPLE_BYTES = 16_000_000
+BPE_SAMPLE_BYTES = 8_000_000
 _PIECE_CHARACTERS = 1 << 16
 _PIECES_BYTES = 1 << 20
 
