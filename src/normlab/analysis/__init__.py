@@ -5,7 +5,8 @@ from normlab.analysis.explanation import Event, Explanation, explain
 from normlab.analysis.factors import differing_keys, settings_table
 from normlab.analysis.groups import ENDINGS, Difference, Group, difference, ending
 from normlab.analysis.intervals import Interval, interval, paired_difference, t_quantile
-from normlab.analysis.outcome import OUTCOMES, Verdict, collapsed, forecast, has_blown_up, is_dead, judge
+from normlab.analysis.outcome import OUTCOMES, Verdict, has_blown_up, is_dead, judge
+from normlab.analysis.prospects import collapsed, forecast
 from normlab.analysis.signs import Finding
 from normlab.analysis.suggestions import Suggestion
 from normlab.analysis.words import name_layers

@@ -33,7 +33,7 @@ def _outsized_at_start(record: Record) -> Iterator[Sign]:
             evidence = (
                 f"The weight norm of {name_layers(found.layers)} starts at {size}; {figure(usual)} is usual."
             )
-            yield found.sign("jump", evidence)
+            yield found.sign("weight_jump", evidence, abrupt=len(found.layers) == 1)
 
 
 def _jumps(record: Record) -> Iterator[Sign]:
@@ -41,7 +41,9 @@ def _jumps(record: Record) -> Iterator[Sign]:
         steps, sizes = record.grid(column)
         growth = np.ones_like(sizes)
         growth[1:] = sizes[1:] / sizes[:-1]
-        found = onset(steps, np.isfinite(growth) & (growth > record.limits.jump))
+        # Between distant records, healthy activations grow severalfold too.
+        distant = (np.diff(steps, prepend=0) > record.limits.patience) & (column != "weight_norm")
+        found = onset(steps, np.isfinite(growth) & (growth > record.limits.jump ** (1 + distant[:, None])))
         if not found:
             continue
         layers = found.first_layers
@@ -53,7 +55,10 @@ def _jumps(record: Record) -> Iterator[Sign]:
             # Activations flow upwards, so the lowest layer is the source.
             evidence += f", and with it in {name_layers(layers[1:])}." if layers[1:] else "."
             layers = layers[:1]
-        yield found.sign("jump", evidence, layers)
+        kind = "weight_jump" if column == "weight_norm" else "jump"
+        yield found.sign(
+            kind, evidence, layers, abrupt=kind == "weight_jump" and len(layers) == 1 < sizes.shape[1]
+        )
 
 
 def _large_update(record: Record) -> Iterator[Sign]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from normlab.analysis.outcome import collapsed
+from normlab.analysis.prospects import collapsed
 from normlab.analysis.record import number
 from normlab.config import EXECUTION_KEYS
 from normlab.runs import Run

@@ -1,4 +1,4 @@
-"""How a run ended, how it will end, and whether it is worth going on."""
+"""How a run ended, and whether it is worth going on."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -47,32 +47,10 @@ def is_dead(run: Run, upto: int | None = None) -> bool:
     return _death(Record(run, upto=upto)) is not None
 
 
-def forecast(run: Run, upto: int | None = None) -> Literal["learned", "stalled", "diverged"] | None:
-    """The likely outcome, from the steps so far or up to `upto`; None when the record does not say."""
-    record = Record(run, upto=upto)
-    if not record.last:
-        return None
-    if _divergence(record):
-        return "diverged"
-    gap = record.gap()
-    if gap is None:
-        return None
-    if gap <= -record.limits.margin:
-        return "learned"
-    return "stalled" if _starvation(record) > record.limits.vanishing else "learned"
-
-
-def collapsed(run: Run) -> bool:
-    """Whether the run broke, as opposed to learning, or being too slow to learn in its steps."""
-    record = Record(run)
-    outcome, _ = decide(record)
-    return outcome == "diverged" or (outcome != "learned" and _starvation(record) > record.limits.vanishing)
-
-
 def decide(record: Record) -> tuple[Outcome, str]:
     if not record.last:
         return "undecided", "No step is on record."
-    if reason := _divergence(record):
+    if reason := divergence(record):
         return "diverged", reason
     status = record.run.summary["status"]
     gap, standing = _standing(record)
@@ -114,7 +92,7 @@ def _under(gap: float) -> str:
     return f"{abs(gap):.3f} nats {'under' if gap < 0 else 'above'}"
 
 
-def _divergence(record: Record) -> str | None:
+def divergence(record: Record) -> str | None:
     broken = record.broken()
     if broken[-1]:
         start = len(broken) - int(np.logical_and.accumulate(broken[::-1]).sum())
@@ -131,7 +109,7 @@ def _divergence(record: Record) -> str | None:
     return None
 
 
-def _starvation(record: Record) -> float:
+def starvation(record: Record) -> float:
     """How many times the first layer's gradient is under the last layer's, typically, of late."""
     _, norms = record.grid("grad_norm", after=record.last - record.window)
     if not len(norms):
@@ -144,14 +122,16 @@ def _death(record: Record) -> tuple[Outcome, str] | None:
     if not record.last:
         return None
     if record.broken()[-1]:
-        return "diverged", _divergence(record) or ""
+        return "diverged", divergence(record) or ""
     limits = record.limits
     if record.last < max(limits.dead_after * record.planned, record.warmup + record.window, 40):
         return None
     recent = record.recent(record.loss)
     if len(recent) and recent.min() > record.blow_up_level():
-        return "diverged", _divergence(record) or ""
-    gap, ratio = record.gap(), _starvation(record)
-    if gap is not None and gap > -limits.margin / 3 and ratio > limits.dead_ratio:
+        return "diverged", divergence(record) or ""
+    gap, ratio = record.gap(), starvation(record)
+    # With half the steps gone there is less time to recover, so less starvation is fatal.
+    fatal = limits.dead_ratio / (10 if record.last >= record.planned / 2 else 1)
+    if gap is not None and gap > -limits.margin / 3 and ratio > fatal:
         return "stalled", f"The first layer's gradient is {figure(ratio)} times under the last layer's."
     return None

@@ -37,7 +37,7 @@ def vanishing(record: Record) -> Iterator[Sign]:
     if len(cut):
         place = _cut_place(record, steps[found.row], cut[-1])
         evidence += f" The gradient of {name_layers(cut)} is exactly 0: {place}."
-    yield found.sign("vanishing", evidence)
+    yield found.sign("vanishing", evidence, abrupt=bool(len(cut)))
 
 
 def _cut_place(record: Record, step: int, layer: int) -> str:
@@ -103,7 +103,7 @@ def non_finite(record: Record) -> Iterator[Sign]:
         place = f"{'at the output of' if origin[0] in streams else 'in'} layer {origin[0]}" if origin else ""
         evidence = f"The loss is finite; the first value that is not arose in the backward pass {place}"
         evidence = evidence.rstrip() + "."
-    yield Sign("non_finite", step, origin, evidence, step)
+    yield Sign("non_finite", step, origin, evidence, step, is_abrupt=step > 1)
     if spread := [layer for layer in weights or [] if [layer] != origin or outputs]:
         evidence = f"As a result, the backward pass spreads it to the gradients of {name_layers(spread)}."
         yield Sign("non_finite", step, spread, evidence, step)

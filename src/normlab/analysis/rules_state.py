@@ -58,5 +58,5 @@ def idle_layers(record: Record) -> Iterator[Sign]:
             f"{name_layers(found.layers)}, against {figure(np.nanmax(angles[-1]))} in the busiest layer."
         )
         if len(costs) and np.isfinite(costs[-1][idle]).any():
-            evidence += f" Dropping one costs at most {figure(np.nanmax(costs[-1][idle]))} nats."
+            evidence += f" Dropping one costs at most {np.nanmax(costs[-1][idle], initial=0):.4f} nats."
         yield found.sign("idle_layers", evidence)

@@ -9,6 +9,7 @@ from normlab.analysis.record import Steps
 from normlab.analysis.words import name_layers
 
 Flags = NDArray[np.bool_]
+_SETTLED = 0.9
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Finding:
 class Sign(Finding):
     earliest: int
     """The first step at which it may have set in, since some columns are measured only now and then."""
+    is_abrupt: bool = False
+    """Training does not do this to a healthy layer: a cut gradient, a NaN, a jump in one layer's weights."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,20 @@ class Onset:
         words = f"It starts in {name_layers(first)}{' at once' if len(first) > 1 else ''}"
         if first != self.layers:
             words += f" and reaches {name_layers(self.layers)}"
-        if self.last_row < len(self.steps) - 1:
+        # A state that flickers at the very end has not passed.
+        if self.steps[self.last_row] < _SETTLED * self.steps[-1]:
             words += f"; it is gone after step {self.steps[self.last_row]}"
         return words + "."
 
-    def sign(self, kind: str, evidence: str, layers: list[int] | None = None) -> Sign:
+    def sign(self, kind: str, evidence: str, layers: list[int] | None = None, abrupt: bool = False) -> Sign:
         step = int(self.steps[self.row])
         return Sign(
-            kind, step, self.layers if layers is None else layers, evidence, earliest(self.steps, step)
+            kind,
+            step,
+            self.layers if layers is None else layers,
+            evidence,
+            earliest(self.steps, step),
+            abrupt,
         )
 
 

@@ -1,107 +1,77 @@
-"""The overrides worth trying after a failure, chosen from the evidence."""
+"""Fixes as overrides, and as whole commands that repeat the run with them."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from normlab.analysis.outcome import Outcome
-from normlab.analysis.record import Record
-from normlab.analysis.signs import Sign
-from normlab.analysis.words import figure
-from normlab.config.overrides import command, key_of, spell
+import numpy as np
 
-_LONG_WARMUP = 0.3
-_SHORT_WARMUP = 0.05
+from normlab.analysis.outcome import Outcome
+from normlab.analysis.prospects import collapsed
+from normlab.analysis.record import Record
+from normlab.analysis.remedies import Diagnosis, Fix
+from normlab.analysis.signs import Sign
+from normlab.config.overrides import command, key_of, spell
+from normlab.errors import RunError
+from normlab.runs import Run
+
 # These would make the command go on with the failed run, or repeat a whole study.
 _NOT_REPEATED = ("resume", "resume_step", "fresh", "experiment", "jobs")
-_BLOWN = {"exploding", "non_finite", "blow_up", "large_update"}
-_COLLAPSED = {"vanishing", "token_collapse", "under_eps"}
+_MOST_ANCESTORS = 100
 
 
 @dataclass(frozen=True)
 class Suggestion:
     title: str
     overrides: list[str]
-    """What to change; empty for a run from the user's own loop, which has no settings."""
+    """What to change. Empty where no setting helps, and for a run from the user's own loop."""
     reason: str
     command: str | None
     """The whole command, with the run's other settings."""
 
 
-@dataclass(frozen=True)
-class _Fix:
-    advice: str
-    changes: dict[str, Any]
-    reason: str
-
-
 def suggest(record: Record, outcome: Outcome, found: list[Sign]) -> list[Suggestion]:
-    unfinished = record.run.summary["status"] not in ("finished", "stopped")
+    run = record.run
+    unfinished = run.summary["status"] not in ("finished", "stopped")
     if outcome == "learned" or not record.last or (outcome == "undecided" and unfinished and not found):
         return []
-    kinds = {sign.kind for sign in found} | ({"blow_up"} if outcome == "diverged" else set())
-    remedies = list(_remedies(record, kinds))
-    fixes = [*remedies, *_alternatives(record, kinds)]
-    if len(remedies) > 1 and _is_repeatable(record):
-        # Each fault alone can kill the run, so the first suggestion mends them all.
+    with np.errstate(all="ignore"):
+        diagnosis = Diagnosis(record, found, collapsed(run, record.limits))
+        faults, remedies = list(diagnosis.faults()), list(diagnosis.remedies())
+        alternatives = list(diagnosis.alternatives())
+    if run.summary.get("source") == "probe":
+        fixes = [*faults, *remedies, *alternatives]
+        return [Suggestion(fix.advice, [], fix.reason, None) for fix in fixes if fix.advice]
+    if remedies:
+        # Each fault alone can kill the run, so one suggestion mends them all.
         changes = {key: value for fix in remedies for key, value in fix.changes.items()}
-        fixes[: len(remedies)] = [_Fix("", changes, " ".join(fix.reason for fix in remedies))]
-    return [_suggestion(record, fix) for fix in fixes]
+        remedies = [Fix("", changes, " ".join(fix.reason for fix in remedies))]
+    asked = _asked(run)
+    return [_suggestion(fix, run.config, asked) for fix in (*faults, *remedies, *alternatives)]
 
 
-def _remedies(record: Record, kinds: set[str]) -> Iterator[_Fix]:
-    """Mend the settings that the evidence speaks against, and keep the method."""
-    config, rate, usual = record.run.config, record.setting("lr"), _usual_rate(record)
-    if not kinds & (_BLOWN | _COLLAPSED | {"logit_growth", "attention_collapse"}):
-        return
-    if rate and rate > 3 * usual:
-        reason = f"The rate of {rate:g} is {figure(rate / usual)} times what is usual at this width."
-        yield _Fix("Lower the rate", {"lr": usual}, reason)
-    if "warmup" in config and record.warmup < _SHORT_WARMUP * record.planned:
-        reason = f"With {record.warmup} warm-up steps the first updates come at the full rate."
-        yield _Fix("Warm up", {"warmup": _LONG_WARMUP}, reason)
-    if kinds & _COLLAPSED and config.get("init") == "xavier":
-        reason = "Smaller initial weights let the input reach the top, and the gradient the bottom."
-        yield _Fix("Start from smaller weights", {"init": "normal"}, reason)
-    if kinds & _BLOWN and config.get("clip") == 0:
-        yield _Fix("Clip the gradients", {"clip": 1.0}, "Clipping was off while the gradients grew.")
-
-
-def _alternatives(record: Record, kinds: set[str]) -> Iterator[_Fix]:
-    rate = record.setting("lr")
-    if record.gap() is None and not kinds:
-        yield _Fix(
-            "Give a floor", {}, "Pass floor_loss= to Probe, so that learning can be told from stalling."
-        )
-        return
-    if not kinds:
-        yield _Fix("Train for longer", {"steps": 3 * record.planned}, "No layer is broken.")
-        return
-    yield _Fix("Lower the rate", {"lr": _rounded((rate or 1e-3) / 3)}, "Smaller steps.")
-
-
-def _usual_rate(record: Record) -> float:
-    return _rounded(1e-3 * math.sqrt(64 / (record.setting("width") or 64)))
-
-
-def _rounded(rate: float) -> float:
-    return float(f"{rate:.0e}")
-
-
-def _is_repeatable(record: Record) -> bool:
-    summary = record.run.summary
-    return summary.get("source") != "probe" and isinstance(summary.get("overrides"), list)
-
-
-def _suggestion(record: Record, fix: _Fix) -> Suggestion:
-    if not _is_repeatable(record) or not fix.changes:
-        return Suggestion(fix.advice, [], fix.reason, None)
-    changes = [spell(key, value) for key, value in fix.changes.items()]
+def _suggestion(fix: Fix, config: dict[str, Any], asked: list[str] | None) -> Suggestion:
+    changed = {key: value for key, value in fix.changes.items() if config.get(key) != value}
+    changes = [spell(key, value) for key, value in changed.items()]
+    if asked is None or not changes:
+        return Suggestion(" ".join(changes) or fix.advice, changes, fix.reason, None)
     # Another method does not take the old one's parameters.
-    kept = [
-        override
-        for override in map(str, record.run.summary["overrides"])
-        if not {key_of(override), key_of(override).partition(".")[0]} & {*fix.changes, *_NOT_REPEATED}
-    ]
+    dropped = {*changed, *_NOT_REPEATED}
+    kept = [one for one in asked if not {key_of(one), key_of(one).partition(".")[0]} & dropped]
     return Suggestion(" ".join(changes), changes, fix.reason, command([*kept, *changes]))
+
+
+def _asked(run: Run) -> list[str] | None:
+    """The overrides that give this run's settings from scratch: a branch's own, after those of its parents."""
+    chain: list[str] = []
+    for _ in range(_MOST_ANCESTORS):
+        overrides = run.summary.get("overrides")
+        if not isinstance(overrides, list):
+            return None
+        chain = [*map(str, overrides), *chain]
+        if "resume" not in map(key_of, map(str, overrides)):
+            return list({key_of(override): override for override in chain}.values())
+        try:
+            run = Run(str(run.config.get("resume")))
+        except RunError:
+            return None
+    return None

@@ -11,7 +11,7 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Thresholds(Section):
-    margin: Positive = Field(0.3, description="Nats under the floor that count as learned.")
+    margin: Positive = Field(0.25, description="Nats under the floor that count as learned.")
     min_steps: Count = Field(150, description="A shorter run that has not learned is undecided, not stalled.")
     blow_up: Factor = Field(2.0, description="A loss this many times the first loss has blown up.")
     patience: Count = Field(5, description="Steps that a state must last to become a finding.")
@@ -26,7 +26,7 @@ class Thresholds(Section):
     spike_window: Annotated[int, Field(ge=5, le=1000)] = Field(
         30, description="Steps before a spike that give its mean and standard deviation."
     )
-    token_similarity: Fraction = Field(0.98, description="Tokens more alike than this have collapsed.")
+    token_similarity: Fraction = Field(0.995, description="Tokens more alike than this have collapsed.")
     attention_entropy: Fraction = Field(
         0.05, description="Attention with less relative entropy has collapsed."
     )
