@@ -22,57 +22,57 @@ from normlab.training.launch import launch
 
 CALL_AT = 0.25
 FIRST_SEED = 100
-COMMON = ["width=32", "logger=none", "threads=1", "checkpoint.every=0", "eval.every=300", "eval.tokens=8192"]
+COMMON = ["logger=none", "threads=1", "checkpoint.every=0", "eval.every=300", "eval.tokens=8192"]
 # What a recipe is meant to show is not its label: the end of the run is.
 RECIPES = """
-depth=3 lr=5e-3
-depth=4 lr=4e-3 norm=rmsnorm
-depth=6 lr=4e-3 placement=deep
-depth=4 lr=4e-3 placement=sandwich
-depth=4 lr=5e-3 placement=rezero
-depth=3 lr=5e-3 placement=olmo2
-depth=4 lr=4e-3 placement=keel
-depth=3 lr=4e-3 norm=batchnorm
-depth=4 lr=4e-3 placement=lnscale
-depth=5 lr=4e-3 placement=admin
-depth=3 lr=6e-3 placement=subln schedule=wsd
-depth=3 lr=6e-3 norm=scalenorm schedule=linear
-depth=3 lr=8e-3 objective=clm
-depth=3 lr=4e-3 placement=ngpt
-depth=4 lr=4e-3 placement=post
-depth=4 lr=3e-3 placement=post warmup=0 schedule=constant
-depth=5 lr=2e-3 placement=post steps=600
-depth=6 lr=2e-3 placement=post norm=rmsnorm schedule=wsd steps=500
-depth=6 lr=6e-3 placement=post init=normal warmup=0
-depth=4 lr=3e-3 placement=post attention=realformer
-depth=4 lr=3e-3 placement=resi_dual
-depth=3 lr=1.5e-2 warmup=0
-depth=3 lr=3e-3 warmup=0.5
-depth=5 lr=8e-3 placement=deep warmup=0
-depth=16 lr=3e-3 placement=post
-depth=10 lr=5e-3 placement=post norm=rmsnorm warmup=0
-depth=8 lr=1e-2 placement=post init=normal warmup=0
-depth=8 lr=3e-3 shortcut=none
-depth=6 lr=4e-2 placement=deep
-depth=6 lr=2e-2 placement=admin
-depth=4 lr=3e-2 placement=mixln
-depth=3 lr=0.1 norm=rmsnorm
-depth=3 lr=0.5 placement=sandwich
-depth=3 lr=2e-4
-depth=4 lr=4e-4 placement=layerscale
-depth=6 lr=3e-3 placement=post norm=dyt
-depth=8 lr=0.05 norm=none clip=0
-depth=12 lr=0.02 norm=none clip=0
-depth=16 lr=0.01 norm=none clip=0 warmup=0
-depth=6 lr=0.2 norm=none clip=0 objective=clm
-depth=4 lr=0.1 norm=none schedule=constant
-depth=6 lr=0.05 norm=none clip=0 placement=post activation=gelu
-depth=4 lr=0.03 norm=none clip=0 activation=swiglu warmup=0.5
-depth=8 lr=0.3 placement=rezero clip=0
-depth=6 lr=0.2 placement=layerscale norm=none clip=0
-depth=3 lr=3 schedule=constant
-depth=3 lr=10 norm=rmsnorm
-depth=3 lr=2 norm=dyt schedule=constant clip=0
+depth=3 lr=2.5e-3
+depth=4 lr=2e-3 norm=rmsnorm
+depth=6 lr=2e-3 placement=deep
+depth=4 lr=2e-3 placement=sandwich
+depth=4 lr=2.5e-3 placement=rezero
+depth=3 lr=2.5e-3 placement=olmo2
+depth=4 lr=2e-3 placement=keel
+depth=3 lr=2e-3 norm=batchnorm
+depth=4 lr=2e-3 placement=lnscale
+depth=5 lr=2e-3 placement=admin
+depth=3 lr=3e-3 placement=subln schedule=wsd
+depth=3 lr=3e-3 norm=scalenorm schedule=linear
+depth=3 lr=4e-3 objective=clm
+depth=3 lr=2e-3 placement=ngpt
+depth=4 lr=2e-3 placement=post
+depth=4 lr=1.5e-3 placement=post warmup=0 schedule=constant
+depth=5 lr=2e-3 placement=post steps=600 width=32
+depth=6 lr=2e-3 placement=post norm=rmsnorm schedule=wsd steps=500 width=32
+depth=6 lr=3e-3 placement=post init=normal warmup=0
+depth=4 lr=1.5e-3 placement=post attention=realformer
+depth=4 lr=1.5e-3 placement=resi_dual
+depth=3 lr=7.5e-3 warmup=0
+depth=3 lr=1.5e-3 warmup=0.5
+depth=5 lr=4e-3 placement=deep warmup=0
+depth=16 lr=3e-3 placement=post width=32
+depth=10 lr=5e-3 placement=post norm=rmsnorm warmup=0 width=32
+depth=8 lr=1e-2 placement=post init=normal warmup=0 width=32
+depth=8 lr=3e-3 shortcut=none width=32
+depth=6 lr=4e-2 placement=deep width=32
+depth=6 lr=2e-2 placement=admin width=32
+depth=4 lr=3e-2 placement=mixln width=32
+depth=3 lr=0.1 norm=rmsnorm width=32
+depth=3 lr=0.5 placement=sandwich width=32
+depth=3 lr=2e-4 width=32
+depth=4 lr=4e-4 placement=layerscale width=32
+depth=6 lr=3e-3 placement=post norm=dyt width=32
+depth=8 lr=0.05 norm=none clip=0 width=32
+depth=12 lr=0.02 norm=none clip=0 width=32
+depth=16 lr=0.01 norm=none clip=0 warmup=0 width=32
+depth=6 lr=0.2 norm=none clip=0 objective=clm width=32
+depth=4 lr=0.1 norm=none schedule=constant width=32
+depth=6 lr=0.05 norm=none clip=0 placement=post activation=gelu width=32
+depth=4 lr=0.03 norm=none clip=0 activation=swiglu warmup=0.5 width=32
+depth=8 lr=0.3 placement=rezero clip=0 width=32
+depth=6 lr=0.2 placement=layerscale norm=none clip=0 width=32
+depth=3 lr=3 schedule=constant width=32
+depth=3 lr=10 norm=rmsnorm width=32
+depth=3 lr=2 norm=dyt schedule=constant clip=0 width=32
 """.strip().splitlines()
 KINDS = ("healthy", "recovered late", "stalled", "diverged")
 
@@ -85,7 +85,7 @@ def train(number, recipe, texts, out):
 
 
 def kind_of(run):
-    """A run recovered late if it learned, yet had a fault, or was still on the floor after 40% of its steps."""
+    """A run recovered late if it learned despite a fault, or sat on the floor for 40% of its steps."""
     verdict = judge(run)
     if verdict.outcome != "learned":
         return verdict.outcome

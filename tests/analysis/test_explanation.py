@@ -2,11 +2,11 @@ import shlex
 
 import numpy as np
 import pytest
-from histories import FLOOR, curve, level, starved, write_run
-from support import configure
 
+from histories import FLOOR, curve, level, starved, write_run
 from normlab.analysis import explain
 from normlab.cli import library
+from support import configure
 
 
 def failed(path, *overrides, loss=None, **layers):

@@ -2,8 +2,8 @@ import json
 
 import numpy as np
 import pytest
-from histories import FLOOR, curve, level, starved, write_run
 
+from histories import FLOOR, curve, level, starved, write_run
 from normlab.analysis import collapsed, forecast, has_blown_up, is_dead, judge
 from normlab.config.judge import Thresholds
 

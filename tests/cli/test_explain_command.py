@@ -1,6 +1,6 @@
 import pytest
-from histories import FLOOR, curve, starved, write_run
 
+from histories import FLOOR, curve, starved, write_run
 from normlab.cli.main import main
 
 
