@@ -12,9 +12,11 @@ about:
     warmup: 0
     weight_decay: 0
     beta2: 0.95
+  inert:
+    init: scales its weights to unit length
+    init_std: scales its weights to unit length
+    embedding_std: scales its embeddings to unit length
   refuses:
-    init!=xavier: it scales its weights to unit length, which undoes any init. Leave init out.
-    embedding_std!=1: it scales its embeddings to unit length. Leave embedding_std out.
     attention.qk_norm=true: it already scales queries and keys to unit length.
   limits:
     alpha: {above: 0}

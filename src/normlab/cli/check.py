@@ -1,0 +1,60 @@
+"""`normlab check ARGS`: the conformance checks, on any method."""
+
+import argparse
+import shutil
+import textwrap
+from collections import Counter
+
+from normlab.errors import Refused
+
+_DESCRIPTION = """\
+Check that a method is safe to compare: no effect of padding, no leak of later tokens, finite in half
+precision, and the same result with recomputation, after a checkpoint and when compiled.
+It runs on the CPU and trains nothing. The exit code is 1 if a check fails.
+
+  normlab check norm=my_norm
+  normlab check placement=my_placement norm=layernorm,batchnorm
+"""
+_MODEL_KEYS = (
+    *("norm", "placement", "shortcut", "attention", "size", "depth", "width", "heads", "ffn_mult", "dropout"),
+    *("activation", "bias", "positions", "rope_base", "init", "init_std", "embedding_std", "objective"),
+    *("steps", "seed"),
+)
+_LABELS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="normlab check", description=_DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="the model's settings, as for train"
+    )
+    overrides = parser.parse_args(argv).overrides
+
+    from normlab.cli.grid import expand
+    from normlab.config.overrides import key_of
+
+    grid = expand(overrides)
+    for override in overrides:
+        if key_of(override).partition(".")[0] not in _MODEL_KEYS:
+            raise Refused(f"{override} has no effect on the checks. They take: {', '.join(_MODEL_KEYS)}.")
+    for note in grid.notes:
+        print(note)
+
+    from normlab.conformance import CHECKS, run_check
+
+    counts: Counter[str] = Counter()
+    width = min(max(shutil.get_terminal_size().columns, 60), 140)
+    for config in grid.configs:
+        print(" ".join(config.overrides) or "The default model")
+        for name in CHECKS:
+            result = run_check(name, config)
+            counts[result.status] += 1
+            lead = f"  {_LABELS[result.status]:<8} {name:<11} "
+            lines = textwrap.wrap(
+                result.message, width - len(lead), break_long_words=False, break_on_hyphens=False
+            )
+            print(lead + f"\n{' ' * len(lead)}".join(lines), flush=True)
+    print(", ".join(f"{counts[status]} {status}" for status in _LABELS if counts[status]) + ".")
+    return int(counts["failed"] > 0)

@@ -1,0 +1,44 @@
+"""Every shipped method as overrides, and small models to try them on."""
+
+import torch
+
+from normlab import build_model
+from normlab.cli import library
+
+VOCAB = 11
+SMALL = ["depth=3", "width=16", "ffn_mult=2", "seq_len=8"]
+DEFAULTS = {"norm=layernorm", "shortcut=identity", "attention=standard"}
+# From the folders, so that a new YAML is covered without a new test. placement=pre stands for the defaults.
+SHIPPED = [
+    choice
+    for group in ("norm", "placement", "shortcut", "attention")
+    for path in sorted((library.CONFIGS / group).glob("*.yaml"))
+    if (choice := f"{group}={path.stem}") not in DEFAULTS
+]
+VARIANTS = [
+    "attention.qk_norm=true",
+    "attention=realformer placement=post",
+    "attention=realformer attention.mode=mean placement=post",
+    "norm=prepbn norm.init=llama",
+    "placement=hyper placement.dynamic=false",
+    "placement=sandwich placement.embedding_norm=true",
+    "shortcut=gated shortcut.exclusive=false",
+]
+
+
+def small(settings="", *more):
+    return build_model([*SMALL, *settings.split(), *more], vocab_size=VOCAB)
+
+
+def scrambled(model, seed=0):
+    """In float64, with every parameter moved: gains of 1 and gates of 0 would hide a wrong formula."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for parameter in model.double().parameters():
+            parameter.add_(0.2 * torch.randn(parameter.shape, generator=generator, dtype=torch.float64))
+    return model
+
+
+def batch(padded=False, seed=0):
+    tokens = torch.randint(VOCAB, (3, 7), generator=torch.Generator().manual_seed(seed))
+    return tokens, torch.arange(7) < torch.tensor([[7], [4], [2]]) if padded else None
