@@ -115,3 +115,25 @@ LAYERS = {
         "Loss on a fixed batch with this block skipped minus the intact loss, at the end.",
     ),
 }
+
+# What `normlab scan` measures at initialisation, one value for each configuration.
+SCAN = {
+    "stream_growth": Column(
+        "Stream growth", "RMS of the last block's output over that of the first's input.", True
+    ),
+    "token_similarity": Column("Token similarity", "token_similarity of the last block's output."),
+    "last_ffn_out_grad_norm": Column("Last FFN gradient", "ffn_out_grad_norm of the last block.", True),
+    "first_to_last_grad": Column(
+        "First / last gradient", "ffn_out_grad_norm of the first block over that of the last.", True
+    ),
+    "last_query_grad_norm": Column("Last query gradient", "query_grad_norm of the last block.", True),
+    "adam_update": Column("Adam update", "model_update after one Adam step at lr, to first order.", True),
+    "sgd_update": Column("SGD update", "model_update after one SGD step at lr, to first order.", True),
+    "adam_matrix_update": Column(
+        "Adam update, matrices", "adam_update when only the blocks' matrices move.", True
+    ),
+    "sgd_matrix_update": Column(
+        "SGD update, matrices", "sgd_update when only the blocks' matrices move: what DeepNorm bounds.", True
+    ),
+}
+SCAN_PROFILE = "grad_norm_by_layer"
