@@ -41,7 +41,9 @@ def test_streams_and_updates_equal_real_optimisers_in_float64(placement):
     config = configure(*SMALL, f"placement={placement}", "depth=3", "block_lr_scale=0.5")
     row, corpus = sweep.scan([config]).iloc[0], load_corpus(config)
     batches = Batches(corpus, config)
-    first, held_out = (DeviceBatch.of(b, torch.device("cpu")) for b in (batches.train(1), batches.validation()[0]))
+    first, held_out = (
+        DeviceBatch.of(b, torch.device("cpu")) for b in (batches.train(1), batches.validation()[0])
+    )
 
     def fresh():
         model = Encoder(config, corpus.vocab_size).double()
@@ -58,7 +60,11 @@ def test_streams_and_updates_equal_real_optimisers_in_float64(placement):
             model, rate = fresh(), 1e-7
             before = hidden(model)
             loss_of(model, first).backward()
-            moved = [(n, p) for n, p in model.named_parameters() if "matrix" not in column or (p.ndim == 2 and "blocks" in n)]
+            moved = [
+                (n, p)
+                for n, p in model.named_parameters()
+                if "matrix" not in column or (p.ndim == 2 and "blocks" in n)
+            ]
             kind([{"params": [p], "lr": rate * (0.5 if "blocks" in n else 1)} for n, p in moved]).step()
             model.project()
             expected = (hidden(model) - before).square().mean().sqrt().item() * config.lr / rate
@@ -97,7 +103,11 @@ def test_the_table_and_the_figure_show_the_median_of_the_seeds(trends):
 def test_the_command_writes_a_table_a_figure_and_the_numbers(tmp_path, capsys):
     grid = ["placement=post,rezero", "norm=layernorm,rmsnorm", "depth=1,3", *SMALL]
     assert main(["scan", *grid, "-o", str(tmp_path / "new" / "start.png")]) == 0
-    assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["start.csv", "start.pdf", "start.png"]
+    assert sorted(path.name for path in (tmp_path / "new").iterdir()) == [
+        "start.csv",
+        "start.pdf",
+        "start.png",
+    ]
     rows = list(csv.DictReader((tmp_path / "new" / "start.csv").read_text().splitlines()))
     # ReZero has no norm, so its two cells are one.
     assert [row["placement"] for row in rows] == ["post"] * 4 + ["rezero"] * 2
@@ -112,11 +122,12 @@ def test_a_model_that_overflows_is_a_result():
     assert "not finite" in report.figure(frame).figure.axes[0].texts[0].get_text()
 
 
-def test_short_memory_changes_no_number(monkeypatch):
-    configs = expand([*SMALL, "depth=3", "dropout=0.1"]).configs
-    ample = sweep.scan(configs)
+def test_worker_processes_and_short_memory_change_no_number(monkeypatch):
+    configs = expand([*SMALL, "depth=2,3", "dropout=0.1", "device=cpu", "jobs=2", "threads=1"]).configs
+    here = sweep.scan(configs)
+    monkeypatch.setattr(sweep, "_WORTH_WORKERS", 0)
     monkeypatch.setattr(sweep, "usable_memory", lambda: 1.9 * sweep.memory_needed(configs[0]))
-    assert sweep.scan(configs).equals(ample)
+    assert sweep.scan(configs).equals(here)
 
 
 @pytest.mark.parametrize(
@@ -126,10 +137,10 @@ def test_short_memory_changes_no_number(monkeypatch):
         ("probe.every=2", "has no effect"),
         ("out=here", "-o says where"),
         ("placement=psot", "post"),
-        ("size=base depth=6,100000", "GB to scan"),
+        ("size=base depth=6,100000 device=cpu", "GB to scan"),
         (f"-o {__file__}/scan", "cannot write"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_work(arguments, message, capsys):
-    assert main(["scan", *arguments.split(maxsplit=1)]) == 2
+    assert main(["scan", *arguments.split(maxsplit=1 if "-o" in arguments else -1)]) == 2
     assert message in capsys.readouterr().err

@@ -20,7 +20,7 @@ _FORMATS = ("png", "pdf", "csv")
 _TRAINING_ONLY = {
     *("steps", "warmup", "schedule", "clip", "weight_decay", "beta1", "beta2", "z_loss", "precision"),
     *("compile", "accumulate", "probe", "eval.every", "judge", "stop_dead", "logger", "wandb", "checkpoint"),
-    *("jobs", "out", "fresh", "resume", "resume_step", "hydra"),
+    *("out", "fresh", "resume", "resume_step", "hydra"),
 }
 
 
@@ -88,14 +88,8 @@ def _scan(configs: list[Config], notes: list[str], stem: Path) -> None:
 
     for line in [*notes, *(line for config in configs for line in config.notes)]:
         note(line)
-    with errors.status("") as status:
-        numbers = iter(range(1, len(configs) + 1))
-
-        def begin(config: Config) -> None:
-            which = f"placement={config.placement.name} depth={config.depth}"
-            status.update(Text(printable(f"Scanning {next(numbers)} of {len(configs)}: {which}")))
-
-        frame = scan(configs, note, begin)
+    with errors.status(f"Scanning: 0 of {len(configs)} done") as status:
+        frame = scan(configs, note, lambda done: status.update(f"Scanning: {done} of {len(configs)} done"))
     print_table(report.table(frame), Console())
     print(textwrap.fill(report.READING, 100))
     try:

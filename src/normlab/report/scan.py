@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
@@ -83,7 +84,7 @@ def figure(frame: pd.DataFrame) -> Plot:
         panel.set(title=f"{LAYERS['grad_norm'].label} at depth {depth}", xlabel="Layer")
         panel.locator_params("x", integer=True)
         _scale(panel, log=True)
-    across = max(1, min(len(handles), int(150 / (max(map(len, handles)) + 8))))
+    across = max(1, min(len(handles), int(175 / (max(map(len, handles)) + 8))))
     canvas.legend(handles.values(), list(handles), loc="outside upper center", ncols=across)
     rows = frame.assign(**{SCAN_PROFILE: [" ".join(f"{x:.6g}" for x in row) for row in frame[SCAN_PROFILE]]})
     return Plot(canvas, [{str(key): value for key, value in row.items()} for row in rows.to_dict("records")])
@@ -132,6 +133,10 @@ def _scale(axes: Axes, log: bool) -> None:
         axes.set_ylim(0, 1.05)
     else:
         axes.set_yscale("log")
+        if np.nanmax(drawn) < 30 * np.nanmin(drawn):
+            axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_locator(ticker.NullLocator())
         # At least a decade, so that a flat line looks flat.
         centre, (low, high) = math.sqrt(np.nanmin(drawn) * np.nanmax(drawn)), axes.get_ylim()
         axes.set_ylim(min(low, centre / 3.5), max(high, centre * 3.5))

@@ -1,48 +1,56 @@
 """Measure many configurations at initialisation, without training."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import pandas as pd
-import torch
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
 from normlab.data import Batches, load_corpus
-from normlab.errors import ConfigError, Refused
-from normlab.model.encoder import Encoder
-from normlab.model.init import derived_seed
-from normlab.probe.batch import DeviceBatch
-from normlab.probe.start import measure_start
+from normlab.errors import ConfigError, NormlabError, Refused
 from normlab.runs.columns import SCAN, SCAN_PROFILE
-from normlab.sweep.slots import memory_needed, usable_memory
-from normlab.training import machine
+from normlab.sweep.slots import Slot, memory_needed, slots, step_cost, usable_memory
+from normlab.sweep.worker import Worker, find_hardware
+from normlab.training.stop import StopRequest
+
+Notify = Callable[[str], None]
+Result = dict[str, Any] | Refused
 
 # Two float64 copies of the weights, the gradient and a step, against training's four float32 tensors.
 _MEMORY_OVER_TRAINING = 1.75
+# About 600 layers of size=tiny. Less is done before worker processes would have paid for their start.
+_WORTH_WORKERS = 1.7e10
 
 
 def scan(
     configs: Sequence[Config],
-    notify: Callable[[str], None] = lambda line: None,
-    begin: Callable[[Config], None] = lambda config: None,
+    notify: Notify = lambda line: None,
+    progress: Callable[[int], None] = lambda done: None,
 ) -> pd.DataFrame:
     """One row for each configuration: the settings that tell them apart, then SCAN and SCAN_PROFILE.
 
-    `begin` hears of each configuration before it is measured. One whose model refuses to be built is left out.
+    `progress` hears how many are done. A configuration whose model refuses to be built is left out.
     """
-    for config in configs:
-        _check_fits(config)
-    keys, rows, refusals = _telling_keys(configs), [], []
-    for config in configs:
-        begin(config)
-        try:
-            rows.append({key: config.flat().get(key) for key in keys} | _measure(config, notify))
-        except Refused as refusal:
-            refusals.append(refusal)
-    if refusals and not rows:
-        raise refusals[0]
-    for reason in dict.fromkeys(map(str, refusals)):
+    if any(config.device == "mps" for config in configs):
+        raise ConfigError("device=mps has no float64, which the scan needs. Use device=cpu.")
+    results: dict[int, Result] = {}
+    with closing(_results(configs, notify)) as coming:
+        for index, result in coming:
+            results[index] = result
+            progress(len(results))
+    keys = _telling_keys(configs)
+    rows = [
+        {key: config.flat().get(key) for key in keys} | measured
+        for index, config in enumerate(configs)
+        if isinstance(measured := results[index], dict)
+    ]
+    for reason in dict.fromkeys(str(result) for result in results.values() if isinstance(result, Refused)):
+        if not rows:
+            raise Refused(reason)
         notify(f"Skipped: {reason}")
     return pd.DataFrame(rows, columns=[*keys, *SCAN, SCAN_PROFILE])
 
@@ -52,43 +60,103 @@ def _telling_keys(configs: Sequence[Config]) -> list[str]:
     asked = [{key_of(override): override for override in config.overrides} for config in configs]
     keys = dict.fromkeys(key for overrides in asked for key in overrides)
     varying = [key for key in keys if len({overrides.get(key) for overrides in asked}) > 1]
-    return [
-        "placement",
-        *(key for key in varying if key not in ("placement", "depth", "seed")),
-        "depth",
-        "seed",
-    ]
+    others = [key for key in varying if key not in ("placement", "depth", "seed")]
+    return ["placement", *others, "depth", "seed"]
 
 
-def _measure(config: Config, notify: Callable[[str], None]) -> dict[str, Any]:
-    device = _device(config)
+def _results(configs: Sequence[Config], notify: Notify) -> Generator[tuple[int, Result], None, None]:
+    if sum(map(step_cost, configs)) < _WORTH_WORKERS:
+        for index, config in enumerate(configs):
+            yield index, _measure(config, None if config.threads == "auto" else config.threads, notify)
+        return
+    free, memory = slots(configs[0], find_hardware(configs[0])), usable_memory()
+    on_gpu = free[0].gpu is not None
+    fitted = list(configs) if on_gpu else [_fitted(config, memory) for config in configs]
+    # A long one that began last would leave the other cores idle.
+    waiting = sorted(range(len(configs)), key=lambda index: -step_cost(configs[index]))
+    busy: dict[Any, tuple[int, Slot, Worker]] = {}
+
+    def next_fits() -> bool:
+        together = [waiting[0], *(index for index, *_ in busy.values())]
+        return on_gpu or not busy or sum(_memory(fitted[index]) for index in together) <= memory
+
+    try:
+        while waiting or busy:
+            while waiting and free and next_fits():
+                index, slot = waiting.pop(0), free.pop(0)
+                worker = Worker(_work, fitted[index], slot, on_gpu=on_gpu)
+                busy[worker.connection] = (index, slot, worker)
+            for connection in wait(list(busy)):
+                index, slot, worker = busy[connection]
+                message: object = worker.receive()
+                if isinstance(message, str):
+                    notify(message)
+                    continue
+                del busy[connection]
+                free.append(slot)
+                yield index, _result_of(message, configs[index], worker.close())
+    finally:
+        for *_, worker in busy.values():
+            worker.close(patience=0)
+
+
+def _result_of(message: object, config: Config, exit_code: int) -> Result:
+    if isinstance(message, dict | Refused):
+        return message
+    if isinstance(message, NormlabError):
+        raise message
+    cause = "It may have run out of memory: try jobs=1." if exit_code < 0 else "Its traceback is above."
+    raise NormlabError(f"The scan of placement={config.placement.name} depth={config.depth} died. {cause}")
+
+
+def _work(connection: Connection, stop: StopRequest, config: Config, slot: Slot) -> None:
+    if slot.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
+    try:
+        connection.send(_measure(config, slot.threads, connection.send))
+    except NormlabError as error:
+        connection.send(error)
+
+
+def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
+    # Imported here, as a process that only hands out the work has no use for torch.
+    import torch
+
+    from normlab.model.encoder import Encoder
+    from normlab.model.init import derived_seed
+    from normlab.probe.batch import DeviceBatch
+    from normlab.probe.start import measure_start
+    from normlab.training import machine
+
+    device = machine.choose_device(config)
+    device = torch.device("cpu") if device.type == "mps" else device
     corpus = load_corpus(config, notify)
     batches = Batches(corpus, config)
-    if device.type == "cpu" and memory_needed(config) > usable_memory() / 2:
-        # The same numbers, a little later.
-        config = config.model_copy(update={"recompute": True})
-    threads = None if config.threads == "auto" else config.threads
+    first, held_out = (DeviceBatch.of(batch, device) for batch in (batches.train(1), batches.validation()[0]))
     with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):
-        model = Encoder(config, corpus.vocab_size).to(device)
+        try:
+            model = Encoder(config, corpus.vocab_size).to(device)
+        except Refused as refusal:
+            return refusal
         model.set_progress(0)
         machine.seed_dropout(derived_seed(config.seed, "dropout", 1, 0), device)
-        first, held_out = (
-            DeviceBatch.of(batch, device) for batch in (batches.train(1), batches.validation()[0])
-        )
         return measure_start(model, first, held_out)
 
 
-def _device(config: Config) -> torch.device:
-    if config.device == "mps":
-        raise ConfigError("device=mps has no float64, which the scan needs. Use device=cpu.")
-    device = machine.choose_device(config)
-    return torch.device("cpu") if device.type == "mps" else device
+def _memory(config: Config) -> float:
+    return max(memory_needed(config), _MEMORY_OVER_TRAINING * memory_needed(_recomputing(config)))
 
 
-def _check_fits(config: Config) -> None:
-    needed = _MEMORY_OVER_TRAINING * memory_needed(config.model_copy(update={"recompute": True}))
-    if _device(config).type == "cpu" and needed > (free := usable_memory()):
+def _recomputing(config: Config) -> Config:
+    return config.model_copy(update={"recompute": True})
+
+
+def _fitted(config: Config, memory: float) -> Config:
+    """Where memory is short, activations are recomputed: the same numbers, a little later."""
+    fitted = config if _memory(config) <= memory / 2 else _recomputing(config)
+    if _memory(fitted) > memory:
         raise ConfigError(
-            f"depth={config.depth} at width={config.width} needs about {needed / 1e9:,.0f} GB to scan, "
-            f"and {free / 1e9:,.0f} GB are free. Lower depth, width or batch_size."
+            f"depth={config.depth} at width={config.width} needs about {_memory(fitted) / 1e9:,.0f} GB "
+            f"to scan, and {memory / 1e9:,.0f} GB are free. Lower depth, width or batch_size."
         )
+    return fitted
