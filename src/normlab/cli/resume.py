@@ -1,6 +1,8 @@
 """The configuration of a run that goes on, or branches, from another's folder."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from normlab.cli.compose import compose
@@ -13,7 +15,7 @@ from normlab.training.identity import deciding_settings
 # These shape the weights, act only at initialisation, or decide the targets that the loss is scored on.
 _FIXED = {
     *("norm", "placement", "shortcut", "attention", "size", "depth", "width", "heads", "ffn_mult"),
-    *("activation", "bias", "positions", "rope_base", "init", "init_std", "embedding_std"),
+    *("activation", "bias", "positions", "rope_base", "init", "init_std", "embedding_std", "seed"),
     *("data", "tokenizer", "objective", "masking", "mask_rate", "seq_len", "eval.tokens"),
 }
 _NOT_INHERITED = ("fresh", "resume", "resume_step", "out")
@@ -48,7 +50,11 @@ def compose_resumed(asked: Mapping[str, Any]) -> Config:
                 f"{spell(key, value)} cannot change in a branch: the checkpoint was trained with "
                 f"{spell(key, run.config[key])}. Start a new run instead."
             )
-    config = recorded_config(run, {"out": str(run.path.absolute().parent), **asked})
+    places = {"out": str(Path(os.path.abspath(run.path)).parent)}  # noqa: PTH100
+    # A relative path was meant from the folder in which the run began.
+    if (text := run.summary.get("data_path")) and Path(text).exists():
+        places["data.path"] = text
+    config = recorded_config(run, {**places, **asked})
     notes = [
         f"Changed from {run.name}: {spell(key, config.flat()[key])}, was {value}."
         for key, value in deciding_settings(run.config).items()

@@ -12,7 +12,7 @@ from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
 from normlab.tracking import fill_mirrors
 from normlab.tracking.console import Listener
-from normlab.training.plan import ENDED, Plan, make_plan, rank, ranks
+from normlab.training.plan import ENDED, Plan, make_plan, rank, ranks, restarts
 from normlab.training.stop import StopRequest
 
 
@@ -37,7 +37,8 @@ def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
         return Launched(plan.path, train(plan, None, None, listener, stop))
 
     with RunWriter(plan.path) as writer:
-        if config.fresh and (plan.path / names.SUMMARY).exists():
+        # A run that torchrun has restarted after a failure has started over already.
+        if config.fresh and not restarts() and (plan.path / names.SUMMARY).exists():
             listener.note(f"The earlier run is kept in {writer.set_aside()}")
         existing = writer.existing()
         if existing and existing.summary["status"] in ENDED:
@@ -54,13 +55,14 @@ def _train_or_record_crash(
 
     try:
         return train(plan, writer, existing, listener, stop)
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         if isinstance(error, NormlabError) and existing is None and not _has_steps(plan.path):
             # Bad configuration is not a run.
             shutil.rmtree(plan.path, ignore_errors=True)
-        elif writer.summary:
+        elif writer.summary or (existing and not isinstance(error, NormlabError)):
             # On a full disk this fails too, and the run then reads as interrupted.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, RunError):
+                writer.summary = Run(plan.path).summary
                 writer.crash(traceback.format_exc())
         if isinstance(error, OSError) and error.errno in names.OUT_OF_SPACE:
             raise RunError(

@@ -10,6 +10,7 @@ from normlab.config import Config
 from normlab.data import Batches, Corpus, load_corpus
 from normlab.errors import ConfigError, RunError
 from normlab.runs import Run
+from normlab.runs.folder import SUMMARY
 from normlab.training.identity import deciding_settings, run_name
 
 ENDED = ("finished", "stopped")
@@ -31,11 +32,15 @@ class Plan:
 
 def rank() -> int:
     """This process's place under torchrun."""
-    return int(os.environ.get("RANK", 0))
+    return int(os.environ["RANK"]) if ranks() > 1 else 0
 
 
 def ranks() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def restarts() -> int:
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
 def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
@@ -66,10 +71,16 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
     if not changed and config.resume_step in (None, *kept[-1:]):
         if config.fresh:
             raise ConfigError("fresh=true starts over and resume= goes on. Choose one.")
+        if out.resolve() not in (*parent.path.resolve().parents, parent.path.absolute().parent.resolve()):
+            raise ConfigError(
+                f"out={out} has no effect: with no setting changed, the run goes on where it is."
+            )
         return Plan(config, corpus, batches, parent.path)
 
     step = config.resume_step or (kept[-1] if kept else 0)
-    if step not in kept:
+    path = out / run_name(config, corpus.data_hash, {"run": parent.name, "step": step})
+    # A branch that has begun has checkpoints of its own, so its parent may have been pruned since.
+    if step not in kept and (config.fresh or not (path / SUMMARY).exists()):
         steps = f"Kept steps: {', '.join(map(str, kept))}." if kept else "It has none."
         raise RunError(
             f"{parent.path} has no checkpoint {f'at step {step} ' if step else ''}to branch from. {steps}"
@@ -79,8 +90,7 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
             f"A branch from step {step} has no steps left of steps={config.steps}. Raise steps, "
             f"or give an earlier resume_step; kept: {', '.join(map(str, kept))}."
         )
-    name = run_name(config, corpus.data_hash, {"run": parent.name, "step": step})
-    return Plan(config, corpus, batches, out / name, parent, step)
+    return Plan(config, corpus, batches, path, parent, step)
 
 
 def _check_writable(out: Path) -> None:

@@ -3,15 +3,17 @@
 import shutil
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from normlab.analysis import judge
+from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
 from normlab.tracking import open_mirrors
 from normlab.tracking.console import Listener
 from normlab.training import checkpoints, machine
 from normlab.training.evaluate import Evaluator
-from normlab.training.identity import code_hash
+from normlab.training.identity import code_hash, run_name
 from normlab.training.loop import Ending, Loop
 from normlab.training.plan import ENDED, Plan
 from normlab.training.step import Stepper
@@ -25,6 +27,8 @@ def train(
     """`writer` and `existing` are None on every rank but the first. Returns whether there was work to do."""
     config, started = plan.config, time.perf_counter()
     world = World.join(machine.choose_device(config))
+    if world.any(world.from_leader(_task(plan)) != _task(plan)):
+        raise RunError("The ranks differ in their settings, text or code. Give every node the same of each.")
     if world.from_leader(existing is not None and existing.summary["status"] in ENDED):
         return False
     with ExitStack() as stack:
@@ -58,6 +62,10 @@ def train(
     return True
 
 
+def _task(plan: Plan) -> str:
+    return run_name(plan.config, plan.corpus.data_hash, plan.lineage)
+
+
 def _thread_count(plan: Plan, existing: Run | None, world: World) -> int | None:
     if plan.config.threads != "auto":
         return plan.config.threads
@@ -70,7 +78,11 @@ def _starting_state(
     plan: Plan, writer: RunWriter, existing: Run | None, listener: Listener
 ) -> checkpoints.State | None:
     state = checkpoints.newest(existing, listener.note) if existing else None
-    if state is None and plan.parent is not None:
+    is_branch = plan.parent is not None or (existing is not None and existing.summary.get("parent"))
+    if state is None and is_branch:
+        if plan.parent is None or plan.parent_step not in plan.parent.checkpoints:
+            # From step 0 it would be another run under this one's name.
+            raise RunError(f"{plan.path} is a branch with no checkpoint left. Branch from its parent again.")
         source = plan.parent.checkpoints[plan.parent_step]
         state = checkpoints.load(source)
         writer.inherit_history(plan.parent)
@@ -89,10 +101,9 @@ def _begin(plan: Plan, writer: RunWriter, existing: Run | None, after: int, worl
     notes = [*config.notes, *plan.batches.warnings]
     if earlier.get("code_hash", code_hash(config)) != code_hash(config):
         notes.append(f"The code has changed since this run began; steps after {after} use the new code.")
-    if existing is not None:
-        for step, path in existing.checkpoints.items():
-            if step > after:
-                path.replace(path.with_suffix(".unusable"))
+    if plan.parent is not None and plan.parent.summary.get("code_hash") != code_hash(config):
+        notes.append(f"The code differs from the parent's, which trained steps 1 to {plan.parent_step}.")
+    checkpoints.discard_after(plan.path, after)
     writer.begin(
         config.flat(),
         after,
@@ -103,6 +114,7 @@ def _begin(plan: Plan, writer: RunWriter, existing: Run | None, after: int, worl
         overrides=earlier.get("overrides", list(config.overrides)),
         parent=earlier.get("parent", plan.lineage),
         data=plan.corpus.description,
+        data_path=config.data.path and str(Path(config.data.path).expanduser().absolute()),
         vocab_size=plan.corpus.vocab_size,
         tokens_per_step=config.batch_size * config.seq_len,
         tokens_per_s=earlier.get("tokens_per_s"),

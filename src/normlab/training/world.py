@@ -1,7 +1,7 @@
 """The processes that share one run under torchrun. Alone, every method here does nothing."""
 
 import atexit
-import os
+import inspect
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,8 +12,13 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from normlab.model.encoder import Encoder
+from normlab.training.plan import ranks
 
 Value = TypeVar("Value")
+
+
+def backend(device: torch.device) -> str:
+    return "nccl" if device.type == "cuda" else "gloo"
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,11 @@ class World:
 
     @classmethod
     def join(cls, device: torch.device) -> "World":
-        if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if ranks() == 1:
             return cls(device)
-        # Once per process: a second group for a sweep's next run would fail to connect.
+        # A sweep brings a group for each of its runs.
         if not dist.is_initialized():
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            dist.init_process_group(backend(device))
             atexit.register(dist.destroy_process_group)
         return cls(device, dist.get_rank(), dist.get_world_size())
 
@@ -38,7 +43,10 @@ class World:
             return model
         model.batch.sum_over_ranks = _SumOverRanks.apply
         # Norms keep their buffers equal through sum_over_ranks.
-        return DistributedDataParallel(model, broadcast_buffers=False)
+        # PyTorch 2.13 renamed the option.
+        renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+        options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+        return DistributedDataParallel(model, **options)
 
     def accumulating(self, wrapped: nn.Module, last: bool) -> AbstractContextManager[Any]:
         return (
