@@ -1,18 +1,20 @@
 """A sweep in the terminal: its size, its progress, then its table and its page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from normlab.analysis import compare
 from normlab.analysis.words import count, printable
 from normlab.cli.grid import Grid
 from normlab.config import Config
+from normlab.errors import Refused
 from normlab.runs import Run
 from normlab.runs import folder as names
 from normlab.sweep.jobs import Job, Swept, in_group, sweep_name
 from normlab.sweep.pool import Pool
-from normlab.sweep.progress import SweepProgress
-from normlab.tracking.console import plain_console
+from normlab.sweep.progress import SweepProgress, leader_console
+from normlab.sweep.roster import FollowUp, Roster
+from normlab.training.plan import rank, ranks
 
 _MOST_NAMED = 5
 
@@ -27,21 +29,49 @@ def run_grid(grid: Grid) -> int:
 
 
 def announce(headline: str, notes: Sequence[str] = ()) -> None:
-    console = plain_console()
+    console = leader_console()
     console.print(headline, style="bold")
     for note in notes:
         console.print(note)
 
 
 def run_configs(
-    configs: list[Config], hydra: Sequence[str] = (), group: str | None = None, said: Sequence[str] = ()
+    configs: list[Config],
+    hydra: Sequence[str] = (),
+    group: str | None = None,
+    said: Sequence[str] = (),
+    follow_up: FollowUp | None = None,
 ) -> Swept:
-    """Make the runs that are missing, with progress. `hydra` is `Grid.hydra`, and `group` is W&B's.
+    """Make the runs that are missing, with progress: here, on torchrun's ranks or through a Hydra launcher.
 
-    `said` are notes that the user has read already.
+    `hydra` is `Grid.hydra`, `group` is W&B's, and `said` are notes that the user has read already.
     """
-    progress = SweepProgress(differing_settings(configs), said)
-    return Pool(progress).run(in_group(configs, group or sweep_name(configs)))
+    run = _runner(configs, hydra)
+    keys = differing_settings(configs) + ["lr"] * bool(follow_up)
+    progress = SweepProgress(keys, said, growing=bool(follow_up))
+    configs = in_group(configs, group or sweep_name(configs)) if rank() == 0 else []
+    try:
+        return run(Roster(configs, progress, follow_up))
+    finally:
+        progress.end()
+
+
+def _runner(configs: list[Config], hydra: Sequence[str]) -> Callable[[Roster], Swept]:
+    if hydra:
+        from normlab.cli import launcher
+
+        if overrides := launcher.chosen(hydra):
+            if ranks() > 1:
+                raise Refused("torchrun and hydra/launcher= both start the processes. Choose one.")
+            return launcher.Launcher(overrides, configs).run
+    if ranks() == 1:
+        return lambda roster: Pool(roster).run()
+    if configs[0].jobs not in ("auto", 1):
+        raise Refused(f"jobs={configs[0].jobs} has no effect: under torchrun each run takes all the ranks.")
+    from normlab.sweep.ranks import run_on_ranks
+    from normlab.training.machine import choose_device
+
+    return lambda roster: run_on_ranks(roster, choose_device(configs[0]))
 
 
 def differing_settings(configs: list[Config]) -> list[str]:
@@ -57,7 +87,7 @@ def show_results(runs: list[Run], page: Path) -> None:
         return
     from normlab.report.tables import print_comparison
 
-    console = plain_console()
+    console = leader_console()
     console.print()
     print_comparison(compare(runs), console)
     write_page(runs, page)
@@ -66,12 +96,12 @@ def show_results(runs: list[Run], page: Path) -> None:
 def write_page(runs: list[Run], page: Path) -> None:
     from normlab.report import write_report
 
-    plain_console().print(f"Page: {write_report([run.path for run in runs], page)}")
+    leader_console().print(f"Page: {write_report([run.path for run in runs], page)}")
 
 
 def conclude(swept: Swept) -> int:
     """Say what went wrong and how to go on, last, where it is seen. Returns the exit code."""
-    console = plain_console()
+    console = leader_console()
     by_error: dict[str, list[Job]] = {}
     for job in swept.jobs:
         if job.error:
@@ -89,4 +119,5 @@ def conclude(swept: Swept) -> int:
         console.print(
             f"{'Interrupted. ' * bool(swept.signal)}The same command{fresh} does only what is missing."
         )
-    return swept.exit_code
+    # torchrun ends all ranks when one fails, which could cut the first one's report short.
+    return swept.exit_code if rank() == 0 else 0

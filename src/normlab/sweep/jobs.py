@@ -55,18 +55,21 @@ class Job:
     def record_death(self, exit_code: int) -> None:
         """For a process that ended without a word. A killed run is interrupted; any other has crashed."""
         name = {number.value: number.name for number in signal.Signals}.get(-exit_code)
-        self.error = f"The process ended with {name or f'exit code {exit_code}'}."
         if name == "SIGKILL":
-            self.error = "The process was killed (SIGKILL). If memory ran out, lower jobs or batch_size."
+            error = "The process was killed (SIGKILL). If memory ran out, lower jobs or raise accumulate."
+            self.record_loss(error, "interrupted")
+        else:
+            self.record_loss(f"The process ended with {name or f'exit code {exit_code}'}.", "crashed")
+
+    def record_loss(self, error: str, status: str) -> None:
+        self.error = error
         if not (self.path / names.SUMMARY).exists():
             return
         with contextlib.suppress(RunError, OSError), RunWriter(self.path) as writer:
-            run = Run(self.path)
-            if run.summary["status"] == "running":
-                writer.summary = run.summary
-                writer.crash(self.error + "\n")
-                if name == "SIGKILL":
-                    writer.update(status="interrupted")
+            writer.summary = Run(self.path).summary
+            if writer.summary["status"] == "running":
+                writer.crash(error + "\n")
+                writer.update(status=status)
 
 
 @dataclass

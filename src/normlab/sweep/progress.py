@@ -3,36 +3,47 @@
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
 from normlab.analysis import ending
+from normlab.analysis.factors import label
 from normlab.analysis.words import count, printable
 from normlab.runs import Run
 from normlab.sweep.jobs import Job
-from normlab.sweep.slots import Slot, step_cost
+from normlab.sweep.slots import step_cost
 from normlab.tracking.console import OUTCOME_STYLES, plain_console
+from normlab.training.plan import rank
 
 _LONGEST_SILENCE_S = 30
+_REDRAW_S = 0.2
 _MOST_BARS = 12
 _BAR_WIDTH = 20
+
+
+def leader_console() -> Console:
+    """Under torchrun only the first rank speaks."""
+    console = plain_console()
+    console.quiet = rank() > 0
+    return console
 
 
 class SweepProgress:
     def __init__(self, keys: Sequence[str] = (), said: Sequence[str] = (), growing: bool = False) -> None:
         """`keys` label a run. A `growing` sweep adds runs as it goes, so its time left is a lower bound."""
-        self.console = plain_console()
+        self.console = leader_console()
         self._keys, self._growing = keys, growing
         self._said = set(said)
         self._open: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
         self._over, self._slots = 0, 1
         self._work_done = self._seconds_worked = 0.0
-        self._ticked = self._spoke = time.monotonic()
+        self._ticked = self._spoke = self._drawn = time.monotonic()
         self._live: Live | None = None
 
     def note(self, text: str) -> None:
@@ -42,26 +53,33 @@ class SweepProgress:
             self._say(text)
 
     def add(self, job: Job) -> None:
-        if not job.reused:
-            self._open[job] = None
+        self._open[job] = None
 
     def begin(self, jobs: list[Job]) -> None:
         if reused := sum(job.reused for job in jobs):
-            self._say(f"Already finished: {reused} of {len(jobs)}. Add fresh=true to train them again.")
+            share = count(reused, "run") if self._growing else f"{reused} of {len(jobs)}"
+            self._say(f"Already finished: {share}. Add fresh=true to train them again.")
 
-    def use(self, slots: list[Slot]) -> None:
-        self._slots = len(slots)
-        gpus = {slot.gpu for slot in slots} - {None}
-        where = f"on {count(len(gpus), 'GPU')}" if gpus else f"with {count(slots[0].threads, 'thread')} each"
-        self._say(f"Training {count(len(self._open), 'run')}, up to {len(slots)} at once, {where}.")
+    def use(self, at_once: int, how: str) -> None:
+        self._slots = at_once
+        self.note(f"Training {'' if self._growing else count(len(self._open), 'run') + ', '}{how}.")
         self._ticked = time.monotonic()
-        if self.console.is_terminal:
+        if self.console.is_terminal and self._live is None:
             self._live = Live(console=self.console, transient=True, auto_refresh=False)
             self._live.start()
 
+    def hear(self, job: Job, message: object) -> None:
+        match message:
+            case Path():
+                job.path = message
+            case int():
+                self.advance(job, message)
+            case str():
+                self.note(message)
+
     def advance(self, job: Job, step: int) -> None:
         if job in self._running:
-            self._work_done += (step - job.step) * step_cost(job.config)
+            self._work_done += max(0, step - job.step) * step_cost(job.config)
         self._running[job] = None
         job.step = step
 
@@ -78,14 +96,16 @@ class SweepProgress:
         left = "" if self._live or not self._open else self._time_left()
         total = self._over + len(self._open)
         position = f"[{self._over}] " if self._growing else f"[{self._over:>{len(str(total))}}/{total}] "
-        self._say(Text.assemble(position, self.label(job), ": ", (word, style), detail, (left, "dim")))
+        self._say(Text.assemble(position, self._label(job), ": ", (word, style), detail, (left, "dim")))
 
     def tick(self) -> None:
         now = time.monotonic()
         self._seconds_worked += (now - self._ticked) * len(self._running)
         self._ticked = now
         if self._live is not None:
-            self._live.update(self._bars(), refresh=True)
+            if now - self._drawn > _REDRAW_S:
+                self._drawn = now
+                self._live.update(self._bars(), refresh=True)
         elif now - self._spoke > _LONGEST_SILENCE_S:
             self._say(self._standing())
 
@@ -93,14 +113,8 @@ class SweepProgress:
         if self._live is not None:
             self._live.stop()
 
-    def label(self, job: Job) -> str:
-        settings = job.config.flat()
-        words = [
-            f"{key}={value:g}" if isinstance(value := settings[key], float) else f"{key}={value}"
-            for key in self._keys
-            if key in settings
-        ]
-        return printable(" ".join(words) or job.path.name)
+    def _label(self, job: Job) -> str:
+        return printable(label(job.config.flat(), self._keys) or job.path.name)
 
     def _say(self, text: str | Text) -> None:
         self.console.print(text)
@@ -124,6 +138,6 @@ class SweepProgress:
             table.add_row(
                 ProgressBar(steps, job.step, _BAR_WIDTH),
                 Text(f"{job.step}/{steps}", justify="right"),
-                Text(self.label(job)),
+                Text(self._label(job)),
             )
         return Group(table, Text(self._standing()))

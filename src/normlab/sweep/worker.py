@@ -100,9 +100,9 @@ def _obey(connection: Connection, stop: StopRequest) -> None:
     os._exit(1)
 
 
-class _Relay(Listener):
-    def __init__(self, connection: Connection) -> None:
-        self._send = connection.send
+class Relay(Listener):
+    def __init__(self, send: Callable[[Message], None]) -> None:
+        self._send = send
 
     def note(self, text: str) -> None:
         self._send(text)
@@ -119,19 +119,25 @@ class _Relay(Listener):
 def train(connection: Connection, stop: StopRequest, config: Config, slot: Slot) -> None:
     if slot.gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
-    relay = _Relay(connection)
+
+    def send(message: Message) -> None:
+        # Once the sweep has gone this process is about to end too, which is no crash of the run.
+        with contextlib.suppress(OSError):
+            connection.send(message)
+
+    relay = Relay(send)
     try:
         # Planned again, so that the folder's hash is that of the code which this process runs.
         plan = make_plan(config, relay.note)
-        connection.send(plan.path)
+        send(plan.path)
         import torch
 
         torch.set_num_threads(slot.threads)
         launch_plan(plan, relay, stop)
-    except (Exception, SystemExit) as error:
-        connection.send(Done.of(error))
+    except Exception as error:
+        send(Done.of(error))
     else:
-        connection.send(Done())
+        send(Done())
     if "wandb" in sys.modules:
         # A worker ends without the exit handlers that would stop W&B's service.
         sys.modules["wandb"].teardown()

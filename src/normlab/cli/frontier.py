@@ -1,0 +1,136 @@
+"""`normlab frontier ARGS`: the highest learning rate that each configuration survives."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from normlab.errors import ConfigError
+
+if TYPE_CHECKING:
+    from normlab.cli.grid import Grid
+    from normlab.config import Config
+    from normlab.report.tables import TextTable
+    from normlab.runs import Run
+    from normlab.sweep.frontier import Result, Search
+    from normlab.sweep.jobs import Job
+
+_DESCRIPTION = """\
+Search each cell of a grid for the highest learning rate that still learns.
+
+  normlab frontier placement=pre,post,deep depth=12,48
+
+It takes the settings of `normlab train`; lr is the first rate tried. The trials are ordinary runs
+with stop_dead=true, so the same command goes on where it stopped.
+"""
+_FINEST = 1.02
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "normlab frontier",
+        usage="%(prog)s [--low RATE] [--high RATE] [--within FACTOR] [key=value ...]",
+        description=_DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--low", type=float, default=1e-5, metavar="RATE", help="the lowest to try (1e-5)")
+    parser.add_argument("--high", type=float, default=1.0, metavar="RATE", help="the highest to try (1)")
+    parser.add_argument(
+        "--within",
+        type=float,
+        default=1.5,
+        metavar="FACTOR",
+        help="how far apart a bracket's ends may be (1.5)",
+    )
+    # Hydra's users type it wherever there are commas.
+    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
+    flags, overrides = parser.parse_known_args(argv)
+    if not 0 < flags.low < flags.high <= 1e30:
+        raise ConfigError(
+            f"--low {flags.low:g} --high {flags.high:g}: give two positive rates, the lower first."
+        )
+    if not _FINEST <= flags.within < math.inf:
+        raise ConfigError(f"--within {flags.within:g}: give a factor of at least {_FINEST}.")
+
+    from normlab.cli.grid import expand
+
+    grid = expand(["stop_dead=true", *overrides])
+    if "lr" in grid.swept:
+        raise ConfigError(
+            "lr has several values, but the search chooses the rates. Give the first one to try."
+        )
+    for config in grid.configs:
+        if not flags.low <= config.lr <= flags.high:
+            raise ConfigError(
+                f"The first rate, lr={config.lr:g}, is outside --low {flags.low:g} --high {flags.high:g}. "
+                "Change one of them."
+            )
+
+    from normlab.sweep.frontier import Search
+
+    return _search(grid, Search(flags.low, flags.high, flags.within))
+
+
+def _search(grid: "Grid", search: "Search") -> int:
+    from normlab.analysis.words import count
+    from normlab.cli import sweep
+    from normlab.cli.grid import compose_cell
+    from normlab.cli.overrides import single_values
+    from normlab.report.tables import print_table
+    from normlab.sweep.frontier import result_of
+    from normlab.sweep.jobs import in_group, sweep_name
+    from normlab.sweep.progress import leader_console
+
+    cells, name = grid.configs, sweep_name(grid.configs, "frontier")
+    trials: dict[tuple[str, ...], dict[float, Result]] = {}
+
+    def next_trial(job: "Job") -> list["Config"]:
+        run = job.run()
+        assert run is not None
+        cell = tuple(override for override in job.config.overrides if not override.startswith("lr="))
+        trials.setdefault(cell, {})[job.config.lr] = result_of(run)
+        rate = search.next_rate(trials[cell])
+        return [] if rate is None else in_group([compose_cell(single_values(cell) | {"lr": rate})], name)
+
+    sweep.announce(
+        f"Searching {count(len(cells), 'cell')} for the highest rate that learns, "
+        f"from {search.low:g} to {search.high:g}, within a factor of {search.within:g}.",
+        grid.notes,
+    )
+    swept = sweep.run_configs(cells, grid.hydra, name, grid.notes, follow_up=next_trial)
+    if not swept.signal and (runs := swept.runs):
+        console = leader_console()
+        console.print()
+        print_table(_table(runs, search), console)
+        sweep.write_page(runs, Path(cells[0].out).expanduser() / f"{name}.html")
+    return sweep.conclude(swept)
+
+
+def _table(runs: list["Run"], search: "Search") -> "TextTable":
+    from normlab.analysis import differing_keys, settings_table
+    from normlab.analysis.factors import shown
+    from normlab.analysis.frontier import brackets
+    from normlab.report.tables import TextTable
+    from normlab.sweep.frontier import result_of
+
+    keys = [key for key in differing_keys(runs) if key not in ("lr", "seed")]
+    keys += ["seed"] * (len({run.config["seed"] for run in runs}) > 1)
+    settings = dict(zip(runs, settings_table(runs), strict=True))
+    rows = []
+    for bracket in brackets(runs):
+        results = {run.config["lr"]: result_of(run) for run in bracket.runs}
+        fails = min((rate for rate in results if bracket.learned and rate > bracket.learned), default=None)
+        if search.next_rate(results) is not None:
+            remark = "not finished"
+        elif bracket.learned is None:
+            remark = "no rate learned in these steps"
+        else:
+            remark = "" if fails else "learns at --high"
+        cell = bracket.runs[0].config | settings[bracket.runs[0]]
+        rates = [
+            "-" if rate is None else f"{rate:.3g}" for rate in (bracket.learned, fails, bracket.collapsed)
+        ]
+        rows.append([*(shown(cell.get(key)) for key in keys), *rates, str(len(results)), remark])
+    header = [*keys, "learns at", "fails at", "collapses at", "trials", ""]
+    return TextTable("The highest rate that learns lies between the first two rates", header, rows)

@@ -1,0 +1,81 @@
+"""A sweep under torchrun: its runs go one after another, each on all the ranks."""
+
+import gc
+import itertools
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+import torch.distributed as dist
+
+from normlab.errors import NormlabError
+from normlab.sweep.jobs import Job, Swept
+from normlab.sweep.progress import SweepProgress
+from normlab.sweep.roster import Roster
+from normlab.sweep.worker import Done, Message, Relay
+from normlab.training.launch import launch
+from normlab.training.plan import rank, ranks, restarts
+from normlab.training.stop import StopRequest, listening
+from normlab.training.world import World, backend
+
+_groups = itertools.count()
+
+
+def run_on_ranks(roster: Roster, device: torch.device) -> Swept:
+    """Every rank calls it. The first one's roster decides, so only that rank needs to see the run folders."""
+    stop = StopRequest()
+    if roster.waiting:
+        roster.progress.use(1, f"one after another on {ranks()} ranks")
+    with listening(stop):
+        while True:
+            with _own_group(device) as world:
+                if world.any(stop.signal is not None):
+                    return roster.result(stop.signal or signal.SIGTERM)
+                job = world.from_leader(roster.waiting[0] if roster.waiting else None)
+            if job is None:
+                return roster.result()
+            if rank() == 0:
+                job = roster.waiting.pop(0)
+            with _own_group(device):
+                done = _attempt(job, roster.progress, stop)
+            job.error, job.refused = done.error, done.refused
+            if rank() == 0:
+                roster.over(job, stopping=bool(stop.signal))
+
+
+def _attempt(job: Job, progress: SweepProgress, stop: StopRequest) -> Done:
+    def hear(message: Message) -> None:
+        progress.hear(job, message)
+        progress.tick()
+
+    try:
+        launch(job.config, Relay(hear), stop)
+    except Exception as error:
+        if rank() > 0 and not isinstance(error, NormlabError):
+            # The first rank's record may only say that this one has left.
+            print(f"Rank {rank()}, {job.path.name}:\n{traceback.format_exc()}", file=sys.stderr)
+        return Done.of(error)
+    return Done()
+
+
+@contextmanager
+def _own_group(device: torch.device) -> Iterator[World]:
+    """A rank that raises leaves its group, which frees the others. They all meet again in the next."""
+    store = dist.PrefixStore(f"normlab/{restarts()}/{next(_groups)}", _store())
+    dist.init_process_group(backend(device), store=store, rank=rank(), world_size=ranks())
+    try:
+        yield World.join(device)
+    finally:
+        dist.destroy_process_group()
+        # The connections close only when no model refers to the group.
+        gc.collect()
+
+
+@cache
+def _store() -> dist.Store:
+    store, _, _ = next(dist.rendezvous("env://"))
+    return store
