@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from normlab.cli import library
 from normlab.config import GROUPS, METHOD_GROUPS, Config, rules
+from normlab.config.data import DataConfig, TokenizerConfig
 from normlab.config.judge import Thresholds
 from normlab.config.overrides import spell
 from normlab.config.schema import TEXT_KEYS
@@ -126,7 +127,12 @@ def _compose_groups(
             tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
     for group in GROUPS:
         tree[group] = choices[group] if group == "size" else {**tree.get(group, {}), "name": choices[group]}
-    tree["judge"] = Thresholds().model_dump() | tree["judge"]
+    # A key with a default in the schema can be set although no YAML names it.
+    for key, section in (("judge", Thresholds), ("data", DataConfig), ("tokenizer", TokenizerConfig)):
+        fields = section.model_fields
+        tree[key] = {name: field.default for name, field in fields.items() if not field.is_required()} | tree[
+            key
+        ]
     return tree
 
 

@@ -48,7 +48,10 @@ def main(argv: list[str]) -> int:
 
         yaml.safe_dump_all([c.flat() for c in grid.configs], sys.stdout, sort_keys=False, allow_unicode=True)
         return 0
-    # An experiment with a `study` block is handed over here.
+    if grid.experiment and grid.experiment.study:
+        from normlab.cli.study import run_study
+
+        return run_study(grid, grid.experiment, overrides)
     if len(grid.configs) == 1 and not (grid.swept or grid.hydra):
         return run_one(grid.configs[0])
     from normlab.cli.sweep import run_grid

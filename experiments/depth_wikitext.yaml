@@ -1,0 +1,44 @@
+study:
+  question: Does the depth study's main comparison hold on other text?
+  design: >
+    Three placements at 24 layers with Xavier init, each at its own best rate. TEXT is the validation file of
+    WikiText-2 (Merity et al. 2016, arXiv:1609.07843; text by Wikipedia's contributors), which normlab splits
+    again into training and validation documents.
+  tune: {rates: [3e-4, 1e-3, 3e-3]}
+  claims:
+    - claim: Past about 12 layers Pre-LN is the safer choice (WikiText-2)
+      refuted_if: at 24 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
+      checks:
+        - label: Loss at 24 layers, Post-LN minus Pre-LN
+          of: {placement: post}
+          minus: {placement: pre}
+          above: 0
+        - label: Learned at 24 layers, Pre-LN minus Post-LN
+          measure: learned
+          of: {placement: pre}
+          minus: {placement: post}
+          above: 0
+    - claim: DeepNorm rescues deep Post-LN (WikiText-2)
+      refuted_if: at 24 layers DeepNorm fails to learn, or ends no lower than Post-LN.
+      checks:
+        - label: Loss at 24 layers, DeepNorm minus Post-LN
+          of: {placement: deep}
+          minus: {placement: post}
+          below: 0
+        - label: DeepNorm learned at 24 layers
+          measure: learned
+          of: {placement: deep}
+          above: 0.9
+  figures:
+    loss:
+      kind: over_time
+      options: {column: gap}
+      caption: Training loss minus the floor, each placement at its best rate.
+
+size: tiny
+data: local
+depth: 24
+stop_dead: true
+grid:
+  placement: pre,post,deep
+  seed: 0,1,2

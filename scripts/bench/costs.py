@@ -1,0 +1,147 @@
+"""What recording, a norm, a dead run, depth, length and start-up cost."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+import contenders
+from contenders import DEEP, STEPS_ONLY
+from lockstep import print_table, race
+
+MB = 1e6
+UNRECORDED = ["probe.every=0", "logger=none"]
+
+
+def ours(*overrides):
+    return partial(contenders.normlab, overrides)
+
+
+def recording(small):
+    """Whole default runs, so that the occasional probes and those at the end count too."""
+    runs = {
+        "Pre-LN, probe.every=0 logger=none": ours(*DEEP, *small, *UNRECORDED),
+        "Pre-LN, default probes and TensorBoard": ours(*DEEP, *small),
+    }
+    timings = race(runs, warm_up=0)
+    plain = next(iter(timings.values()))
+    rows = [
+        [
+            name,
+            t,
+            f"{t.median / plain.median - 1:+.1%}",
+            f"{t.seconds:.1f}",
+            f"{t.seconds / plain.seconds - 1:+.1%}",
+        ]
+        for name, t in timings.items()
+    ]
+    print_table(["a whole run at depth 48", "ms a step, median (quartiles)", "more", "seconds", "more"], rows)
+
+
+def norms_and_death(small):
+    shape = [*DEEP, *STEPS_ONLY, *small[:1]]
+    runs = {
+        "Pre-LN, LayerNorm": ours(*shape),
+        "Pre-LN, RMSNorm": ours(*shape, "norm=rmsnorm"),
+        "Post-LN, alive (lr=1e-6)": ours(*shape, "placement=post", "lr=1e-6"),
+        "Post-LN, dead": ours(*shape, "placement=post"),
+    }
+    # Post-LN dies in its first twenty steps.
+    timings = race(runs, turns=3 if small else 11, warm_up=5)
+    names = list(timings)
+    rows = [
+        [
+            name,
+            timings[name],
+            f"{timings[name].median / timings[names[index - 1]].median - 1:+.1%}" * (index % 2),
+        ]
+        for index, name in enumerate(names)
+    ]
+    print_table(["depth 48", "ms a step, median (quartiles)", "against the line above"], rows)
+
+
+def depth(small):
+    depths = (2, 20) if small else (100, 1000)
+    timings = race({n: ours(f"depth={n}", "placement=deep", *STEPS_ONLY) for n in depths}, turns=6, warm_up=1)
+    shallow, deep = timings.values()
+    memory = [max(resident for *_, resident in timing.turns) for timing in (shallow, deep)]
+    rows = [[n, timings[n], f"{size / MB:,.0f}"] for n, size in zip(depths, memory, strict=True)]
+    rows.append(["ratio", f"{deep.median / shallow.median:.1f}x", f"{memory[1] / memory[0]:.1f}x"])
+    print_table(["depth", "ms a step, median (quartiles)", "resident MB"], rows)
+
+
+def activations(small):
+    import torch
+
+    import normlab
+
+    rows = []
+    for recompute in (False, True):
+        model = normlab.build_model([*DEEP, *small[:1], f"recompute={recompute}"], vocab_size=259)
+        tokens = torch.zeros(model.config.batch_size, model.config.seq_len, dtype=torch.long)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            logits = model(tokens)
+        held = sum(event.self_cpu_memory_usage for event in profile.events())
+        seconds = []
+        for _ in range(5):
+            started = time.perf_counter()
+            logits.sum().backward()
+            logits = model(tokens)
+            seconds.append(time.perf_counter() - started)
+        rows.append([str(recompute).lower(), f"{held / MB:.1f}", f"{1000 * statistics.median(seconds):.0f}"])
+    print_table(["recompute, depth 48", "MB held for backward", "ms forward and backward"], rows)
+
+
+def length(small):
+    steps = 100 if small else 10 * contenders.configure([]).steps
+    [timing] = race({"long": ours("depth=2", f"steps={steps}")}, warm_up=0).values()
+    resident = [size for _, made, size in timing.turns if made]
+    shares = (0.1, 0.5, 1.0)
+    row = [f"{resident[max(0, round(share * len(resident)) - 1)] / MB:.1f}" for share in shares]
+    print_table(["depth 2", *(f"step {round(share * steps):,}" for share in shares)], [["resident MB", *row]])
+
+
+def start_up(small):
+    def seconds(arguments, until):
+        with tempfile.TemporaryDirectory() as out:
+            command = [sys.executable, "-u", "-m", "normlab", "train", f"out={out}", *arguments]
+            started = time.perf_counter()
+            with subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            ) as process:
+                seen = next((time.perf_counter() for line in process.stdout if until and until in line), None)
+                process.communicate()
+            return (seen or time.perf_counter()) - started
+
+    cases = {
+        "--help": (["--help"], None),
+        "a configuration error (width=65)": (["width=65"], None),
+        "to the end of the first step, depth 48": (
+            [*DEEP, *small[:1], "steps=1", "eval.tokens=512"],
+            "step 1/1",
+        ),
+    }
+    rows = []
+    for name, case in cases.items():
+        times = [seconds(*case) for _ in range(1 if small else 3)]
+        rows.append([name, f"{statistics.median(times):.2f} ({min(times):.2f}-{max(times):.2f})"])
+    print_table(["launch", "seconds, median (range)"], rows)
+
+
+def main():
+    parts = {
+        part.__name__: part for part in (recording, norms_and_death, depth, activations, length, start_up)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="two layers: checks the script, not the speed")
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    options = parser.parse_args()
+    for name in options.only:
+        parts[name](["depth=2", "steps=40"] if options.quick else [])
+
+
+if __name__ == "__main__":
+    main()

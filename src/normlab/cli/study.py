@@ -1,0 +1,154 @@
+"""An experiment with a `study` block: tune, run, hold the claims against the runs, and write it up."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from normlab.analysis.words import count
+from normlab.cli import library, sweep
+from normlab.cli.compose import compose
+from normlab.cli.experiment import Experiment
+from normlab.cli.grid import Grid
+from normlab.cli.overrides import single_values
+from normlab.config import EXECUTION_KEYS, Config
+from normlab.config.overrides import command, key_of
+from normlab.errors import ConfigError
+from normlab.study.measures import MEASURES
+from normlab.study.spec import Study
+from normlab.study.tuning import Trial, best_rates, cell_of
+from normlab.study.verdicts import Sample, conclude
+from normlab.study.writeup import Evidence, write_index, write_study
+from normlab.sweep.jobs import Swept, sweep_name
+from normlab.tracking.console import plain_console
+
+Parts = Mapping[str, Sequence[Config]]
+_DEFAULT_OUT = Path("results/runs")
+
+
+class _Unfinished(Exception):
+    def __init__(self, swept: Swept) -> None:
+        self.swept = swept
+
+
+def run_study(grid: Grid, experiment: Experiment, typed: Sequence[str]) -> int:
+    study = read_study(experiment)
+    changes = _changes(experiment, typed)
+    out = Path(grid.configs[0].out).expanduser()
+    root = out.parent if out == _DEFAULT_OUT else out
+    # A study run with other settings must not overwrite the study itself.
+    variant = f"-{hashlib.sha256(repr(sorted(changes)).encode()).hexdigest()[:8]}" if changes else ""
+    folder = root / (experiment.name + variant)
+    try:
+        samples, evidence = (_scan if study.scan else _train)(study, grid, folder)
+    except _Unfinished as unfinished:
+        return sweep.conclude(unfinished.swept)
+
+    conclusions = [conclude(claim, samples) for claim in study.claims]
+    own_text = ["data.path=TEXT"] if _needs_text(experiment) else []
+    repeat = command([f"experiment={experiment.name}", *own_text, *changes])
+    write_study(folder, experiment.name, repeat, study, conclusions, evidence)
+    write_index(root, sorted(library.experiments()))
+    console = plain_console()
+    console.print()
+    for conclusion in conclusions:
+        console.print(f"{conclusion.claim.claim}: {conclusion.verdict}")
+    console.print(f"Study: {folder / 'README.md'}")
+    return 0
+
+
+def read_study(experiment: Experiment) -> Study:
+    try:
+        study = Study.model_validate(experiment.study)
+    except ValidationError as error:
+        problems = [f"study.{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()]
+        raise ConfigError(f"{experiment.path}: " + "; ".join(problems)) from None
+    for check in (check for claim in study.claims for check in claim.checks):
+        if check.part is not None:
+            library.choose("part", check.part, experiment.parts)
+        if not study.scan and check.measure not in MEASURES:
+            raise ConfigError(
+                f"{experiment.path}: no measure {check.measure}. Choices: {', '.join(MEASURES)}."
+            )
+    return study
+
+
+def _needs_text(experiment: Experiment) -> bool:
+    return any(
+        part.get("data") == ["local"] and "data.path" not in part for part in experiment.parts.values()
+    )
+
+
+def _changes(experiment: Experiment, typed: Sequence[str]) -> list[str]:
+    """The typed overrides that make this another study."""
+    harmless = {key for key in EXECUTION_KEYS if not key.startswith("data.") or _needs_text(experiment)}
+    return [
+        text for text in typed if key_of(text).lstrip("+") not in harmless and "hydra" not in key_of(text)
+    ]
+
+
+def _scan(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Evidence]:
+    from normlab.study.scanned import Scanned
+
+    sweep.announce(f"{count(len(grid.configs), 'model')} at initialisation.", grid.notes)
+    scanned = Scanned(grid.configs, study)
+    folder.mkdir(parents=True, exist_ok=True)
+    return scanned.samples(), scanned.evidence(folder)
+
+
+def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Evidence]:
+    from normlab.study.trained import Trained
+
+    parts: Parts = grid.parts
+    tuning: dict[str, list[Trial]] = {}
+    if study.tune:
+        typed_rates = [c.lr for c in grid.configs if "lr" in map(key_of, c.overrides)]
+        rates, seed = sorted(set(typed_rates or study.tune.rates)), study.tune.seed
+        trials = {
+            name: [
+                _with(c, lr=rate, seed=seed) for c in {cell_of(c): c for c in part}.values() for rate in rates
+            ]
+            for name, part in parts.items()
+        }
+        tuning = _run(trials, grid, "to choose each cell's rate")
+        best = best_rates(trial for part in tuning.values() for trial in part)
+        # A run that has just been made is not made afresh again.
+        made = {(cell_of(config), seed) for part in trials.values() for config in part}
+        parts = {
+            name: [
+                _with(c, lr=best[cell_of(c)], fresh=c.fresh and (cell_of(c), c.seed) not in made)
+                for c in part
+            ]
+            for name, part in parts.items()
+        }
+    trained = Trained(_run(parts, grid, "for the verdicts"), tuning)
+    sweep.show_results(
+        trained.runs(), Path(grid.configs[0].out).expanduser() / f"{sweep_name(grid.configs)}.html"
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    return trained.samples(), trained.evidence(study, folder)
+
+
+def _with(config: Config, **settings: Any) -> Config:
+    asked = single_values(config.overrides) | settings
+    return compose(
+        {key: value for key, value in asked.items() if (key, value) != ("fresh", False)}, collapse=True
+    )
+
+
+def _run(parts: Parts, grid: Grid, purpose: str) -> dict[str, list[Trial]]:
+    def identity(config: Config) -> tuple[str, float, int]:
+        return cell_of(config), config.lr, config.seed
+
+    configs = {identity(config): config for part in parts.values() for config in part}
+    sweep.announce(f"{count(len(configs), 'run')} {purpose}.", grid.notes)
+    swept = sweep.run_configs(list(configs.values()), grid.hydra, sweep_name(grid.configs), grid.notes)
+    runs = {identity(job.config): run for job in swept.jobs if (run := job.run())}
+    if swept.exit_code:
+        raise _Unfinished(swept)
+    return {
+        name: [(configs[key], runs[key]) for key in dict.fromkeys(map(identity, part)) if key in runs]
+        for name, part in parts.items()
+    }

@@ -1,0 +1,135 @@
+"""The evidence of a study that trains."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from normlab.analysis import compare, difference
+from normlab.analysis.frontier import brackets
+from normlab.analysis.groups import best_of
+from normlab.config import Config
+from normlab.errors import RunError
+from normlab.report import figures, tables
+from normlab.runs import Run
+from normlab.study.measures import MEASURES
+from normlab.study.spec import Drawing, Study
+from normlab.study.tuning import Trial, cell_of
+from normlab.study.verdicts import Sample
+from normlab.study.writeup import Evidence, listed
+
+_STATED = (
+    "size",
+    "width",
+    "depth",
+    "init",
+    "steps",
+    "batch_size",
+    "seq_len",
+    "objective",
+    "stop_dead",
+    "seed",
+)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The runs of each part: those that the checks read, and those that chose their rates."""
+
+    final: Mapping[str, Sequence[Trial]]
+    tuning: Mapping[str, Sequence[Trial]]
+
+    def samples(self) -> list[Sample]:
+        return [
+            Sample(part, config.flat(), partial(_measure, run, config))
+            for part, trials in self.final.items()
+            for config, run in trials
+        ]
+
+    def runs(self, tuning: bool = False, part: str | None = None) -> list[Run]:
+        parts = self.tuning if tuning else self.final
+        chosen = [run for name, trials in parts.items() if part in (None, name) for _, run in trials]
+        return list({run.path: run for run in chosen}.values())
+
+    def evidence(self, study: Study, folder: Path) -> Evidence:
+        """Also saves the figures and the CSV tables in `folder`."""
+        sections = ["## Figures"]
+        sections += [text for name, how in study.figures.items() if (text := self._draw(how, folder / name))]
+        sections.append("## Tables")
+        for part in self.final:
+            title = f"### {part}\n\n" if part else ""
+            sections.append(title + self._table(part, study.ranking))
+        (folder / "table.csv").write_text(tables.to_csv(compare(self.runs())), encoding="utf-8")
+        if study.tune:
+            (folder / "tuning.csv").write_text(
+                tables.to_csv(compare(self.runs(tuning=True))), encoding="utf-8"
+            )
+        used = dict.fromkeys(check.measure for claim in study.claims for check in claim.checks)
+        measures = {name: (MEASURES[name].unit, MEASURES[name].definition) for name in used}
+        return Evidence(self._conditions(study), measures, sections)
+
+    def _draw(self, drawing: Drawing, stem: Path) -> str | None:
+        runs = self.runs(drawing.tuning, drawing.part)
+        runs = [
+            run for run in runs if all(run.config.get(key) == value for key, value in drawing.where.items())
+        ]
+        try:
+            plot = getattr(figures, drawing.kind)(runs, **drawing.options)
+        except RunError:
+            # Overrides have taken away what this figure shows.
+            return None
+        plot.save(stem, formats=("png", "csv"))
+        return f"![{stem.name}]({stem.name}.png)\n\n{drawing.caption.strip()}"
+
+    def _table(self, part: str, ranking: bool) -> str:
+        comparison = compare(self.runs(part=part))
+        configs = {run.path: config for config, run in self.final[part]}
+        keys = [key for key in comparison.keys if key != "lr"]
+        groups, best = list(comparison.groups), best_of(comparison.groups)
+        if ranking:
+            groups.sort(key=lambda group: group.capped_loss or float("inf"))
+        rows = []
+        for group in groups:
+            config = configs[group.runs[0].path]
+            loss = "-" if group.loss is None else f"{group.loss}"
+            row = [*(listed([config.flat().get(key, "-")]) for key in keys), f"{config.lr:g}", group.outcomes]
+            row += [loss, f"{group.floor:.3f}", *self._rates(part, config)]
+            if ranking and best:
+                against = difference(group, best)
+                delta = f"{against.delta:+.3f}, " if against.delta else ""
+                row.append("-" if group is best else delta + against.verdict)
+            rows.append(row)
+        header = [*keys, "lr", "outcomes", "validation loss", "floor"]
+        header += ["rate in the grid", "highest rate that learned"] * bool(self.tuning)
+        header += ["against the best"] * bool(ranking and best)
+        return tables.markdown_table(tables.TextTable("", header, rows))
+
+    def _rates(self, part: str, config: Config) -> list[str]:
+        if not self.tuning:
+            return []
+        tried = [(other.lr, run) for other, run in self.tuning[part] if cell_of(other) == cell_of(config)]
+        rates = [rate for rate, _ in tried]
+        place = {min(rates): "lowest", max(rates): "highest"}.get(config.lr, "inside")
+        highest = brackets(run for _, run in tried)[0].learned
+        return [
+            place,
+            "none" if highest is None else f"{highest:g}" + " (top of the grid)" * (highest == max(rates)),
+        ]
+
+    def _conditions(self, study: Study) -> dict[str, str]:
+        runs = self.runs()
+        conditions = {key: listed(run.config[key] for run in runs) for key in _STATED}
+        tuning = self.runs(tuning=True)
+        if study.tune:
+            rates = listed(sorted(run.config["lr"] for run in tuning))
+            conditions["rates tried"] = f"{rates}, for every cell, on seed {study.tune.seed}"
+        conditions["runs"] = str(len({run.path for run in runs + tuning}))
+        for key in ("data_hash", "code_hash"):
+            conditions[key] = listed(run.summary[key] for run in runs)
+        for key in ("hardware", "threads", "python", "torch"):
+            conditions[key] = listed(run.summary["environment"][key] for run in runs)
+        return conditions
+
+
+def _measure(run: Run, config: Config, name: str) -> float:
+    return MEASURES[name].of(run, config)

@@ -1,0 +1,76 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import normlab
+from normlab.errors import RunError
+from normlab.runs import Run, RunWriter, survey
+
+
+def write(path, steps=5, status="finished"):
+    with RunWriter(path) as writer:
+        writer.begin({"depth": 3, "lr": 1e-5, "out": "数据 no"})
+        every = np.arange(1, steps + 1)
+        writer.append("steps", ["loss", "grad_norm"], every, np.stack([1 / every, every], axis=1))
+        writer.append("layers", ["grad_norm"], every, np.arange(steps * 3).reshape(steps, 3, 1))
+        writer.append("val_loss", ["val_loss"], [steps], [[0.25]])
+        writer.update(status=status, val_loss=math.nan)
+    return path
+
+
+def test_what_was_written_is_read_back(tmp_path):
+    [run] = normlab.load_runs(write(tmp_path / "deep" / "run").parents[1])
+    assert run.config == {"depth": 3, "lr": 1e-5, "out": "数据 no"}
+    assert run.metrics.step.tolist() == [1, 2, 3, 4, 5]
+    assert run.metrics.val_loss.isna().tolist() == [True] * 4 + [False]
+    assert run.layers.query("step == 2").set_index("layer").grad_norm.to_dict() == {0: 3, 1: 4, 2: 5}
+    assert run.grid("grad_norm", after=3)[0].tolist() == [4, 5]
+
+
+def test_the_summary_is_strict_json(tmp_path):
+    text = (write(tmp_path / "run") / "summary.json").read_text()
+    assert json.loads(text, parse_constant=pytest.fail)["val_loss"] is None
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(lost=st.integers(0, 5 * 24), back_to=st.integers(0, 5))
+def test_a_torn_table_opens_and_can_be_continued(tmp_path_factory, lost, back_to):
+    path = write(tmp_path_factory.mktemp("run"), status="running")
+    table = path / "history" / "steps.table"
+    table.write_bytes(table.read_bytes()[: table.stat().st_size - lost])
+    whole = (5 * 24 - lost) // 24
+    run = Run(path)
+    assert (run.summary["status"], run.summary["steps_done"]) == ("interrupted", whole)
+
+    kept = min(whole, back_to)
+    with RunWriter(path) as writer:
+        writer.begin(run.config, kept)
+        writer.append("steps", ["loss", "grad_norm"], [kept + 1], [[7, 7]])
+        assert Run(path).summary["status"] == "running"
+    assert Run(path).series("grad_norm")[1].tolist() == [*range(1, kept + 1), 7]
+
+
+def test_a_table_keeps_its_columns_when_a_later_release_has_others(tmp_path):
+    with RunWriter(write(tmp_path / "run")) as writer:
+        writer.begin({}, 5)
+        writer.append("steps", ["new", "loss"], [6], [[9, 8]])
+    last = Run(tmp_path / "run").metrics.iloc[-1]
+    assert last.loss == 8 and math.isnan(last.grad_norm)
+
+
+def test_folders_that_are_not_runs_are_skipped_with_a_note(tmp_path):
+    write(tmp_path / "good")
+    for name, text in {"foreign": '{"accuracy": 1}', "torn": '{"form', "future": '{"format": 99}'}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "summary.json").write_text(text)
+    (write(tmp_path / "garbled") / "history" / "steps.table").write_bytes(b"\xff\0")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    runs, notes = survey(tmp_path, tmp_path / "good")
+    assert [run.name for run in runs] == ["good"]
+    assert len(notes) == 4 and any("upgrade normlab" in note for note in notes)
+    with pytest.raises(RunError, match="not a folder"):
+        normlab.load_runs(tmp_path / "absent")

@@ -1,0 +1,122 @@
+import json
+
+import pytest
+
+import normlab
+from normlab.cli import library
+from normlab.cli.grid import expand
+from normlab.cli.study import read_study
+from normlab.errors import ConfigError
+from normlab.study.measures import MEASURES
+from normlab.study.spec import Claim
+from normlab.study.verdicts import Sample, conclude
+from normlab.training.launch import launch
+from support import QUICK, configure
+from support import normlab as command
+
+
+def samples(**losses):
+    return [
+        Sample("", {"norm": norm, "seed": seed}, lambda _, loss=loss: loss)
+        for norm, values in losses.items()
+        for seed, loss in enumerate(values)
+    ]
+
+
+def claim(*bounds):
+    checks = [{"label": "", "of": {"norm": "a"}, "minus": {"norm": "b"}, **bound} for bound in bounds]
+    return Claim(claim="", refuted_if="", checks=checks)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "verdict"),
+    [
+        # The differences are 0.1, 0.2 and 0.3: mean 0.2, standard error 0.0577, t = 4.303, so 0.2 +- 0.248.
+        ([{"above": -0.05}], "supported"),
+        ([{"above": -0.04}], "undecided at this scale"),
+        ([{"above": -0.05, "below": 0.45}], "supported"),
+        ([{"above": 0.45}], "not supported"),
+        ([{"below": -0.05}], "not supported"),
+        ([{"above": -1}, {"above": 0}], "undecided at this scale"),
+        ([{"above": 0}, {"above": 1}], "not supported"),
+    ],
+)
+def test_a_verdict_needs_the_whole_paired_interval(bounds, verdict):
+    assert conclude(claim(*bounds), samples(a=[1.1, 5.2, 9.3], b=[1, 5, 9])).verdict == verdict
+
+
+@pytest.mark.parametrize("runs", [{"a": [1, 1, 1]}, {"a": [1, 1, float("nan")], "b": [2, 2, 2]}])
+def test_missing_values_decide_nothing(runs):
+    assert conclude(claim({"below": 0}), samples(**runs)).verdict == "undecided at this scale"
+
+
+def test_a_check_that_fits_two_cells_is_refused():
+    both = [Sample("", {"norm": "a", "seed": 0, "depth": depth}, float) for depth in (2, 4)]
+    with pytest.raises(ConfigError, match="depth"):
+        conclude(claim({"below": 0}), both)
+
+
+@pytest.mark.parametrize("name", sorted(library.experiments()))
+def test_each_check_of_a_shipped_study_finds_its_cells_at_base_size_too(name):
+    typed = [f"experiment={name}", "size=base", "seed=5", *["data.path=x"] * ("wikitext" in name)]
+    grid = expand(typed)
+    cells = [Sample(part, c.flat(), lambda _: 1.0) for part, configs in grid.parts.items() for c in configs]
+    conclusions = [conclude(claim, cells) for claim in read_study(grid.experiment).claims]
+    assert all(result.estimate for conclusion in conclusions for result in conclusion.results)
+    assert {config.heads for config in grid.configs} == {8}
+
+
+def test_measures_equal_the_same_read_from_the_data_frames(tmp_path):
+    config = configure(
+        *QUICK, "norm=prepbn", "depth=4", "steps=80", "lr=2e-2", "judge.margin=0.01", f"out={tmp_path}"
+    )
+    run = normlab.Run(launch(config).path)
+    metrics, last = run.metrics.set_index("step"), run.layers.query("step == 80")
+    under = (metrics.loss - metrics.floor).rolling(20).mean() <= -0.01
+    typical = run.layers.query("step > 60").groupby("layer").grad_norm.median()
+    measured = {name: measure.of(run, config) for name, measure in MEASURES.items()}
+    assert measured["loss"] == run.summary["val_loss"]
+    assert measured["steps_to_learn"] == (under.idxmax() if under.any() else 80)
+    assert 10 ** measured["starvation"] == pytest.approx(typical[3] / typical[0])
+    assert 10 ** measured["peak_gradient"] == pytest.approx(metrics.grad_norm.max())
+    assert measured["lens_falls"] == pytest.approx((last.lens_loss.diff() < 0).sum() / 3)
+    assert measured["deep_drop"] == pytest.approx(last.drop_loss_delta[2:].median())
+    assert measured["fold_error"] < -4
+
+
+STUDY = """
+study:
+  question: Is a | b?
+  design: Two rates.
+  tune: {rates: [1e-9, 1e-2]}
+  ranking: true
+  claims:
+    - claim: Both fall under 5 nats
+      refuted_if: they do not.
+      checks: [{label: Loss, of: {placement: post}, below: 5}]
+  figures:
+    loss: {kind: over_time, caption: The loss.}
+grid: {placement: "pre,post", seed: "0,1"}
+"""
+
+
+def test_a_study_tunes_concludes_and_writes_itself_up(tmp_path):
+    (tmp_path / "experiments").mkdir()
+    settings = "".join(setting.replace("=", ": ") + "\n" for setting in QUICK)
+    (tmp_path / "experiments" / "mine.yaml").write_text(STUDY + settings)
+    done = command("train", "experiment=mine", "jobs=1", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    runs = normlab.load_runs(tmp_path / "results" / "runs")
+    assert sorted((run.config["seed"], run.config["lr"]) for run in runs) == sorted(
+        [(0, 1e-9), (0, 0.01), (1, 0.01)] * 2
+    )
+
+    folder = tmp_path / "results" / "mine"
+    losses = [
+        r.summary["val_loss"] for r in runs if (r.config["placement"], r.config["lr"]) == ("post", 0.01)
+    ]
+    [concluded] = json.loads((folder / "conclusion.json").read_text())["claims"]
+    assert f"{sum(losses) / 2:.3f} ± " in concluded["key"]
+    assert runs[0].summary["data_hash"] in (folder / "README.md").read_text()
+    assert concluded["verdict"] in (tmp_path / "results" / "README.md").read_text()
+    assert (folder / "loss.png").stat().st_size > 1000

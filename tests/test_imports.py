@@ -1,0 +1,44 @@
+"""Imports point one way, so that old runs can be read and judged without torch."""
+
+import ast
+
+import pytest
+
+from support import ROOT
+
+PACKAGE = ROOT / "src" / "normlab"
+LAYERS = (
+    *("errors", "config", "runs", "analysis", "data", "model", "probe", "tracking", "training"),
+    *("conformance", "report", "sweep", "study", "cli", "api"),
+)
+ONLY_IN = {
+    "hydra": {"cli"},
+    "omegaconf": {"cli"},
+    "torch": {"model", "probe", "training", "conformance", "sweep", "study", "cli", "api"},
+    "torch.distributed": {"probe", "training"},
+}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_package_has_its_layer():
+    assert {path.stem for path in PACKAGE.iterdir() if not path.name.startswith(("_", "py."))} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_down(layer):
+    banned = [f"normlab.{higher}" for higher in LAYERS[LAYERS.index(layer) + 1 :]]
+    banned += [library for library, homes in ONLY_IN.items() if layer not in homes]
+    offences = [
+        (path.name, name)
+        for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
+        for name in imported(path)
+        if any(f"{name}.".startswith(f"{prefix}.") for prefix in banned)
+    ]
+    assert offences == []
