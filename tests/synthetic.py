@@ -1,5 +1,7 @@
 """Run folders with made-up histories, for the tests of mirrors and reports."""
 
+import zlib
+
 import numpy as np
 
 from normlab.runs import RunWriter
@@ -42,7 +44,9 @@ def make_run(path, outcome="learned", edit=None, summary=None, seldom_every=0, g
     """`edit(metrics, layers)` may change the history in place; a diverged run stops at 60% of its steps."""
     config = settings(**changes)
     steps, depth = config["steps"] * (3 if outcome == "diverged" else 5) // 5, config["depth"]
-    metrics, layers = history(steps, depth, outcome, config["seed"], gain)
+    # Noise of its own for each configuration, or a page would store equal runs once.
+    seed = zlib.crc32(repr(config).encode())
+    metrics, layers = history(steps, depth, outcome, seed, gain)
     if edit:
         edit(metrics, layers)
     val_loss = FLOOR + metrics[-1, 0] - metrics[-1, 1]

@@ -16,7 +16,10 @@ from support import child_env
 from synthetic import append, history, make_run, settings
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"><b>&amp;%{x} {{ 7*7 }} 深'
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ Runs that differ only in their seed are drawn as one, and a method has the colou
 """
 
 from normlab.report.figures.canvas import Plot
+from normlab.report.figures.curves import over_time
 from normlab.report.figures.layers import against_depth, heat_maps
 from normlab.report.figures.overview import overview
 from normlab.report.figures.sweeps import frontier, loss_against, stability_map
-from normlab.report.figures.curves import over_time
 
 __all__ = [
     "Plot",
