@@ -21,6 +21,7 @@ def payload(lineup: Lineup, digests: Mapping[Run, Digest], refresh: float | None
         "keys": lineup.keys,
         "values": [lineup.values[key] for key in lineup.keys],
         "colourKey": lineup.colour_key,
+        "colourKeys": lineup.colour_keys,
         "splitKey": lineup.split_key(),
         "splitBesides": {key: lineup.split_key(besides=key) for key in ("lr", "depth")},
         "mapColumns": lineup.map_columns,

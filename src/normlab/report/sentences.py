@@ -68,7 +68,7 @@ def _failures(lineup: Lineup) -> Iterator[str]:
     judged = {entry for entry in lineup.entries if entry.is_judged}
     failed = {entry for entry in judged if entry.ending != "learned"}
     if failed and failed == judged:
-        yield f"No run has learned.{_sign(failed)}"
+        yield f"No run{'' if len(judged) == len(lineup.entries) else ' with a verdict'} has learned.{_sign(failed)}"
         return
     conditions = [(key, *found) for key in lineup.swept for found in _conditions(lineup, key, judged)]
     patterns = [(words, held) for _, words, held in conditions]
@@ -118,7 +118,7 @@ def _sign(entries: set[Entry]) -> str:
     early, late = min(found["step"] for found in same), max(found["step"] for found in same)
     when = f"step {early}" if early == late else f"steps {early} to {late}"
     layers = name_layers(layer for found in same for layer in found["layers"])
-    share = "The" if len(same) == len(entries) else f"In {len(same)} of them the"
+    share = "The" if len(same) == len(entries) else f"In {len(same)} of the {len(entries)}, the"
     return f" {share} first finding is {kind}, at {when}{layers and ', in ' + layers}."
 
 

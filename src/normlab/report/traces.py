@@ -34,7 +34,7 @@ class Curve:
     steps: NDArray[Any]
     """The window's first step."""
     middle: NDArray[Any]
-    """A running median of the windows' means."""
+    """The windows' means, smoothed."""
     low: NDArray[Any]
     high: NDArray[Any]
     window: int
@@ -54,6 +54,8 @@ class Grid:
 class Failure:
     kind: str
     step: int
+    what: str
+    """The finding that places the mark, else the kind."""
     text: str
 
 
@@ -72,9 +74,8 @@ def curve(run: Run, name: str, points: int = 400) -> Curve | None:
     counts = np.add.reduceat(finite, starts, dtype=int)
     known, kept = np.where(finite, values, np.nan), counts > 0
     middle = np.add.reduceat(np.where(finite, values, 0), starts)[kept] / counts[kept]
-    if name not in _UNSMOOTHED and (reach := len(middle) // 40):
-        padded = np.pad(np.pad(middle, (reach, 0), "edge"), (0, reach), "reflect")
-        middle = np.median(sliding_window_view(padded, 2 * reach + 1), axis=1)
+    if name not in _UNSMOOTHED and (reach := len(middle) // 30):
+        middle = _smoothed(middle, reach)
     low, high = np.fmin.reduceat(known, starts)[kept], np.fmax.reduceat(known, starts)[kept]
     return Curve(steps[starts][kept], middle, low, high, window)
 
@@ -99,15 +100,24 @@ def failure(run: Run) -> Failure | None:
     """Where to mark a run that diverged, stalled or crashed."""
     kind, last = ending(run), run.last_step
     if kind == "crashed":
-        return Failure(kind, last, f"crashed after step {last}")
+        return Failure(kind, last, kind, f"crashed after step {last}")
     if kind not in ("stalled", "diverged"):
         return None
     telling = ("non_finite", "exploding") if kind == "diverged" else ("vanishing", "token_collapse")
     steps = {found["kind"]: int(found["step"]) for found in run.summary["findings"]}
     for sign in telling:
         if sign in steps:
-            return Failure(kind, steps[sign], f"{kind}: {sign} at step {steps[sign]}")
-    return Failure(kind, last, f"{kind} by step {last}")
+            return Failure(kind, steps[sign], sign, f"{kind}: {sign} at step {steps[sign]}")
+    return Failure(kind, last, kind, f"{kind} by step {last}")
+
+
+def _smoothed(values: NDArray[Any], reach: int) -> NDArray[Any]:
+    """The mean of the middle half of each value's neighbours: a spike stays out of it, and in the band."""
+    padded = np.pad(np.pad(values, (reach, 0), "edge"), (0, reach), "reflect")
+    near, cut = np.sort(sliding_window_view(padded, 2 * reach + 1)), reach // 2 + reach % 2
+    # The first steps fall too steeply for smoothing, so it sets in gradually.
+    weight = np.minimum(np.arange(len(values)) / reach, 1)
+    return np.asarray(weight * near[:, cut:-cut].mean(axis=1) + (1 - weight) * values)
 
 
 def _gaps(run: Run) -> tuple[NDArray[Any], NDArray[Any]]:

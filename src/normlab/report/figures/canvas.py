@@ -18,6 +18,7 @@ from matplotlib.lines import Line2D
 from normlab.errors import RunError
 from normlab.report.lineup import Entry, Lineup
 from normlab.report.palette import INK
+from normlab.report.sentences import tally
 from normlab.report.tables import csv_text
 from normlab.runs import Run
 
@@ -170,9 +171,12 @@ class Styles:
 
     def legend(self, figure: Figure) -> None:
         lineup, key, handles = self._lineup, self._lineup.colour_key, {}
-        for first, *_ in lineup.by([key]) if key and key != self._x_key else []:
+        for first, *others in lineup.by([key]) if key and key != self._x_key else []:
+            text = first.describe(lineup.colour_keys)
+            if len(lineup.by(lineup.swept, [first, *others])) == 1:
+                text += f" ({tally([first, *others]) if others else first.ending})"
             solid = {"linestyle": "-"} if self._keys else {}
-            handles[first.describe([key or ""])] = Line2D([], [], **self.line(first) | solid)
+            handles[text] = Line2D([], [], **self.line(first) | solid)
         for first, *_ in lineup.by(self._keys) if self._keys else []:
             handles[first.describe(self._keys)] = Line2D([], [], **self.line(first) | {"color": SOFT})
         if handles := handles | self.extra:

@@ -20,7 +20,7 @@ _MARKERS = {"diverged": "X", "stalled": "v", "crashed": "s"}
 def over_time(runs: Runs, column: str = "loss", split: str | None = None) -> Plot:
     """A column of `run.metrics`, or "gap" for the loss minus the floor; a panel for each value of `split`.
 
-    The line is a median over seeds and nearby steps. The band spans every step of every seed.
+    The line is the median of the seeds, each smoothed. The band spans every step of every seed.
     """
     lineup = canvas.lineup_of(runs)
     if column not in CURVES or not (curves := curves_of(lineup, column)):
@@ -69,7 +69,8 @@ def draw_curves(
             curve = curves[entry]
             at = max(int(np.searchsorted(curve.steps, failure.step, "right")) - 1, 0)
             y = (curve.high if failure.kind == "diverged" else curve.middle)[at]
-            styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[failure.kind], failure.kind)
+            meaning = f"{failure.what} begins" if failure.kind == "stalled" != failure.what else failure.kind
+            styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[failure.kind], meaning)
             rows.append(canvas.cell(entry, lineup.keys) | {"step": failure.step, "failure": failure.text})
     return rows
 

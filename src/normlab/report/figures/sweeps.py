@@ -113,7 +113,7 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
         raise RunError(
             f"A stability map takes settings that differ: {', '.join(lineup.keys) or 'none does'}."
         )
-    rows = lineup.telling(lineup.swept, [columns]) if rows is None else rows
+    rows = lineup.telling(key for key in lineup.swept if key != columns) if rows is None else rows
     across, down, table = lineup.values[columns], lineup.by(rows), []
     names = [canvas.plain(part[0].describe(rows)) for part in down]
     size = (1.15 * len(across) + 0.075 * max(map(len, names)) + 0.3, 0.58 * len(down) + 0.6)

@@ -86,7 +86,7 @@ function drawCurve(host, name, some, styles) {
     return {
       title,
       traces: [...traces.map(([shade]) => shade), ...traces.map(([, line]) => line), failureMarks(part, name, ends)],
-      layout: { xaxis, yaxis: axis(about.label, ends, about.log), ...floorLines(floors(part)) },
+      layout: { xaxis, yaxis: axis(about.label, ends, about.log), shapes: floorLines(floors(part)) },
     };
   });
   drawPanels(host, about, drawn);
@@ -107,7 +107,8 @@ function drawCurves() {
   bindSplit($("#curves"));
   const some = chosen();
   const styles = lineStyles(some, state.split);
-  drawLegend($("#curves .legend"), some, styles, unique(some.flatMap((run) => run.failure?.kind ?? [])));
+  const marks = unique(some.flatMap((run) => run.failure?.kind ?? []));
+  drawLegend($("#curves .legend"), some, styles, { marks, floors: floorLevels(some.map((run) => run.floor)) });
   if (state.loss) drawCurve($("#loss-panels"), state.loss, some, styles);
   if (state.other) drawCurve($("#other-panels"), state.other, some, styles);
 }

@@ -28,7 +28,7 @@ function drawMap() {
   if (!showSection("map", swept.length)) return;
   const menu = (keys) => keys.map((key) => [key, key]);
   bindMenu($("#map-columns"), "mapColumns", menu(swept), facts.mapColumns, drawMap);
-  const others = telling(runs, swept, [state.mapColumns]);
+  const others = telling(runs, swept.filter((key) => key !== state.mapColumns));
   const offered = menu(swept.filter((key) => key !== state.mapColumns));
   if (offered.length !== 1) offered.push([ALL_OTHERS, "all other settings"]);
   const few = groupBy(runs, (run) => describe(run, others)).size <= 16;

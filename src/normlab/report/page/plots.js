@@ -5,7 +5,7 @@ const SOFT = "#586272";
 const DASHES = ["", "7,4", "2,3", "10,3,2,3", "14,5", "6,3,2,3,2,3"];
 const MARKS = {
   diverged: { symbol: "x", sign: "✕", words: "diverged here" },
-  stalled: { symbol: "triangle-down", sign: "▼", words: "stalled: its first finding, or its end" },
+  stalled: { symbol: "triangle-down", sign: "▼", words: "stalled: the first sign, or else the end" },
   crashed: { symbol: "square", sign: "■", words: "crashed here" },
 };
 const PLOT_OPTIONS = {
@@ -135,7 +135,7 @@ function stroke(colour, pattern) {
   return holder.firstChild;
 }
 
-function drawLegend(host, some, styles, marks = []) {
+function drawLegend(host, some, styles, { marks = [], floors = [] } = {}) {
   const entries = (keys, sample) => [
     el("b", {}, keys.join(", ")),
     ...[...groupBy(inOrder(some, keys), (run) => describe(run, keys)).values()].map(([run]) =>
@@ -144,27 +144,27 @@ function drawLegend(host, some, styles, marks = []) {
   ];
   const own = (run) => stroke(run.colour, styles.keys.length ? "" : styles.pattern(run));
   host.replaceChildren(
-    ...(styles.coloured && some.length ? entries([facts.colourKey], own) : []),
+    ...(styles.coloured && some.length ? entries(facts.colourKeys, own) : []),
     ...(styles.keys.length ? entries(styles.keys, (run) => stroke(SOFT, styles.pattern(run))) : []),
+    ...(floors.length ? [el("span", {}, stroke(INK, "1,3"), `floor ${floors.map((floor) => floor.toFixed(2)).join(", ")}`)] : []),
     ...(styles.untold.length ? [el("i", {}, `Lines also differ in ${styles.untold.join(", ")}: hover, or filter.`)] : []),
     ...marks.map((kind) => el("span", {}, el("b", {}, MARKS[kind].sign), ` ${MARKS[kind].words}`)),
   );
 }
 
-// Dotted lines at the floors, as part of a layout. Floors of different texts are different lines.
-function floorLines(floors) {
+// Floors of different texts are different lines.
+function floorLevels(floors) {
   const near = [];
   for (const floor of floors.filter(Number.isFinite).sort((a, b) => a - b)) {
     if (near.length && floor - near.at(-1)[0] < 0.02) near.at(-1).push(floor);
     else near.push([floor]);
   }
-  const levels = near.map(mean);
+  return near.map(mean);
+}
+
+function floorLines(floors) {
   const line = { color: INK, width: 1, dash: "dot" };
-  const place = { xref: "paper", x: 1, xanchor: "right", yanchor: "bottom", yshift: 8, showarrow: false, font: { color: SOFT } };
-  return {
-    shapes: levels.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line })),
-    annotations: levels.map((y) => ({ ...place, y, text: y ? `floor ${y.toFixed(2)}` : "floor" })),
-  };
+  return floorLevels(floors).map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line }));
 }
 
 function markers(points, marker) {

@@ -57,15 +57,15 @@ function drawAgainstKey(host, key) {
   });
   const top = Math.max(...panels.map((panel) => panel.top));
   const yaxis = axis(facts.lossLabel, [low, top], false, 0.06);
-  const lines = (part) => floorLines(part.map((run) => run.floor));
+  const lines = (part) => ({ shapes: floorLines(part.map((run) => run.floor)) });
   const edge = highest + row;
   if (top > highest) yaxis.tickvals = ticks([yaxis.range[0], edge], false);
   // The crosses get a strip of their own, so that their height is not read as a loss.
-  const withStrip = ({ shapes, annotations }) => ({
+  const withStrip = ({ shapes }) => ({
     shapes: [...shapes, { type: "rect", xref: "paper", x0: 0, x1: 1, y0: edge, y1: yaxis.range[1], fillcolor: "#f1f2f4", line: { width: 0 }, layer: "below" }],
-    annotations: [...annotations, { xref: "paper", x: 0, yref: "paper", y: 1, text: "diverged", showarrow: false, font: { color: SOFT } }],
+    annotations: [{ xref: "paper", x: 0, yref: "paper", y: 1, text: "diverged", showarrow: false, font: { color: SOFT } }],
   });
-  drawLegend($(".legend", host), some, styles);
+  drawLegend($(".legend", host), some, styles, { floors: floorLevels(floors) });
   drawPanels(
     $(".plots", host),
     null,
