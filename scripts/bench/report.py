@@ -43,7 +43,9 @@ def page_row(runs: int, depth: int, steps: int, repeats: int) -> str:
         seconds = []
         for _ in range(repeats):
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "normlab", "report", folder], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                [sys.executable, "-m", "normlab", "report", folder], check=True, stdout=subprocess.DEVNULL
+            )
             seconds.append(time.perf_counter() - start)
         size = (Path(folder) / "report.html").stat().st_size
     return f"| {runs} | {depth:,} | {steps:,} | {spread(seconds, 1)} | {size / 1e6:.1f} |"

@@ -93,6 +93,8 @@ def test_a_resumed_run_has_every_row_once_and_with_the_records_value(tmp_path, l
     assert train(tmp_path, logger, *kept, start=20) == []
     points, run = READERS[logger](tmp_path), Run(tmp_path)
     np.testing.assert_allclose(points["curves/loss"], np.transpose(run.series("loss")), rtol=1e-6)
+    gaps = run.series("loss")[1] - run.series("floor")[1]
+    np.testing.assert_allclose([gap for _, gap in points["curves/loss_minus_floor"]], gaps, rtol=1e-6)
     assert [step for step, _ in points["curves/val_loss"]] == [10, 20, 30, 40]
     steps, grid = run.grid("stream_rms")
     np.testing.assert_allclose(points["layer_stream_rms/0002"], np.transpose([steps, grid[:, 2]]), rtol=1e-6)
@@ -143,6 +145,8 @@ def test_hparams_have_the_same_columns_whatever_the_config_holds(tmp_path):
         assert start.hparams["findings"].string_value == "vanishing"
         assert start.hparams["depth"].number_value == 4
     assert experiments[0] == experiments[1]
+    shown_first = {info.name for info in experiments[0].hparam_infos if info.differs}
+    assert shown_first == {"outcome", "placement", "norm", "depth", "lr"}
     assert {info.name.tag for info in experiments[0].metric_infos} <= set(tensorboard_points(tmp_path / "a"))
 
 
@@ -150,7 +154,7 @@ def test_the_heat_map_is_dark_where_the_gradient_vanished(tmp_path):
     fill_mirrors(make_run(tmp_path, "stalled"), "tensorboard", print)
     (event,) = accumulator(tmp_path).Images("heat_map/grad_norm")
     picture = Image.open(io.BytesIO(event.encoded_image_string)).convert("L")
-    assert picture.getpixel((600, 370)) < 60 < 180 < picture.getpixel((600, 45))
+    assert picture.getpixel((540, 380)) < 60 < 180 < picture.getpixel((540, 60))
 
 
 def test_wandb_carries_the_group_the_outcome_and_the_heat_map(tmp_path):

@@ -33,7 +33,8 @@ class Dashboard:
     def refresh(self) -> bool:
         """Look at the folders again, and say whether anything has changed."""
         runs, skipped = survey(*self.folders)
-        rows, known, self._digests = rows_for(runs), {}, {}
+        known: dict[Hashable, Digest] = {}
+        rows, self._digests = rows_for(runs), {}
         for run in runs:
             try:
                 stamp = (run.path, rows, repr(run.summary), *(len(table) for table in run.tables))

@@ -100,7 +100,9 @@ class Lineup:
     @property
     def colour_keys(self) -> list[str]:
         """What a colour stands for: its own setting, and any that always changes with it."""
-        return [key for key in self.swept if key == self.colour_key or not self.telling([key], [self.colour_key])]
+        return [
+            key for key in self.swept if key == self.colour_key or not self.telling([key], [self.colour_key])
+        ]
 
     def split_key(self, besides: str | None = None) -> str | None:
         """The setting to give a panel for each value of, when one panel would hold too many lines."""

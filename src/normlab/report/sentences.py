@@ -47,9 +47,9 @@ def _best(lineup: Lineup) -> Iterator[str]:
     if not best or not best.loss or not best.counts["learned"] or len(floors) > 1 or not lineup.swept:
         return
     seeds = f" over {best.loss.n} seeds" if best.loss.n > 1 else ""
-    gap = "" if best.floor is None else best.loss.mean - best.floor
-    floor = gap and f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
-    sentence = f"The best is {best.label}: {lineup.loss_label.lower()} {best.loss}{seeds}{floor or ''}."
+    gap = None if best.floor is None else best.loss.mean - best.floor
+    floor = "" if gap is None else f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
+    sentence = f"The best is {best.label}: {lineup.loss_label.lower()} {best.loss}{seeds}{floor}."
     close = [
         one.group.label
         for one in comparison.differences

@@ -15,7 +15,8 @@ from normlab.tracking.thinning import extremes, window_starts
 Rows = list[tuple[int, dict[str, float]]]
 
 # Loggers sort their groups by name, and these names put the loss first.
-CURVES = "curves"
+CURVES, MORE = "curves", "more"
+_MAIN_CURVES = ("loss", "val_loss", "grad_norm")
 LAYER_PREFIX = "layer_"
 _OVERLAID_LAYERS = 8
 # Two points a window stay within the 1,000 that TensorBoard shows before it samples at random.
@@ -57,7 +58,7 @@ class Feed:
         self, rows: dict[int, dict[str, float]], table: Table, steps: NDArray[np.int64], values: NDArray[Any]
     ) -> None:
         if table.layers is None:
-            tags = [f"{CURVES}/{column}" for column in table.columns]
+            tags, values = _curves(table.columns, values)
             keep = np.ones(values.shape, bool)
         else:
             tags, values = _overlays(table.columns, values)
@@ -65,6 +66,14 @@ class Feed:
         for step, row, kept in zip(steps.tolist(), values.tolist(), keep.tolist(), strict=True):
             if any(kept):
                 rows[step].update((tag, x) for tag, x, wanted in zip(tags, row, kept, strict=True) if wanted)
+
+
+def _curves(columns: tuple[str, ...], values: NDArray[Any]) -> tuple[list[str], NDArray[Any]]:
+    tags = [f"{CURVES if column in _MAIN_CURVES else MORE}/{column}" for column in columns]
+    if "loss" not in columns or "floor" not in columns:
+        return tags, values
+    gaps = values[:, columns.index("loss")] - values[:, columns.index("floor")]
+    return [*tags, f"{CURVES}/loss_minus_floor"], np.column_stack([values, gaps])
 
 
 def _overlays(columns: tuple[str, ...], values: NDArray[Any]) -> tuple[list[str], NDArray[Any]]:

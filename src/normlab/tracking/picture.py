@@ -9,13 +9,15 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from normlab.tracking.colours import HEAT, NOT_FINITE
 from normlab.tracking.thinning import representatives
 
-_WIDTH, _HEIGHT = 600, 336
-_LEFT, _TOP, _RIGHT, _BOTTOM = 64, 40, 100, 52
+_WIDTH, _HEIGHT = 480, 336
+_LEFT, _TOP, _RIGHT, _BOTTOM = 76, 52, 144, 44
+# Loggers show the picture at half its size, so cells and letters are large.
+_CELL, _LETTERS = 3, 26
 
 
 def draw_heat_map(steps: NDArray[np.int64], gradients: NDArray[Any]) -> Image.Image:
     depth = gradients.shape[1]
-    cells = _fit(_fit(gradients, _WIDTH).T, _HEIGHT)[::-1]
+    cells = _fit(_fit(gradients, _WIDTH // _CELL).T, _HEIGHT // _CELL)[::-1]
     positive = cells[np.isfinite(cells) & (cells > 0)]
     low, high = (positive.min(), positive.max()) if positive.size else (1.0, 1.0)
     shares = np.log(np.clip(cells, low, high) / low) / (np.log(high / low) or 1.0)
@@ -24,9 +26,9 @@ def draw_heat_map(steps: NDArray[np.int64], gradients: NDArray[Any]) -> Image.Im
     right, bottom = _LEFT + _WIDTH, _TOP + _HEIGHT
     page.paste(_paint(np.where(np.isfinite(cells), shares, np.nan), _WIDTH), (_LEFT, _TOP))
     page.paste(_paint(np.linspace(1, 0, _HEIGHT)[:, None], 16), (right + 12, _TOP))
-    draw, font = ImageDraw.Draw(page), ImageFont.load_default(16)
+    draw, font = ImageDraw.Draw(page), ImageFont.load_default(_LETTERS)
     for x, y, anchor, text in [
-        (_LEFT, _TOP - 12, "ls", "Block gradient norm before clipping (log scale; red: not finite)"),
+        (_LEFT, _TOP - 16, "ls", "Block gradient norm (log scale; red: not finite)"),
         (_LEFT - 8, _TOP, "rt", depth - 1),
         (_LEFT - 8, _TOP + _HEIGHT // 2, "rm", "layer"),
         (_LEFT - 8, bottom, "rs", 0),
@@ -41,8 +43,8 @@ def draw_heat_map(steps: NDArray[np.int64], gradients: NDArray[Any]) -> Image.Im
     return page
 
 
-def _fit(rows: NDArray[Any], pixels: int) -> NDArray[Any]:
-    return rows[representatives(rows, np.unique(np.arange(pixels) * len(rows) // pixels), log=True)]
+def _fit(rows: NDArray[Any], cells: int) -> NDArray[Any]:
+    return rows[representatives(rows, np.unique(np.arange(cells) * len(rows) // cells), log=True)]
 
 
 def _paint(shares: NDArray[Any], width: int) -> Image.Image:

@@ -19,18 +19,20 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from normlab.config import METHOD_GROUPS
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
-from normlab.tracking.feed import CURVES, LAYER_PREFIX, Rows
+from normlab.tracking.feed import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.tracking.mirror import Notify
 from normlab.tracking.verdict import FINAL, HEAT_MAP, SCORES, Verdict
 
 _PREFIX = "events.out.tfevents."
-# TensorBoard takes the table's columns from one run, so all runs name the same. It shows the first five.
+# TensorBoard takes the table's columns from one run, so all runs name the same.
 _COLUMNS = (
     *("outcome", "placement", "norm", "depth", "lr", "seed", "findings", "shortcut", "attention", "schedule"),
     *("warmup", "clip", "weight_decay", "block_lr_scale", "size", "width", "heads", "ffn_mult", "dropout"),
     *("activation", "positions", "init", "objective", "data", "tokenizer", "seq_len", "batch_size", "steps"),
     *("precision", "method_parameters", "overrides"),
 )
+# It starts with five of them, taking those marked as differing first.
+_SHOWN_FIRST = _COLUMNS[:5]
 _NUMBERS = {
     *("depth", "lr", "seed", "warmup", "clip", "weight_decay", "block_lr_scale", "width", "heads"),
     *("ffn_mult", "dropout", "seq_len", "batch_size", "steps"),
@@ -104,7 +106,7 @@ def _layout() -> Summary:
         return {f"{LAYERS[name].label} by layer": rf"^{LAYER_PREFIX}{name}/\d+$" for name in columns}
 
     others = [name for name in LAYERS if name not in (*_MAIN_OVERLAYS, "drop_loss_delta")]
-    main = {"Loss against the floor": f"^{CURVES}/(loss|floor)$", **overlays(_MAIN_OVERLAYS)}
+    main = {"Loss against the floor": f"^({CURVES}/loss|{MORE}/floor)$", **overlays(_MAIN_OVERLAYS)}
     layout = layout_pb2.Layout(
         category=[category("Overview", main, False), category("More by layer", overlays(others), True)]
     )
@@ -135,7 +137,7 @@ def _hparams(run: Run, verdict: Verdict) -> list[Any]:
     for key in _COLUMNS:
         value = values.get(key)
         kind = api_pb2.DATA_TYPE_FLOAT64 if key in _NUMBERS else api_pb2.DATA_TYPE_STRING
-        experiment.hparam_infos.add(name=key, type=kind)
+        experiment.hparam_infos.add(name=key, type=kind, differs=key in _SHOWN_FIRST)
         if key not in _NUMBERS:
             start.hparams[key].string_value = "" if value is None else _valid(str(value))
         elif isinstance(value, int | float):

@@ -34,7 +34,7 @@ def representatives(values: NDArray[Any], starts: NDArray[np.intp], log: bool) -
 
     It is the window's last row, unless another holds a value far off the trend or not finite.
     """
-    lasts = np.append(starts[1:], len(values)) - 1
+    lasts: NDArray[np.intp] = np.append(starts[1:], len(values)) - 1
     if len(starts) == len(values) or len(values) < 3:
         return lasts
     with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ import wandb
 
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
-from normlab.tracking.feed import CURVES, LAYER_PREFIX, Rows
+from normlab.tracking.feed import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.tracking.mirror import Notify
 from normlab.tracking.verdict import HEAT_MAP, PROFILE, Verdict
 
@@ -44,7 +44,7 @@ class Sink:
             self._wandb = _start(run, "offline")
         self.after = int(self._wandb.summary.get("step", 0)) if self._wandb.resumed else 0
         # W&B drops rows whose own counter goes back, so the step and the layer are ordinary metrics.
-        for group in (CURVES, *(LAYER_PREFIX + name for name in LAYERS)):
+        for group in (CURVES, MORE, *(LAYER_PREFIX + name for name in LAYERS)):
             self._wandb.define_metric(f"{group}/*", step_metric="step")
         self._wandb.define_metric(f"{PROFILE}/*", step_metric="layer")
 

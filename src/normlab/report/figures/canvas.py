@@ -175,10 +175,13 @@ class Styles:
             text = first.describe(lineup.colour_keys)
             if len(lineup.by(lineup.swept, [first, *others])) == 1:
                 text += f" ({tally([first, *others]) if others else first.ending})"
-            solid = {"linestyle": "-"} if self._keys else {}
-            handles[text] = Line2D([], [], **self.line(first) | solid)
+            handles[text] = Line2D([], [], **self.line(first))
+            if self._keys:
+                handles[text].set_linestyle("-")
         for first, *_ in lineup.by(self._keys) if self._keys else []:
-            handles[first.describe(self._keys)] = Line2D([], [], **self.line(first) | {"color": SOFT})
+            handles[first.describe(self._keys)] = Line2D(
+                [], [], color=SOFT, linestyle=self.line(first)["linestyle"]
+            )
         if handles := handles | self.extra:
             # About 14 letters to the inch, and six for the sample.
             fit = max(1, int(figure.get_figwidth() * 14 / (np.mean([len(text) for text in handles]) + 8)))

@@ -123,8 +123,10 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
         # An exact zero is the darkest colour, and no fault.
         shown = np.where(np.isfinite(values), np.maximum(values, known.min()), np.nan)
         edges = np.append(starts, depth) - 0.5
-        panel.pcolormesh(grid.edges, edges, shown, norm=scale, cmap=shades, rasterized=True)
-        panel.set(xlabel="Step", ylabel="Layer", xlim=(0, last if grid.edges[-1] >= last / 4 else None))
+        panel.pcolormesh(grid.edges + 0.5, edges, shown, norm=scale, cmap=shades, rasterized=True)
+        panel.set(
+            xlabel="Step", ylabel="Layer", xlim=(0.5, last + 0.5 if grid.edges[-1] >= last / 4 else None)
+        )
         panel.set_title(canvas.plain(textwrap.fill(f"{entry.label}: {entry.ending}", 30)), size=8)
         panel.grid(False)
         canvas.whole_ticks(panel.xaxis)

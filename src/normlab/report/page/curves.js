@@ -13,7 +13,10 @@ function pointsOf(run, name) {
 }
 
 function band(seeds, name) {
-  const byStep = groupBy(seeds.flatMap((run) => pointsOf(run, name)), (point) => point.step);
+  const byStep = groupBy(
+    seeds.flatMap((run) => pointsOf(run, name)),
+    (point) => point.step,
+  );
   const x = [...byStep.keys()].sort((a, b) => a - b);
   const over = (part, reduce) => x.map((step) => reduce(byStep.get(step).map((point) => point[part])));
   return {
@@ -52,12 +55,14 @@ function bandTraces({ seeds, x, middle, low, high }, styles, log) {
 }
 
 function failureMarks(some, name, [low, high]) {
-  const points = some.filter((run) => run.failure).map((run) => {
-    const own = pointsOf(run, name);
-    const near = own.findLast((point) => point.step <= run.failure.step) ?? own[0];
-    const y = (run.failure.kind === "diverged" ? near?.high : near?.middle) ?? high;
-    return { run, x: run.failure.step, y: Math.max(low, Math.min(y, high)), lines: [run.label, run.failure.text] };
-  });
+  const points = some
+    .filter((run) => run.failure)
+    .map((run) => {
+      const own = pointsOf(run, name);
+      const near = own.findLast((point) => point.step <= run.failure.step) ?? own[0];
+      const y = (run.failure.kind === "diverged" ? near?.high : near?.middle) ?? high;
+      return { run, x: run.failure.step, y: Math.max(low, Math.min(y, high)), lines: [run.label, run.failure.text] };
+    });
   const symbol = points.map(({ run }) => MARKS[run.failure.kind].symbol);
   return { name: "failures", ...markers(points, { size: 11, symbol, line: { color: INK, width: 1.2 } }) };
 }
@@ -74,7 +79,8 @@ function drawCurve(host, name, some, styles) {
   const ends = extent([...bands.flatMap(({ low, high }) => [low, high]), floors(some)], about.log);
   if (LOSSES.includes(name)) {
     // One run that blows up must not flatten the others.
-    const start = extent([some.map((run) => run.firstLoss)])[1] - (name === "gap" ? extent([some.map((run) => run.floor)])[0] : 0);
+    const start =
+      extent([some.map((run) => run.firstLoss)])[1] - (name === "gap" ? extent([some.map((run) => run.floor)])[0] : 0);
     if (ends[1] > 2 * start && ends[0] < start) {
       about = { ...about, definition: `${about.definition} The axis is cut; values reach ${figure(ends[1])}.` };
       ends[1] = 1.5 * start;
@@ -93,7 +99,10 @@ function drawCurve(host, name, some, styles) {
 }
 
 function bindSplit(section) {
-  const options = [[ALL_OTHERS, "(one panel)"], ...swept.filter((key) => valuesOf(key).length <= 20).map((key) => [key, key])];
+  const options = [
+    [ALL_OTHERS, "(one panel)"],
+    ...swept.filter((key) => valuesOf(key).length <= 20).map((key) => [key, key]),
+  ];
   bindMenu($(".split", section), "split", options, facts.splitKey, () => [drawCurves(), drawDepth()]);
   $(".pair", section).classList.toggle("stacked", splitBy(chosen(), state.split).length > 1);
 }
@@ -101,7 +110,8 @@ function bindSplit(section) {
 function drawCurves() {
   const names = Object.keys(facts.curves);
   if (!showSection("curves", names.length)) return;
-  const menu = (wanted) => names.filter((name) => LOSSES.includes(name) === wanted).map((name) => [name, facts.curves[name].label]);
+  const menu = (wanted) =>
+    names.filter((name) => LOSSES.includes(name) === wanted).map((name) => [name, facts.curves[name].label]);
   bindMenu($("#loss-curve"), "loss", menu(true), "loss", drawCurves);
   bindMenu($("#other-curve"), "other", menu(false), "grad_norm", drawCurves);
   bindSplit($("#curves"));

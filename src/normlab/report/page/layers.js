@@ -23,8 +23,12 @@ function profileTrace(run, name, styles, relative, width) {
   const { steps, depth, rows } = gridOf(run, name);
   // The step that ends a diverged run has nothing to draw, so the one before it stands in.
   const usable = [...steps.keys()].filter((i) => rows[i].some((value) => drawable(value, about.log)));
-  const row = usable.reduce((best, i) => (Math.abs(steps[i] - state.at) < Math.abs(steps[best] - state.at) ? i : best), usable[0]);
-  const layers = row === undefined ? [] : [...rows[row].keys()].filter((layer) => !about.sparse || !Number.isNaN(rows[row][layer]));
+  const row = usable.reduce(
+    (best, i) => (Math.abs(steps[i] - state.at) < Math.abs(steps[best] - state.at) ? i : best),
+    usable[0],
+  );
+  const layers =
+    row === undefined ? [] : [...rows[row].keys()].filter((layer) => !about.sparse || !Number.isNaN(rows[row][layer]));
   return {
     mode: layers.length <= 16 ? "lines+markers" : "lines",
     x: layers.map((layer) => (relative ? layer / Math.max(1, depth - 1) : layer)),
@@ -42,8 +46,14 @@ function profileTrace(run, name, styles, relative, width) {
 function steadyEnds(some, name, traces) {
   const { log } = facts.statistics[name];
   const size = ([low, high]) => (log ? Math.log10(high / low) : high - low);
-  const now = extent(traces.map((trace) => trace.y), log);
-  const ever = extent(some.map((run) => gridOf(run, name).ends), log);
+  const now = extent(
+    traces.map((trace) => trace.y),
+    log,
+  );
+  const ever = extent(
+    some.map((run) => gridOf(run, name).ends),
+    log,
+  );
   return size(now) * 4 > size(ever) ? ever : now;
 }
 
@@ -56,10 +66,26 @@ function drawProfile(host, name, some, styles) {
     const xaxis = relative
       ? axis("Relative depth (0: input side)", [0, 1], false, 0.02)
       : { ...axis("Layer (0: input side)", [0, depths[0] - 1], false, 0.02), ...wholeTicks(depths[0]) };
-    return { title, xaxis, traces: part.map((run) => profileTrace(run, name, styles, relative, part.length > 6 ? 1.4 : 2)) };
+    return {
+      title,
+      xaxis,
+      traces: part.map((run) => profileTrace(run, name, styles, relative, part.length > 6 ? 1.4 : 2)),
+    };
   });
-  const yaxis = axis(about.label, steadyEnds(some, name, panels.flatMap((panel) => panel.traces)), about.log);
-  drawPanels(host, about, panels.map(({ title, traces, xaxis }) => ({ title, traces, layout: { xaxis, yaxis } })));
+  const yaxis = axis(
+    about.label,
+    steadyEnds(
+      some,
+      name,
+      panels.flatMap((panel) => panel.traces),
+    ),
+    about.log,
+  );
+  drawPanels(
+    host,
+    about,
+    panels.map(({ title, traces, xaxis }) => ({ title, traces, layout: { xaxis, yaxis } })),
+  );
 }
 
 const statisticMenu = () => Object.entries(facts.statistics).map(([name, about]) => [name, about.label]);
@@ -70,17 +96,27 @@ function drawDepth() {
   bindMenu($("#depth-second"), "second", statisticMenu(), "stream_grad_norm", drawDepth);
   bindSplit($("#depth"));
   const some = chosen();
-  const kept = some.flatMap((run) => [state.first, state.second].flatMap((name) => (run.grids[name] ? [...gridOf(run, name).steps] : [])));
+  const kept = some.flatMap((run) =>
+    [state.first, state.second].flatMap((name) => (run.grids[name] ? [...gridOf(run, name).steps] : [])),
+  );
   const stops = unique(kept).sort((a, b) => a - b);
   // Until the slider is moved, or when it is at its end, it follows the newest step.
-  const stop = state.step == null ? stops.length - 1 : Math.max(0, stops.findLastIndex((step) => step <= state.step));
+  const stop =
+    state.step == null
+      ? stops.length - 1
+      : Math.max(
+          0,
+          stops.findLastIndex((step) => step <= state.step),
+        );
   state.at = stops[stop];
   Object.assign($("#step"), { max: stops.length - 1, value: stop }).oninput = ({ target }) => {
     state.step = +target.value === stops.length - 1 ? null : stops[target.value];
     drawDepth();
   };
   $("#step-shown").value = state.at ?? "–";
-  $("#depth-ended").textContent = some.some((run) => run.steps < state.at) ? "Faint lines are runs that ended before this step." : "";
+  $("#depth-ended").textContent = some.some((run) => run.steps < state.at)
+    ? "Faint lines are runs that ended before this step."
+    : "";
   const styles = lineStyles(some, state.split);
   drawLegend($("#depth .legend"), some, styles);
   drawProfile($("#depth-first-panels"), state.first, some, styles);
@@ -104,7 +140,12 @@ function heatPanel(run, about, [low, high], lastStep) {
   const scale = (value) => (about.log ? Math.log10(Math.max(value, low)) : value);
   const cells = (convert) => rows.map((row) => row.values.map((value, i) => convert(value, i, row)));
   const broken = (value) => !Number.isFinite(value) && !about.sparse;
-  const common = { type: "heatmap", x: [...grid.edges], y: [...rows.map((row) => row.first - 0.5), grid.depth - 0.5], showscale: false };
+  const common = {
+    type: "heatmap",
+    x: Array.from(grid.edges, (edge) => edge + 0.5),
+    y: [...rows.map((row) => row.first - 0.5), grid.depth - 0.5],
+    showscale: false,
+  };
   const traces = [
     {
       ...common,
@@ -120,8 +161,9 @@ function heatPanel(run, about, [low, high], lastStep) {
     const colorscale = [0, 1].map((stop) => [stop, facts.notFinite]);
     traces.push({ ...common, z: cells((value) => (broken(value) ? 1 : null)), colorscale, hoverinfo: "skip" });
   }
+  const end = grid.edges.at(-1) < lastStep / 4 ? grid.edges.at(-1) : lastStep;
   const layout = {
-    xaxis: { ...axis("Step", [0, grid.edges.at(-1) < lastStep / 4 ? grid.edges.at(-1) : lastStep], false, 0), showgrid: false },
+    xaxis: { ...axis("Step", [0.5, end + 0.5], false, 0), ...wholeTicks(end), showgrid: false },
     yaxis: { ...axis("Layer", [-0.5, grid.depth - 0.5], false, 0), ...wholeTicks(grid.depth), showgrid: false },
     plot_bgcolor: "#f6f7f9",
   };
@@ -130,7 +172,9 @@ function heatPanel(run, about, [low, high], lastStep) {
 
 function colourBar([low, high], log) {
   const share = (value) => (log ? Math.log(value / low) / Math.log(high / low) : (value - low) / (high - low)) || 0;
-  const labels = ticks([low, high], log).map((value) => el("span", { style: `left: ${100 * share(value)}%` }, figure(value, 4)));
+  const labels = ticks([low, high], log).map((value) =>
+    el("span", { style: `left: ${100 * share(value)}%` }, figure(value, 4)),
+  );
   return el("div", { class: "scale", style: `background: linear-gradient(to right, ${facts.heat})` }, labels);
 }
 
@@ -141,14 +185,25 @@ function drawHeat() {
   const some = sorted(chosen()).filter((run) => run.grids[state.statistic]);
   const limit = state.heatMaps ?? HEAT_MAPS_AT_FIRST;
   const shown = some.length > limit ? sample(some, limit) : some;
-  const ends = extent(shown.map((run) => gridOf(run, state.statistic).ends), about.log);
+  const ends = extent(
+    shown.map((run) => gridOf(run, state.statistic).ends),
+    about.log,
+  );
   const lastStep = Math.max(...shown.map((run) => gridOf(run, state.statistic).edges.at(-1)));
   const across = shown.length === 4 || shown.length > 6 ? 4 : Math.min(shown.length, 3);
   const host = $("#heat-panels");
-  drawPanels(host, about, shown.map((run) => heatPanel(run, about, ends, lastStep)), { across });
+  drawPanels(
+    host,
+    about,
+    shown.map((run) => heatPanel(run, about, ends, lastStep)),
+    { across },
+  );
   $(".scale", host)?.remove();
   if (shown.length) $(".definition", host).after(colourBar(ends, about.log));
-  Object.assign($("#more-heat"), { hidden: shown.length === some.length, textContent: `${shown.length} of ${some.length} runs: show more` });
+  Object.assign($("#more-heat"), {
+    hidden: shown.length === some.length,
+    textContent: `${shown.length} of ${some.length} runs: show more`,
+  });
   $("#more-heat").onclick = () => {
     state.heatMaps = 2 * limit;
     drawHeat();

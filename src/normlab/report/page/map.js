@@ -7,7 +7,10 @@ function mapCell(cell) {
   const judged = cell.filter((run) => run.ended && run.outcome !== "undecided");
   const learned = judged.filter((run) => run.outcome === "learned");
   const losses = (learned.length ? learned : judged).map((run) => run.loss).filter(Number.isFinite);
-  const others = groupBy(cell.filter((run) => !learned.includes(run)), standing);
+  const others = groupBy(
+    cell.filter((run) => !learned.includes(run)),
+    standing,
+  );
   const shade = facts.survival[learned.length === judged.length ? 2 : learned.length ? 1 : 0];
   const alone = state.unticked.length > 0 && filtered().every((run) => ticked(run) === cell.includes(run));
   const onclick = () => {
@@ -28,7 +31,10 @@ function drawMap() {
   if (!showSection("map", swept.length)) return;
   const menu = (keys) => keys.map((key) => [key, key]);
   bindMenu($("#map-columns"), "mapColumns", menu(swept), facts.mapColumns, drawMap);
-  const others = telling(runs, swept.filter((key) => key !== state.mapColumns));
+  const others = telling(
+    runs,
+    swept.filter((key) => key !== state.mapColumns),
+  );
   const offered = menu(swept.filter((key) => key !== state.mapColumns));
   if (offered.length !== 1) offered.push([ALL_OTHERS, "all other settings"]);
   const few = groupBy(runs, (run) => describe(run, others)).size <= 16;
@@ -46,7 +52,15 @@ function drawMap() {
       columns.map((value) => mapCell(some.filter((run) => setting(run, state.mapColumns) === value))),
     );
   const corner = el("th", { class: "corner" }, rowKeys.length === 1 && `${rowKeys[0]} ↓  `, `${state.mapColumns} →`);
-  $("#map-grid").replaceChildren(el("tr", {}, corner, columns.map((value) => el("th", { scope: "col" }, value))), ...rows.map(row));
+  $("#map-grid").replaceChildren(
+    el(
+      "tr",
+      {},
+      corner,
+      columns.map((value) => el("th", { scope: "col" }, value)),
+    ),
+    ...rows.map(row),
+  );
   const pooled = telling(shown, facts.keys, [...rowKeys, state.mapColumns]);
   $("#map-pooled").textContent = pooled.length ? `A cell pools every ${pooled.join(" and ")}.` : "";
 }

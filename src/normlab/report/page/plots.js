@@ -119,14 +119,23 @@ function lineStyles(some, ...shownElsewhere) {
   const rest = telling(some, swept, given);
   const variantsOf = (by) => unique(inOrder(some, by).map((run) => describe(run, by)));
   // As many of the keys as there are dashes for.
-  const keys = rest.reduce((kept, key) => (variantsOf([...kept, key]).length <= DASHES.length ? [...kept, key] : kept), []);
+  const keys = rest.reduce(
+    (kept, key) => (variantsOf([...kept, key]).length <= DASHES.length ? [...kept, key] : kept),
+    [],
+  );
   const variants = variantsOf(keys);
   const colours = facts.colourKey ? valuesOf(facts.colourKey) : [];
   // Beyond eight, colours alone are hard to tell apart.
   const byColour = (run) => (colours.length > 8 ? colours.indexOf(setting(run, facts.colourKey)) % 3 : 0);
-  const pattern = (run) => DASHES[(keys.length ? variants.indexOf(describe(run, keys)) : byColour(run))];
+  const pattern = (run) => DASHES[keys.length ? variants.indexOf(describe(run, keys)) : byColour(run)];
   const dash = (run) => pattern(run).replace(/\d+/g, "$&px") || "solid";
-  return { keys, untold: rest.filter((key) => !keys.includes(key)), coloured: facts.colourKey && shownElsewhere[0] !== facts.colourKey, pattern, line: (run, width = 2) => ({ color: run.colour, width, dash: dash(run) }) };
+  return {
+    keys,
+    untold: rest.filter((key) => !keys.includes(key)),
+    coloured: facts.colourKey && shownElsewhere[0] !== facts.colourKey,
+    pattern,
+    line: (run, width = 2) => ({ color: run.colour, width, dash: dash(run) }),
+  };
 }
 
 function stroke(colour, pattern) {
@@ -146,8 +155,12 @@ function drawLegend(host, some, styles, { marks = [], floors = [] } = {}) {
   host.replaceChildren(
     ...(styles.coloured && some.length ? entries(facts.colourKeys, own) : []),
     ...(styles.keys.length ? entries(styles.keys, (run) => stroke(SOFT, styles.pattern(run))) : []),
-    ...(floors.length ? [el("span", {}, stroke(INK, "1,3"), `floor ${floors.map((floor) => floor.toFixed(2)).join(", ")}`)] : []),
-    ...(styles.untold.length ? [el("i", {}, `Lines also differ in ${styles.untold.join(", ")}: hover, or filter.`)] : []),
+    ...(floors.length
+      ? [el("span", {}, stroke(INK, "1,3"), `floor ${floors.map((floor) => floor.toFixed(2)).join(", ")}`)]
+      : []),
+    ...(styles.untold.length
+      ? [el("i", {}, `Lines also differ in ${styles.untold.join(", ")}: hover, or filter.`)]
+      : []),
     ...marks.map((kind) => el("span", {}, el("b", {}, MARKS[kind].sign), ` ${MARKS[kind].words}`)),
   );
 }

@@ -13,11 +13,17 @@ function gapCell(run) {
 
 const findingChips = (run) =>
   run.findings.map((found) =>
-    el("span", { class: "chip", title: found.evidence }, `${found.kind}, step ${found.step}${found.layers && `, ${found.layers}`}`),
+    el(
+      "span",
+      { class: "chip", title: found.evidence },
+      `${found.kind}, step ${found.step}${found.layers && `, ${found.layers}`}`,
+    ),
   );
 
 const COLUMNS = [
-  ...(facts.keys.length ? [] : [{ title: "run", kind: "setting", cell: (run) => [dot(run), run.name], rank: (run) => run.name }]),
+  ...(facts.keys.length
+    ? []
+    : [{ title: "run", kind: "setting", cell: (run) => [dot(run), run.name], rank: (run) => run.name }]),
   ...facts.keys.map((key, index) => ({
     title: key,
     kind: "setting",
@@ -56,7 +62,12 @@ function tick(some, on) {
 function drawTable() {
   const shown = sorted(filtered());
   const box = (some, label) =>
-    el("input", { type: "checkbox", "aria-label": label, checked: some.every(ticked), onchange: (event) => tick(some, event.target.checked) });
+    el("input", {
+      type: "checkbox",
+      "aria-label": label,
+      checked: some.every(ticked),
+      onchange: (event) => tick(some, event.target.checked),
+    });
   const heading = ({ title, kind }) => {
     const onclick = () => {
       Object.assign(state, { descending: state.sort === title && !state.descending, sort: title });
@@ -78,7 +89,11 @@ function drawTable() {
   };
   const all = box(shown, "Draw all");
   all.indeterminate = shown.some(ticked) && !shown.every(ticked);
-  const nothing = el("td", { class: "empty", colspan: COLUMNS.length + 2 }, runs.length ? "No run matches the filter." : "No runs yet.");
+  const nothing = el(
+    "td",
+    { class: "empty", colspan: COLUMNS.length + 2 },
+    runs.length ? "No run matches the filter." : "No runs yet.",
+  );
   $("#runs").replaceChildren(
     el("thead", {}, el("tr", {}, el("th", {}, all), COLUMNS.map(heading), el("th"))),
     el("tbody", {}, shown.length ? shown.map(row) : el("tr", {}, nothing)),
@@ -91,13 +106,17 @@ function commandBox(command) {
   const code = el("code", {}, command);
   const onclick = ({ target }) => {
     getSelection().selectAllChildren(code);
-    navigator.clipboard?.writeText(command).then(() => (target.textContent = "Copied"), () => {});
+    navigator.clipboard?.writeText(command).then(
+      () => (target.textContent = "Copied"),
+      () => {},
+    );
   };
   return el("div", { class: "command" }, code, el("button", { onclick }, "Copy"));
 }
 
 function listed(heading, items) {
-  const item = ([title, text, command]) => el("li", {}, el("b", {}, `${title}. `), text, command ? commandBox(command) : null);
+  const item = ([title, text, command]) =>
+    el("li", {}, el("b", {}, `${title}. `), text, command ? commandBox(command) : null);
   return items.length ? [el("h3", {}, heading), el("ol", {}, items.map(item))] : [];
 }
 
@@ -105,7 +124,8 @@ function runDetails(run) {
   const ontoggle = ({ target }) => {
     state.opened = state.opened.filter((path) => path !== run.path).concat(target.open ? [run.path] : []);
   };
-  const line = ([key, value]) => el("li", {}, el("span", { class: facts.keys.includes(key) && "differs" }, `${key}=${value}`));
+  const line = ([key, value]) =>
+    el("li", {}, el("span", { class: facts.keys.includes(key) && "differs" }, `${key}=${value}`));
   return el(
     "details",
     { id: `run-${runs.indexOf(run)}`, open: state.opened.includes(run.path), ontoggle },
@@ -117,7 +137,9 @@ function runDetails(run) {
       listed("What happened, in order", run.events),
       listed("Worth trying next", run.suggestions),
       el("h3", {}, "To repeat it"),
-      run.command ? commandBox(run.command) : "It was recorded from a training loop of its own, so there is no command.",
+      run.command
+        ? commandBox(run.command)
+        : "It was recorded from a training loop of its own, so there is no command.",
       el("details", { class: "config" }, el("summary", {}, "Configuration"), el("ul", {}, run.config.map(line))),
     ),
   );
