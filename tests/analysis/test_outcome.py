@@ -8,6 +8,7 @@ from normlab.analysis import collapsed, forecast, has_blown_up, is_dead, judge
 from normlab.config.judge import Thresholds
 
 PLAN = {"steps": 300, "warmup": 0.1, "schedule.final": 0.0}
+MERGED = {"token_similarity": np.full((300, 6), 0.999)}
 
 
 @pytest.mark.parametrize(
@@ -129,13 +130,23 @@ def test_call_at_a_step_equals_the_call_on_a_record_that_ends_there(tmp_path):
     [
         (curve(2.5), {"grad_norm": level()}, "learned", False),
         (curve(FLOOR), {"grad_norm": starved(20)}, "stalled", True),
-        (curve(FLOOR), {"token_similarity": np.full((300, 6), 0.999)}, "stalled", True),
+        (curve(FLOOR), MERGED | {"grad_norm": starved(20, decades=0.7)}, "stalled", True),
+        (curve(2.5), MERGED | {"grad_norm": level()}, "learned", False),
         (np.linspace(5.6, 3.6, 300), {"grad_norm": level()}, "stalled", False),
-        (np.linspace(5.6, 3.6, 300), {"token_similarity": np.full((300, 6), 0.999)}, "stalled", False),
+        (np.linspace(5.6, 3.6, 300), MERGED, "stalled", False),
         (np.r_[5.6, np.linspace(60, FLOOR, 200), [FLOOR] * 99], {}, "stalled", True),
         (np.geomspace(5.6, 1e30, 300), {}, "diverged", True),
     ],
-    ids=["healthy", "starved", "merged", "slow", "merged at a tiny rate", "falls back", "blows up"],
+    ids=[
+        "healthy",
+        "starved",
+        "merged and strained",
+        "only merged",
+        "slow",
+        "merged at a tiny rate",
+        "falls back",
+        "blows up",
+    ],
 )
 def test_forecast_and_collapse(tmp_path, loss, layers, call, broke):
     run = write_run(tmp_path, loss, config=PLAN, layers=layers)

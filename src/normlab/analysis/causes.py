@@ -1,11 +1,12 @@
 """Events that are no failure in themselves, but come before one: jumps, outliers and large updates."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from normlab.analysis.record import Record
-from normlab.analysis.signs import Sign, onset
+from normlab.analysis.record import Floats, Record
+from normlab.analysis.signs import Sign, earliest, onset
 from normlab.analysis.words import figure, name_layers
 
 _SIZES = {
@@ -15,7 +16,17 @@ _SIZES = {
     "stream_rms": "stream's RMS",
 }
 # A tenth of a matrix's size in one step; healthy runs move about a hundredth.
-LARGE_UPDATE = 0.1
+_LARGE_UPDATE = 0.1
+_EVERY_STEP = (
+    "stream_rms",
+    "stream_grad_norm",
+    "grad_norm",
+    "attn_grad_norm",
+    "ffn_grad_norm",
+    "norm_grad_norm",
+)
+_CONTEXT = 5
+_LEAST_SCATTER = 0.01
 
 
 def causes(record: Record) -> list[Sign]:
@@ -55,15 +66,47 @@ def _jumps(record: Record) -> Iterator[Sign]:
             # Activations flow upwards, so the lowest layer is the source.
             evidence += f", and with it in {name_layers(layers[1:])}." if layers[1:] else "."
             layers = layers[:1]
-        kind = "weight_jump" if column == "weight_norm" else "jump"
-        yield found.sign(
-            kind, evidence, layers, abrupt=kind == "weight_jump" and len(layers) == 1 < sizes.shape[1]
-        )
+        if column == "weight_norm" and len(layers) == 1 < sizes.shape[1]:
+            yield _dated(record, found.sign("weight_jump", evidence, layers, abrupt=True))
+        else:
+            yield found.sign("weight_jump" if column == "weight_norm" else "jump", evidence, layers)
+
+
+def _dated(record: Record, sign: Sign) -> Sign:
+    """Weights are measured only now and then; a shift in the layer's other columns tells the very step."""
+    start = max(0, sign.earliest - 1 - _CONTEXT)
+    shifts = []
+    for column in _EVERY_STEP:
+        steps, values = record.grid(column, after=start)
+        kept = steps <= sign.step + _CONTEXT
+        if not kept.any():
+            continue
+        steps, logs = steps[kept], np.log(values[kept])
+        # Held against the next layer or the previous one, which takes out the batch's noise.
+        layer = sign.layers[0]
+        for other in (layer - 1, layer + 1):
+            if 0 <= other < logs.shape[1] and np.isfinite(level := logs[:, layer] - logs[:, other]).all():
+                rows = np.flatnonzero((steps >= sign.earliest) & (steps <= sign.step) & (steps > steps[0]))
+                shifts += [(_shift(level, row), int(steps[row]), earliest(steps, steps[row])) for row in rows]
+    strength, step, since = max(shifts, default=(0.0, 0, 0))
+    if strength < record.limits.spike_sigmas or sign.earliest == sign.step:
+        return sign
+    evidence = (
+        f"{sign.evidence} Measured at step {sign.step}; the layer's other columns shift at step {step}."
+    )
+    return replace(sign, step=step, earliest=max(since, sign.earliest), evidence=evidence)
+
+
+def _shift(level: Floats, row: int) -> float:
+    """How far the values from `row` on lie from those before, in units of their scatter."""
+    before, after = level[max(0, row - _CONTEXT) : row], level[row : row + _CONTEXT]
+    scatter = np.sqrt((before.var() + after.var()) / 2)
+    return float(abs(after.mean() - before.mean()) / max(scatter, _LEAST_SCATTER))
 
 
 def _large_update(record: Record) -> Iterator[Sign]:
     steps, ratios = record.grid("update_ratio")
-    if found := onset(steps, np.isfinite(ratios) & (ratios > LARGE_UPDATE)):
+    if found := onset(steps, np.isfinite(ratios) & (ratios > _LARGE_UPDATE)):
         layers = found.first_layers
         share = ratios[found.row, layers].max()
         evidence = (

@@ -1,7 +1,7 @@
 """The post-mortem of a run: its events in order, and what to try next."""
 
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from normlab.analysis.causes import causes
 from normlab.analysis.findings import signs
@@ -74,24 +74,10 @@ class Explanation:
 def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     record = Record(run, thresholds)
     outcome, reason = decide(record)
-    found = _dated(sorted([*causes(record), *signs(record)], key=lambda sign: sign.step))
+    found = sorted([*causes(record), *signs(record)], key=lambda sign: sign.step)
     events = _events(found)
     headline = f"{outcome.capitalize()}. {reason} {_first_trouble(events, outcome)}".strip()
     return Explanation(run.name, outcome, headline, events, suggest(record, outcome, found), _notes(record))
-
-
-def _dated(found: list[Sign]) -> list[Sign]:
-    """Weights are measured only now and then. A jump in one layer's goes before the shock that it caused."""
-    for sign in found:
-        if sign.kind == "weight_jump" and len(sign.layers) == 1:
-            exact = (other for other in found if other.earliest == other.step)
-            shock = next((other for other in exact if sign.earliest <= other.step <= sign.step), sign)
-            if shock is not sign:
-                evidence = f"{sign.evidence} The {shock.kind} at step {shock.step} is its likely date."
-                others = [other for other in found if other is not sign]
-                others.insert(others.index(shock), replace(sign, evidence=evidence))
-                return others
-    return found
 
 
 def _events(found: list[Sign]) -> list[Event]:

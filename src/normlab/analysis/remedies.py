@@ -85,7 +85,8 @@ class Diagnosis:
         """Each to be tried alone. Those that change the method come last."""
         config = self.config
         if not self.broken:
-            yield from self._speed_up()
+            if not any(self.faults()):
+                yield from self._speed_up()
             return
         if self.sharp and not config.get("attention.qk_norm") and self._attention_is_sharp():
             yield Fix(
