@@ -238,3 +238,33 @@ def test_a_tiny_angle_is_resolved():
 )
 def test_details_fall_on_steps_that_have_a_per_layer_record(every, steps):
     assert [step for step in range(1, 84) if ProbeConfig(every=every).details_due(step, 83)] == steps
+
+
+@pytest.mark.parametrize("gain", [0.0, 1e-5, 0.3])
+@pytest.mark.parametrize("placement", ["rezero", "layerscale"])
+def test_a_branch_ratio_counts_the_gate(placement, gain):
+    model, config = small_model(f"placement={placement}", "depth=1")
+    batch, block, seen = random_batch(config), model.blocks[0], []
+    for gate in block.attn_link.parameters(recurse=False):
+        gate.data.fill_(gain)
+    block.attn.register_forward_hook(lambda module, inputs, output: seen.append(output[0][:3].detach()))
+    stream = model.embedding(batch.tokens[:3]).detach()
+    ratio = measured_step(model, config, batch)["attn_branch_ratio"].item()
+    assert ratio == pytest.approx(gain * (rms(seen[0]) / rms(stream)).item(), rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize("method", ["attention=realformer", "attention.qk_norm=true", "placement=ngpt"])
+def test_attention_statistics_describe_the_weights_that_the_model_uses(method):
+    """With the identity for values, attention returns its own weights."""
+    model, config = small_model(method)
+    batch, weights = random_batch(config), []
+
+    def read_weights(attend, inputs, output):
+        q, k, _, allowed, carried = inputs
+        weights.append(attend.forward(q, k, torch.eye(8).expand_as(k), allowed, carried)[0][:3].detach())
+
+    for block in model.blocks:
+        block.attn.attend.register_forward_hook(read_weights)
+    measured = measured_step(model, config, batch)["attn_entropy"]
+    expected = [torch.special.entr(each).sum(-1).mean() / math.log(8) for each in weights[:3]]
+    torch.testing.assert_close(measured, torch.stack(expected))

@@ -3,6 +3,9 @@
 import copy
 import io
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from normlab.probe.foreign.blocks import find_blocks
 from normlab.runs import Run
 from own_loops import Stock, copying_loss, hooks, train
 from probing import loss_of, random_batch, small_model
+from support import ROOT, child_env
 
 
 def holder(**modules):
@@ -208,3 +212,29 @@ def test_our_own_model_gets_the_same_details_from_either_probe(tmp_path):
     for column, values in zip(DETAIL_COLUMNS, details.after_update().T, strict=True):
         if "branch" not in column:
             assert layers[column].tolist() == pytest.approx(values.tolist(), rel=1e-5), column
+
+
+RANKS = """
+import sys, torch, normlab
+from own_loops import Stock, copying_loss
+
+torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}/meeting", rank=int(sys.argv[2]), world_size=2)
+model = torch.nn.parallel.DistributedDataParallel(Stock())
+with normlab.Probe(model, sys.argv[1]) as probe:
+    loss = copying_loss(model, torch.distributed.get_rank())
+    loss.backward()
+    probe.step(loss)
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_two_ranks_write_one_run_with_the_averaged_gradient(tmp_path):
+    env = child_env(PYTHONPATH=os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests")]))
+    ranks = [subprocess.Popen([sys.executable, "-c", RANKS, tmp_path, rank], env=env) for rank in "01"]
+    assert [rank.wait(200) for rank in ranks] == [0, 0]
+    (run,) = normlab.load_runs(tmp_path)
+    alone = train(
+        Stock(), tmp_path, 1, lambda model, _: (copying_loss(model, 0) + copying_loss(model, 1)) / 2
+    )
+    np.testing.assert_allclose(run.layers.grad_norm, alone.layers.grad_norm, rtol=1e-5)
