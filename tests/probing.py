@@ -23,10 +23,9 @@ METHODS = [
 ]
 
 
-def small_model(*overrides, **probe):
+def small_model(*overrides):
     given = {override.partition("=")[0] for override in overrides}
     config = _configure(*(item for item in SMALL if item.partition("=")[0] not in given), *overrides)
-    config = config.model_copy(update={"probe": config.probe.model_copy(update=probe)})
     return Encoder(config, VOCABULARY), config
 
 

@@ -32,7 +32,7 @@ def first_18_rows(model, batches):
 @pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize("placement", ["pre", "post", "deep"])
 def test_update_lens_and_layer_drop_equal_cut_down_models(placement, padded):
-    model, config = small_model(f"placement={placement}", "dropout=0.1", tokens=144)
+    model, config = small_model(f"placement={placement}", "dropout=0.1", "probe.tokens=144")
     batches = [random_batch(config, seed, padded) for seed in range(3)]
     evaluation = Evaluation(model, config, batches)
     assert evaluation.measure()[0] == 0
@@ -53,7 +53,7 @@ def test_update_lens_and_layer_drop_equal_cut_down_models(placement, padded):
 
 @pytest.mark.parametrize(("most", "tried"), [(3, [0, 3, 6]), (0, []), (99, list(range(7)))])
 def test_layers_that_are_not_tried_have_no_value(most, tried):
-    model, config = small_model("depth=7", drop_layers=most)
+    model, config = small_model("depth=7", f"probe.drop_layers={most}")
     deltas = Evaluation(model, config, [random_batch(config)]).drop_layers()
     assert deltas.isfinite().nonzero().flatten().tolist() == tried
 
@@ -79,7 +79,7 @@ def test_running_statistics_do_not_count_as_an_update(norm):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_layer_drop_holds_for_every_method(method):
-    model, config = small_model(method, tokens=96)
+    model, config = small_model(method)
     batch = random_batch(config, padded=True)
     loss_of(model, batch).backward()
     torch.optim.Adam(model.parameters(), lr=1e-2).step()

@@ -100,6 +100,13 @@ def test_misplaced_steps_are_refused(tmp_path):
     assert Run(probe.path).metrics.loss.tolist() == [loss.item()]
 
 
+def test_a_model_on_several_devices_is_refused(tmp_path):
+    model = Stock()
+    model.elsewhere = nn.Linear(2, 2, device="meta")
+    with pytest.raises(ConfigError, match="split over cpu, meta"):
+        train(model, tmp_path, steps=1)
+
+
 def test_the_folder_is_an_ordinary_run(tmp_path, capsys):
     learned = train(Stock(), tmp_path, steps=60, floor_loss=math.log(23), name="../my [run]")
     unjudged = train(Stock(), tmp_path, steps=60, name="../my [run]")

@@ -80,7 +80,15 @@ def test_streams_and_updates_equal_real_optimisers_in_float64(placement):
 
 @pytest.fixture(scope="module")
 def trends():
-    return scanned(*SMALL, "placement=pre,post,deep", "depth=6,48", "seed=0,1,2")
+    return scanned(
+        *SMALL,
+        "rope_base=100",
+        "embedding_std=1",
+        "mask_rate=0.15",
+        "placement=pre,post,deep",
+        "depth=6,48",
+        "seed=0,1,2",
+    )
 
 
 def test_the_papers_trends_with_depth(trends):
@@ -122,6 +130,7 @@ def test_a_model_that_overflows_is_a_result():
     assert "not finite" in report.figure(frame).figure.axes[0].texts[0].get_text()
 
 
+@pytest.mark.slow
 def test_worker_processes_and_short_memory_change_no_number(monkeypatch):
     configs = expand([*SMALL, "depth=2,3", "dropout=0.1", "device=cpu", "jobs=2", "threads=1"]).configs
     here = sweep.scan(configs)

@@ -78,7 +78,7 @@ class InsidePass:
                 hook.remove()
 
     def _on_norm(self, norm: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
-        if inputs[0].shape[-3:-1] == self._tokens.shape:
+        if inputs and inputs[0].shape[-3:-1] == self._tokens.shape:
             self._norm_calls.append((inputs[0], output))
 
     def _on_write(self, write: Callable[..., Tensor], stream: Tensor, update: Tensor, memo: Any) -> Tensor:

@@ -63,7 +63,7 @@ def figure(frame: pd.DataFrame) -> Plot:
             if at["depth"] in profiled:
                 panel, values = (
                     axes[len(SCAN) + profiled.index(at["depth"])],
-                    list(zip(*seeds[SCAN_PROFILE], strict=True)),
+                    list(np.array(seeds[SCAN_PROFILE].tolist()).T),
                 )
                 _draw(
                     panel,

@@ -114,8 +114,8 @@ class Activations:
 
     def _on_norm(self, layer: int, norm: nn.Module, args: Any) -> None:
         call = self._open.get(layer)
-        if call is not None and call.entering is not None and args and args[0].ndim == 3:
-            x, real = self._first_rows(layer, args[0])
+        if call is not None and call.entering is not None and (given := first_stream(args)) is not None:
+            x, real = self._first_rows(layer, given)
             if x.shape == call.entering.shape:
                 call.norm_inputs.append(statistics.rms(x[None], real)[0])
 

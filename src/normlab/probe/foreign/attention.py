@@ -59,10 +59,10 @@ def _of_multihead(given: dict[str, Any]) -> Tensor | None:
     weights, bias = given["in_proj_weight"].chunk(3), given["in_proj_bias"]
 
     def project(x: Tensor, index: int) -> Tensor:
-        projected = F.linear(
+        projected: Tensor = F.linear(
             wide(x), wide(weights[index]), None if bias is None else wide(bias.chunk(3)[index])
         )
-        return projected.unflatten(-1, (heads, -1)).permute(1, 2, 0, 3)
+        return projected.view(*x.shape[:2], heads, -1).permute(1, 2, 0, 3)
 
     masks = []
     if (pairs := given.get("attn_mask")) is not None:

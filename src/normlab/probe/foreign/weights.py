@@ -28,7 +28,7 @@ class Weights:
 
     def __init__(self, model: nn.Module, blocks: Sequence[nn.Module]) -> None:
         self._parameters = list(model.parameters())
-        self.device = _only_device(self._parameters)
+        self.device = _only_device(model)
         seen: set[nn.Parameter] = set()
         self._blocks = [dissect(block, seen) for block in blocks]
         self._own = [[*block.ffn, *block.attention, *block.rest] for block in self._blocks]
@@ -95,9 +95,10 @@ class Weights:
         return [matrix.cut(matrix.parameter) for matrix in self._flat]
 
 
-def _only_device(parameters: list[nn.Parameter]) -> torch.device:
-    devices = {p.device for p in parameters}
-    if len(devices) > 1 or any(type(p).__name__ in ("DTensor", "FlatParameter") for p in parameters):
+def _only_device(model: nn.Module) -> torch.device:
+    devices = {p.device for p in model.parameters()}
+    kinds = {type(part).__name__ for part in (*model.parameters(), *model.modules())}
+    if len(devices) > 1 or kinds & {"DTensor", "FullyShardedDataParallel"}:
         raise ConfigError(
             "Probe needs the whole model on one device; this one is sharded or split over "
             f"{', '.join(sorted(map(str, devices)))}. DistributedDataParallel works."
