@@ -13,7 +13,7 @@ from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
 from normlab.report.lineup import Entry, Lineup
 from normlab.report.traces import CURVES, GAP, LOSSES, Curve
 
-_MARKERS = {"diverged": "X", "stalled": "v", "crashed": "s"}
+_MARKERS = {"diverged": "X", "crashed": "s", "stalled": "o", "vanishing": "v", "token_collapse": "D"}
 
 
 @canvas.style()
@@ -69,8 +69,9 @@ def draw_curves(
             curve = curves[entry]
             at = max(int(np.searchsorted(curve.steps, failure.step, "right")) - 1, 0)
             y = (curve.high if failure.kind == "diverged" else curve.middle)[at]
-            meaning = f"{failure.what} begins" if failure.kind == "stalled" != failure.what else failure.kind
-            styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[failure.kind], meaning)
+            what = failure.what if failure.kind == "stalled" else failure.kind
+            meaning = what if what == failure.kind else f"{what} begins"
+            styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[what], meaning)
             rows.append(canvas.cell(entry, lineup.keys) | {"step": failure.step, "failure": failure.text})
     return rows
 

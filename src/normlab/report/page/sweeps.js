@@ -97,7 +97,7 @@ function drawAgainstKey(host, key) {
       },
     ],
     annotations: [
-      { xref: "paper", x: 0, yref: "paper", y: 1, text: "diverged", showarrow: false, font: { color: SOFT } },
+      { xref: "paper", x: 0.5, yref: "paper", y: 1, text: "diverged", showarrow: false, font: { color: SOFT } },
     ],
   });
   drawLegend($(".legend", host), some, styles, { floors: floorLevels(floors) });
