@@ -9,7 +9,7 @@ defaults:
   - data: builtin
   - tokenizer: byte
 
-# Model. The size preset adds width, heads, dropout, seq_len, batch_size, steps and rope_base.
+# Model. The size preset adds width, heads, dropout, seq_len, batch_size, steps, rope_base and mask_rate.
 depth: 6
 ffn_mult: 4
 activation: relu        # relu, gelu, swiglu, sigmoid
@@ -22,7 +22,6 @@ embedding_std: 1.0
 # Objective
 objective: mlm          # mlm, clm
 masking: mask           # mask: every target shows the mask token; bert: 80/10/10
-mask_rate: 0.15
 z_loss: 0
 
 # AdamW

@@ -37,6 +37,7 @@ study:
       caption: The global gradient norm before clipping.
 
 size: tiny
+eval.every: 1000
 norm: none
 depth: 12
 grid:

@@ -62,6 +62,7 @@ study:
       caption: Gradients at the last step of the 24-layer runs, each placement at its best rate.
 
 size: tiny
+eval.every: 1000
 stop_dead: true
 grid:
   seed: 0,1,2

@@ -36,6 +36,7 @@ study:
       caption: Training loss minus the floor, each placement at its best rate.
 
 size: tiny
+eval.every: 1000
 data: local
 depth: 24
 stop_dead: true

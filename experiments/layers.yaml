@@ -35,6 +35,7 @@ study:
       caption: At the last step, the median over the seeds and their range.
 
 size: tiny
+eval.every: 1000
 depth: 24
 probe.tokens: 4096
 grid:

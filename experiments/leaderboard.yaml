@@ -38,6 +38,7 @@ study:
       caption: Final loss against the rate, on seed 0.
 
 size: tiny
+eval.every: 1000
 depth: 8
 stop_dead: true
 grid:

@@ -98,6 +98,7 @@ study:
       caption: The stream and the gradients of the 24-layer stacks at the first step.
 
 size: tiny
+eval.every: 1000
 stop_dead: true
 grid:
   seed: 0,1,2

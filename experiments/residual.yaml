@@ -73,6 +73,7 @@ study:
       caption: Gradients at each run's last step.
 
 size: tiny
+eval.every: 1000
 depth: 12
 stop_dead: true
 grid:

@@ -2,8 +2,8 @@ study:
   question: >
     Does DeepNorm train 1,000 layers where Post-LN cannot?
   design: >
-    Post-LN, DeepNorm and Keel at 6, 200 and 1,000 layers, at width 32 with Xavier init, a quarter of the
-    tokens masked, and one seed. A search for the rate costs too much at this depth, so one rule serves all
+    Post-LN, DeepNorm and Keel at 6, 200 and 1,000 layers, at width 32 with Xavier init and one seed.
+    A search for the rate costs too much at this depth, so one rule serves all
     three: the embeddings and the head take 5e-3, and the blocks 15 / depth of that, at most all of it.
   claims:
     - claim: DeepNorm trains 200 layers where Post-LN cannot
@@ -70,8 +70,8 @@ study:
 
 # The width is set here because this depth fits two CPU cores no other way.
 width: 32
-mask_rate: 0.25
 lr: 5e-3
+eval.every: 1000
 eval.tokens: 8192
 checkpoint.keep: 1
 stop_dead: true

@@ -38,6 +38,7 @@ study:
       caption: Final loss against the rate, on the seed that chose it.
 
 size: tiny
+eval.every: 1000
 depth: 12
 init: normal
 stop_dead: true

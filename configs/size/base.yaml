@@ -7,3 +7,4 @@ seq_len: 128
 batch_size: 64
 steps: 10000
 rope_base: 10000
+mask_rate: 0.15

@@ -7,3 +7,4 @@ seq_len: 128
 batch_size: 32
 steps: 2000
 rope_base: 10000
+mask_rate: 0.15
