@@ -1,7 +1,6 @@
 """Real processes for the tests: started, watched, signalled, and compared by what they leave."""
 
 import contextlib
-import multiprocessing
 import os
 import resource
 import shutil
@@ -18,6 +17,7 @@ import psutil
 
 from normlab.cli.main import main
 from normlab.runs import Run, load_runs
+from normlab.sweep.worker import process_context
 from support import ROOT, child_env
 
 PATIENCE_S = 240
@@ -49,8 +49,7 @@ class Forked:
     """The command in a process forked from one that has imported torch, which saves seconds each time."""
 
     def __init__(self, *arguments, file_size=None, **env):
-        context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-        multiprocessing.set_forkserver_preload(["normlab.sweep.preload"])
+        context = process_context()
         descriptor, self._log = tempfile.mkstemp()
         os.close(descriptor)
         command = list(map(str, arguments))

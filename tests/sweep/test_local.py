@@ -136,6 +136,19 @@ def test_each_run_sees_one_gpu_and_memory_holds_runs_back(tmp_path, monkeypatch)
     assert begun[2:] == [(None, 2), (None, 3)]
 
 
+@pytest.mark.slow
+def test_workers_that_cannot_be_forked_give_the_same_run(tmp_path):
+    scratch = tmp_path / ("long" * 30)
+    scratch.mkdir()
+    with started(
+        "train", "-m", *SETTINGS, "seed=0,1", f"out={tmp_path / 'runs'}", TMPDIR=str(scratch)
+    ) as process:
+        code, output = finish(process)
+    assert code == 0, output
+    assert train(*SETTINGS, f"out={tmp_path / 'alone'}")[0] == 0
+    assert_identical(load_runs(tmp_path / "runs")[0], only_run(tmp_path / "alone"))
+
+
 def test_a_setting_that_only_the_workers_can_refuse_is_reported_once(tmp_path, capsys):
     absent = "cuda" if sys.platform == "darwin" else "mps"
     assert sweep("seed=0,1", f"device={absent}", f"out={tmp_path}") == 1

@@ -43,6 +43,8 @@ _OTHERWISE = (
     "only hydra/launcher, hydra.launcher.*, hydra.sweep.dir and .subdir, hydra.job.name and .env_* are used"
 )
 _POLL_S = 1.0
+# Each look at a run reads from a disk that the whole cluster shares.
+_LOOKS_PER_S = 20
 
 
 def chosen(overrides: Sequence[str]) -> list[str]:
@@ -163,7 +165,7 @@ def _outlasting_failures(launcher: Any, look: Callable[[], None]) -> Iterator[No
     def submit_and_wait(*arguments: Any) -> list[Any]:
         submitted = submit(*arguments)
         while not all(job.done() for job in submitted):
-            time.sleep(_POLL_S)
+            time.sleep(max(_POLL_S, len(submitted) / _LOOKS_PER_S))
             look()
         # The results are in the orders' folder, and the launcher would wait long for each that is missing.
         return []

@@ -76,7 +76,8 @@ def run_one(config: Config) -> int:
     launched = launch(config, terminal, stop)
     run = Run(launched.path)
     if run.summary["status"] == "interrupted":
-        terminal.note(f"Interrupted after step {run.last_step}. The same command goes on.\nRun: {run.path}")
+        same = "The same command" + ", without fresh=true," * config.fresh
+        terminal.note(f"Interrupted after step {run.last_step}. {same} goes on.\nRun: {run.path}")
         return 128 + (stop.signal or 2)
     if not launched.trained:
         terminal.note("This run has already finished; here is its result. Add fresh=true to train it again.")

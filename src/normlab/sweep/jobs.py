@@ -11,7 +11,6 @@ from pathlib import Path
 from normlab.config import Config
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
-from normlab.runs import folder as names
 from normlab.sweep.slots import step_cost
 from normlab.tracking import fill_mirrors
 from normlab.training.identity import deciding_settings
@@ -62,8 +61,11 @@ class Job:
             self.record_loss(f"The process ended with {name or f'exit code {exit_code}'}.", "crashed")
 
     def record_loss(self, error: str, status: str) -> None:
-        self.error = error
-        if not (self.path / names.SUMMARY).exists():
+        run = self.run()
+        # A process may die after its run has ended.
+        if run is None or run.summary["status"] not in ENDED or self.config.fresh:
+            self.error = error
+        if run is None:
             return
         with contextlib.suppress(RunError, OSError), RunWriter(self.path) as writer:
             writer.summary = Run(self.path).summary

@@ -11,6 +11,8 @@ from functools import cache
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
 from normlab.errors import NormlabError
 from normlab.sweep.jobs import Job, Swept
@@ -65,7 +67,7 @@ def _attempt(job: Job, progress: SweepProgress, stop: StopRequest) -> Done:
 @contextmanager
 def _own_group(device: torch.device) -> Iterator[World]:
     """A rank that raises leaves its group, which frees the others. They all meet again in the next."""
-    store = dist.PrefixStore(f"normlab/{restarts()}/{next(_groups)}", _store())
+    store = PrefixStore(f"normlab/{restarts()}/{next(_groups)}", _store())
     dist.init_process_group(backend(device), store=store, rank=rank(), world_size=ranks())
     try:
         yield World.join(device)
@@ -76,6 +78,6 @@ def _own_group(device: torch.device) -> Iterator[World]:
 
 
 @cache
-def _store() -> dist.Store:
-    store, _, _ = next(dist.rendezvous("env://"))
+def _store() -> Store:
+    store: Store = next(rendezvous("env://"))[0]
     return store

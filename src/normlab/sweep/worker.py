@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable
@@ -24,6 +25,8 @@ from normlab.training.plan import make_plan
 from normlab.training.stop import StopRequest, listening
 
 _EXIT_PATIENCE_S = 30
+# The fork server's socket lies in the temporary folder, and its whole path may have 107 bytes.
+_LONGEST_SOCKET_FOLDER = 70
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,30 @@ Message = Path | int | str | Done | Hardware
 """The run's folder, the step that it has reached, a note, or the result."""
 
 
+def process_context(on_gpu: bool = False) -> Any:
+    """Forking from a server that has imported torch, where that is safe, and else starting afresh."""
+    # Neither a GPU's driver nor the libraries of other systems are sure to survive a fork.
+    if sys.platform != "linux" or on_gpu or len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_FOLDER:
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(["normlab.sweep.preload"])
+    # The server must import the normlab of this process, and older Pythons do not hand it our sys.path.
+    ours = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
+    before = {name: os.environ[name] for name in ours if name in os.environ}
+    os.environ.update(ours)
+    try:
+        forkserver.ensure_running()
+    finally:
+        for name in ours:
+            del os.environ[name]
+        os.environ.update(before)
+    return multiprocessing.get_context("forkserver")
+
+
 class Worker:
     def __init__(self, task: Callable[..., None], *arguments: Any, on_gpu: bool = False) -> None:
-        # Neither a GPU's driver nor the libraries of other systems are sure to survive a fork.
-        forking = sys.platform == "linux" and not on_gpu
-        context: Any = multiprocessing.get_context("forkserver" if forking else "spawn")
-        if forking:
-            context.set_forkserver_preload(["normlab.sweep.preload"])
+        context = process_context(on_gpu)
         self.connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, dict(os.environ), task, arguments))
         with theirs:
