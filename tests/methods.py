@@ -1,9 +1,12 @@
 """Every shipped method as overrides, and small models to try them on."""
 
+from functools import cache
+
 import torch
 
-from normlab import build_model
 from normlab.cli import library
+from normlab.model.encoder import Encoder
+from support import configure
 
 VOCAB = 11
 SMALL = ["depth=3", "width=16", "ffn_mult=2", "seq_len=8"]
@@ -26,8 +29,11 @@ VARIANTS = [
 ]
 
 
+_configure = cache(configure)
+
+
 def small(settings="", *more):
-    return build_model([*SMALL, *settings.split(), *more], vocab_size=VOCAB)
+    return Encoder(_configure(*SMALL, *settings.split(), *more), VOCAB)
 
 
 def scrambled(model, seed=0):

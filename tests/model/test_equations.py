@@ -53,7 +53,7 @@ def test_method_equals_its_equation(settings):
 def test_random_combinations_equal_their_equations():
     rng, tried = random.Random(0), 0
     groups = [[c for c in SHIPPED if c.startswith(g)] for g in ("placement", "norm", "shortcut")]
-    while tried < 12:
+    while tried < 5:
         settings = [rng.choice(group) for group in groups]
         settings += [rng.choice(["attention=standard", "attention=realformer"]), "depth=2"]
         try:

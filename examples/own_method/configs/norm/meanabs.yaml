@@ -1,0 +1,4 @@
+_target_: my_methods.MeanAbsNorm
+eps: 1e-6
+about:
+  formula: g * x / (mean|x| + eps)
