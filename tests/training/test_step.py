@@ -1,5 +1,6 @@
 """What a step records and does, against plain PyTorch in float64."""
 
+import contextlib
 import copy
 import math
 
@@ -142,20 +143,16 @@ def test_compiled_blocks_record_the_same_and_share_checkpoints(monkeypatch):
     torch.testing.assert_close(eager.model.state_dict(), compiled.model.state_dict(), atol=0, rtol=0)
 
 
-def test_a_step_never_asks_the_device_for_a_value():
+def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     """On the meta device tensors have no values, so whatever would wait for a GPU raises."""
-    config = configure(*QUICK, "accumulate=2")
-    corpus = load_corpus(config)
-    stepper = Stepper(config, corpus.vocab_size, World(torch.device("cpu")))
-    # AdamW has no fused kernel there.
-    on_meta = pytest.MonkeyPatch.context()
-    with on_meta as patch:
-        patch.setattr("normlab.training.step.make_optimizer", lambda *_: stepper.optimizer)
-        patch.setattr(machine, "seed_dropout", lambda *_: None)
-        patch.setattr(torch.amp, "GradScaler", lambda *_, **__: stepper.scaler)
-        measured = Stepper(config, corpus.vocab_size, World(torch.device("meta")))(
-            1, Batches(corpus, config).train(1)
-        )
+    on_cpu, batches = set_up("accumulate=2")
+    # That device lacks a fused AdamW, a generator, a scaler and autocast.
+    monkeypatch.setattr("normlab.training.step.make_optimizer", lambda *_: on_cpu.optimizer)
+    monkeypatch.setattr(machine, "seed_dropout", lambda *_: None)
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: on_cpu.scaler)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    stepper = Stepper(on_cpu.config, on_cpu.model.head.out_features, World(torch.device("meta")))
+    measured = stepper(1, batches.train(1))
     assert measured.layers.is_meta and measured.details.is_meta and measured.scalars.is_meta
 
 
