@@ -74,7 +74,8 @@ class TokenizerConfig(Section):
 
 def inert_keys(settings: dict[str, Any]) -> dict[str, str]:
     """The data and tokenizer keys that have no effect under these settings, each with the reason."""
-    data, tokenizer, inert = settings["data"], settings["tokenizer"], {}
+    data, tokenizer = settings["data"], settings["tokenizer"]
+    inert: dict[str, str] = {}
     if settings["data.id"] is not None:
         inert |= dict.fromkeys(_FILE_KEYS, f"data={data} reads from the Hugging Face Hub, not from files")
     else:

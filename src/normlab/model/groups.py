@@ -37,5 +37,5 @@ def decayed(model: Encoder) -> set[nn.Parameter]:
     for module in model.modules():
         exempt.update(getattr(module, name) for name in getattr(module, "no_decay", ()))
     if not model.placement.decay_embeddings:
-        exempt.update(p for p in (model.embedding.weight, model.positions) if p is not None)
+        exempt.update(model.embedding.parameters(), () if model.positions is None else [model.positions])
     return {p for p in model.parameters() if p.ndim >= 2 and p not in exempt}

@@ -19,7 +19,7 @@ class RMSNorm(Norm):
         # Squares overflow in fp16, so the statistics take the weight's precision.
         wide = x.to(weight.dtype)
         if x.is_cpu and not torch.compiler.is_compiling():
-            output: Tensor = _FusedOnCpu.apply(wide, weight, self.eps)
+            output: Tensor = _FusedOnCpu.apply(wide, weight, self.eps)  # type: ignore[no-untyped-call]
         else:
             output = torch.rms_norm(wide, self.shape, weight, self.eps)
         return output.to(x.dtype)
