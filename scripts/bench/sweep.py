@@ -24,7 +24,15 @@ from normlab.sweep.slots import usable_cores
 
 TRAIN = [sys.executable, "-m", "normlab", "train"]
 # Without warm-up this rate kills the deep Post-LN runs, which gives stop_dead something to stop.
-SETTINGS = ["device=cpu", "steps=100", "batch_size=8", "warmup=0", "lr=1e-2"]
+SETTINGS = [
+    "device=cpu",
+    "steps=100",
+    "batch_size=8",
+    "warmup=0",
+    "lr=1e-2",
+    "rope_base=100",
+    "mask_rate=0.15",
+]
 GRID = {"placement": ["pre", "post"], "depth": [4, 12], "seed": [0, 1, 2]}
 TOY = ["device=cpu", "depth=2", "width=16", "seq_len=16", "batch_size=4", "steps=5", "eval.tokens=256"]
 # Each run of the shell loop may use all the cores, as it would for a user.

@@ -132,5 +132,5 @@ def _table(runs: list["Run"], search: "Search") -> "TextTable":
             "-" if rate is None else f"{rate:.3g}" for rate in (bracket.learned, fails, bracket.collapsed)
         ]
         rows.append([*(shown(cell.get(key)) for key in keys), *rates, str(len(results)), remark])
-    header = [*keys, "learns at", "fails at", "collapses at", "trials", ""]
+    header = [*keys, "learns at", "fails at", "collapses at", "trials", "remark"]
     return TextTable("The highest rate that learns lies between the first two rates", header, rows)

@@ -93,7 +93,7 @@ class SweepProgress:
             if not job.error and run.summary.get("val_loss") is not None:
                 detail = f"  loss {run.summary['val_loss']:.3f}"
         style = OUTCOME_STYLES.get(word, "bold red" if job.error else "bold")
-        left = "" if self._live or not self._open else self._time_left()
+        left = "" if self._live or self._growing else self._time_left()
         total = self._over + len(self._open)
         position = f"[{self._over}] " if self._growing else f"[{self._over:>{len(str(total))}}/{total}] "
         self._say(Text.assemble(position, self._label(job), ": ", (word, style), detail, (left, "dim")))
