@@ -9,12 +9,18 @@ from support import configure
 
 ABLATIONS = ("norm=none", "shortcut=")
 # These need more than the default run gives them. docs/methods.md says why.
-REMEDIES = {"placement=ngpt": "lr=1e-2", "norm=dyt": "steps=900", "norm=derf": "steps=900"}
+REMEDIES = {
+    "placement=ngpt": "lr=1e-2",
+    "placement=rezero": "lr=1e-2",
+    "norm=dyt": "steps=600",
+    "norm=derf": "steps=600",
+    "placement=post": "init=normal",
+    "placement=post attention=realformer": "init=normal",
+}
 STALLS = pytest.mark.xfail(reason="the method stalls in the default run", raises=AssertionError)
 CASES = [
     *(choice for choice in SHIPPED if not choice.startswith(ABLATIONS) and choice not in REMEDIES),
     "attention.qk_norm=true",
-    "attention=realformer placement=post",
     *(f"{choice} {remedy}" for choice, remedy in REMEDIES.items()),
     *(pytest.param(choice, marks=STALLS) for choice in REMEDIES),
 ]

@@ -27,7 +27,7 @@ _DEPTHS = (8, 12)
 
 def _through_the_run(model: Encoder) -> Tensors:
     """Passes at the start, in the middle and at the end of a method's own schedule."""
-    seen = {}
+    seen: Tensors = {}
     for seed, steps_done in enumerate((0, model.config.steps // 3, model.config.steps)):
         model.set_progress(steps_done)
         seen |= {f"{name} (pass {seed + 1})": value for name, value in observe(model, *batch(seed)).items()}
