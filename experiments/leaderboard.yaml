@@ -2,7 +2,7 @@ study:
   question: >
     Which placement learns best, which tolerates the highest rate, and does nGPT need fewer steps?
   design: >
-    Every placement, and RealFormer on Post-LN, at 8 layers with Xavier init unless its paper prescribes
+    Every placement, and RealFormer on Post-LN, at 6 layers with Xavier init unless its paper prescribes
     another. Each picks its rate on seed 0 and is ranked on three fresh seeds. A method keeps all that its
     paper prescribes, so nGPT's SwiGLU gives it more parameters than the others.
   tune: {rates: [1e-3, 3e-3, 1e-2, 3e-2, 1e-1]}
@@ -39,7 +39,7 @@ study:
 
 size: tiny
 eval.every: 1000
-depth: 8
+depth: 6
 stop_dead: true
 grid:
   seed: 1,2,3
