@@ -42,6 +42,7 @@ from support import child_env, configure
         ("~depth", ["key=value"]),
         ("-m seed=range(0,20000)", ["20,000", "limit"]),
         ("experiment=nonesuch", ["nonesuch", "warmup"]),
+        ("-m hydra.launcher.timeout_min=1,2", ["one value"]),
         ("resume_step=3", ["resume="]),
     ],
 )
@@ -166,3 +167,17 @@ def test_a_setting_that_no_cell_uses_is_refused():
     with pytest.raises(Refused, match="init_std"):
         expand(["depth=2,4", "init_std=0.1"])
     assert len(expand(["init=xavier,normal", "init_std=0.1,0.2"]).configs) == 3
+
+
+def test_hydras_own_settings_are_passed_on_as_typed():
+    typed = ["hydra/launcher=slurm", "+hydra.launcher.additional_parameters={qos:'a b'}"]
+    assert expand(typed).hydra == typed
+
+
+def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "configs" / "norm").mkdir(parents=True)
+    (tmp_path / "configs" / "norm" / "rmsnorm.yaml").write_text("_target_: mine.RMSNorm")
+    with pytest.raises(ConfigError, match="another name"):
+        configure("norm=rmsnorm")
+    assert configure().norm.name == "layernorm"

@@ -126,6 +126,7 @@ def _compose_groups(
         if key != "hydra" and node is not None:
             tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
     for group in GROUPS:
+        library.refuse_shadowed(group, choices[group])
         tree[group] = choices[group] if group == "size" else {**tree.get(group, {}), "name": choices[group]}
     # A key with a default in the schema can be set although no YAML names it.
     for key, section in (("judge", Thresholds), ("data", DataConfig), ("tokenizer", TokenizerConfig)):

@@ -11,7 +11,6 @@ from normlab.cli.compose import compose
 from normlab.cli.experiment import Experiment, load_experiment
 from normlab.cli.overrides import axes, is_for_hydra
 from normlab.config import EXECUTION_KEYS, Config
-from normlab.config.overrides import spell
 from normlab.errors import ConfigError, Refused
 
 MOST_RUNS = 10_000
@@ -54,7 +53,7 @@ def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
 
     grid = Grid({}, [], [], experiment)
     for name, part in parts.items():
-        grid.hydra += [spell(key, values[0]) for key, values in part.items() if is_for_hydra(key)]
+        grid.hydra += [f"{key}={values[0]}" for key, values in part.items() if is_for_hydra(key)]
         ours = {key: values for key, values in part.items() if not is_for_hydra(key)}
         grid.swept += [key for key, values in ours.items() if len(values) > 1]
         grid.parts[name] = _cells(ours, count > 1, grid.notes)

@@ -129,7 +129,9 @@ def _compose(overrides: list[str]) -> tuple[HydraContext, DictConfig]:
         settings = loader.load_configuration("normlab_job", overrides, RunMode.MULTIRUN)
     except (HydraException, OmegaConfBaseException) as error:
         message = str(error or error.__cause__).split("\nConfig search path")[0].strip()
-        hint = "\nInstall the Slurm launcher with: pip install 'normlab[slurm]'" * ("submitit" in message)
+        hint = "\nInstall the Slurm launcher with: pip install hydra-submitit-launcher" * (
+            "submitit" in message
+        )
         raise ConfigError(message + hint * ("Could not" in message and "override" not in message)) from None
     return HydraContext(loader, Callbacks(settings)), settings
 

@@ -22,6 +22,13 @@ def options(group: str) -> dict[str, Path]:
     return _yaml_files(Path.cwd() / "configs" / group) | shipped
 
 
+def refuse_shadowed(group: str, name: str) -> None:
+    """Neither file can win: one would be ignored, or a baseline's name would stand for something else."""
+    own, shipped = _yaml_files(Path.cwd() / "configs" / group).get(name), options(group)[name]
+    if own is not None and own.read_bytes() != shipped.read_bytes():
+        raise ConfigError(f"{own} has the name of normlab's own {group}={name}. Give it another name.")
+
+
 def experiments() -> dict[str, Path]:
     """The experiment files by name. One in ./experiments replaces a shipped one of its name."""
     return _yaml_files(ROOT / "experiments") | _yaml_files(Path.cwd() / "experiments")

@@ -62,7 +62,13 @@ def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:
     values = {}
     for text in overrides:
         override = parse(text)
-        key = key_of(text) if is_for_hydra(text) else override.key_or_group
+        key = override.key_or_group
+        if is_for_hydra(text):
+            if override.is_sweep_override():
+                raise ConfigError(f"{text}: Hydra's own settings take one value for the whole sweep.")
+            # As typed, since Hydra reads it again.
+            values[key_of(text)] = [text.partition("=")[2]]
+            continue
         if not override.is_sweep_override():
             values[key] = [_plain(key, override.value())]
         elif override.is_choice_sweep() or override.is_range_sweep():
