@@ -23,6 +23,8 @@ from normlab.training.launch import launch
 CALL_AT = 0.25
 FIRST_SEED = 100
 COMMON = ["logger=none", "threads=1", "checkpoint.every=0", "eval.every=300", "eval.tokens=8192"]
+# The thresholds were chosen under these, and the published figures do not move with the defaults.
+COMMON += ["rope_base=100", "embedding_std=1", "mask_rate=0.15"]
 # What a recipe is meant to show is not its label: the end of the run is.
 RECIPES = """
 depth=3 lr=2.5e-3
@@ -80,7 +82,9 @@ KINDS = ("healthy", "recovered late", "stalled", "diverged")
 def train(number, recipe, texts, out):
     text = texts[number % len(texts)]
     where = [spell("out", str(out)), *([spell("data.path", str(text))] if text else [])]
-    config = compose(single_values([*COMMON, *recipe.split(), f"seed={FIRST_SEED + number}", *where]))
+    asked = single_values([*COMMON, *recipe.split(), f"seed={FIRST_SEED + number}", *where])
+    # Collapsing drops mask_rate from the causal runs.
+    config = compose(asked, collapse=True)
     return Run(launch(config).path), text.name if text else "built-in"
 
 
@@ -110,7 +114,7 @@ def report(scores):
             right[kind] += one["call"] == one["end"]
             stopped[kind] += one["stop"] is not None
     rows = [
-        [kind, str(runs[kind]), f"{right[kind]} ({right[kind] / runs[kind]:.0%})", str(stopped[kind])]
+        [kind, str(runs[kind]), f"{right[kind]} ({right[kind] / runs[kind]:.1%})", str(stopped[kind])]
         for kind in (*KINDS, "undecided", "all")
         if runs[kind]
     ]
