@@ -24,7 +24,7 @@ CALL_AT = 0.25
 FIRST_SEED = 100
 COMMON = ["logger=none", "threads=1", "checkpoint.every=0", "eval.every=300", "eval.tokens=8192"]
 # The thresholds were chosen under these, and the published figures do not move with the defaults.
-COMMON += ["rope_base=100", "embedding_std=1", "mask_rate=0.15"]
+COMMON += ["rope_base=100", "mask_rate=0.15"]
 # What a recipe is meant to show is not its label: the end of the run is.
 RECIPES = """
 depth=3 lr=2.5e-3

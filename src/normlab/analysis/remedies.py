@@ -18,6 +18,8 @@ _SHORT_WARMUP = 0.05
 _RATE_TIMES_WIDTH = 0.128
 _SHALLOW = 12
 _FAR = 2.5
+# Up to this depth small weights and a warm-up are enough; beyond it the blocks must also slow down.
+_MENDED_BY_INIT = 8
 _FULL_RATE_LAYERS = 10
 # A branch of this size beside its shortcut overwrites the stream within a few layers.
 _LOUD_BRANCH = 0.3
@@ -120,7 +122,7 @@ class Diagnosis:
             size = f"start at {figure(share)} of the stream and " if math.isfinite(share) else ""
             reason = f"The branches {size}wash out the input, layer by layer; smaller weights keep it."
             yield Fix("Start from smaller weights", {"init": "normal"}, reason)
-        if self.depth <= _SHALLOW:
+        if self.depth <= _MENDED_BY_INIT:
             if shrink and self.rate and self.rate < self.usual_rate:
                 yield Fix("", {"lr": self.usual_rate}, "Small weights need a higher rate to learn in time.")
             if shrink or self.record.warmup < _LONG_WARMUP * self.record.planned / 2:
@@ -128,7 +130,7 @@ class Diagnosis:
                     "Warm up for longer", {"warmup": _LONG_WARMUP}, "A long warm-up guards the first steps."
                 )
             return
-        scale = _rounded(_FULL_RATE_LAYERS / self.depth)
+        scale = min(0.5, _rounded(_FULL_RATE_LAYERS / self.depth))
         if self.rate and self.rate * (self.record.setting("block_lr_scale") or 1) > self.shallow_rate * scale:
             reason = (
                 f"The updates of {self.depth:g} layers add up, so the blocks need a lower rate than the head."
