@@ -87,7 +87,9 @@ def _dated(record: Record, sign: Sign) -> Sign:
         for other in (layer - 1, layer + 1):
             if 0 <= other < logs.shape[1] and np.isfinite(level := logs[:, layer] - logs[:, other]).all():
                 rows = np.flatnonzero((steps >= sign.earliest) & (steps <= sign.step) & (steps > steps[0]))
-                shifts += [(_shift(level, row), int(steps[row]), earliest(steps, steps[row])) for row in rows]
+                shifts += [
+                    (_shift(level, int(row)), int(steps[row]), earliest(steps, steps[row])) for row in rows
+                ]
     strength, step, since = max(shifts, default=(0.0, 0, 0))
     if strength < record.limits.spike_sigmas or sign.earliest == sign.step:
         return sign
