@@ -2,8 +2,8 @@ study:
   question: >
     Does DeepNorm train 1,000 layers where Post-LN cannot?
   design: >
-    Post-LN, DeepNorm and Keel at 6, 200 and 1,000 layers, at width 32 with Xavier init and one seed.
-    A search for the rate costs too much at this depth, so one rule serves all
+    Post-LN and DeepNorm at 6, 200 and 1,000 layers, and Keel, whose step is dearer, at 6 and 200. All have width
+    32, Xavier init and one seed. A search for the rate costs too much at this depth, so one rule serves all
     three: the embeddings and the head take 5e-3, and the blocks 15 / depth of that, at most all of it.
   claims:
     - claim: DeepNorm trains 200 layers where Post-LN cannot
@@ -44,12 +44,12 @@ study:
           of: {placement: deep, depth: 1000}
           above: -2
           below: 2
-    - claim: Keel trains 1,000 layers
+    - claim: Keel trains 200 layers
       refuted_if: it does not learn.
       checks:
         - label: Keel learned
           measure: learned
-          of: {placement: keel, depth: 1000}
+          of: {placement: keel, depth: 200}
           above: 0.5
     - claim: 1,000 layers of DeepNorm beat 6
       refuted_if: they end no lower after the same tokens.
@@ -80,4 +80,8 @@ grid:
 parts:
   depth_6: {depth: 6}
   depth_200: {depth: 200, block_lr_scale: 0.075}
-  depth_1000: {depth: 1000, block_lr_scale: 0.015}
+  depth_1000:
+    depth: 1000
+    block_lr_scale: 0.015
+    grid:
+      placement: post,deep

@@ -32,7 +32,7 @@ def recording(small):
         [
             name,
             t,
-            f"{t.median / plain.median - 1:+.1%}",
+            f"{t.over(plain) - 1:+.1%}",
             f"{t.seconds:.1f}",
             f"{t.seconds / plain.seconds - 1:+.1%}",
         ]
@@ -56,7 +56,7 @@ def norms_and_death(small):
         [
             name,
             timings[name],
-            f"{timings[name].median / timings[names[index - 1]].median - 1:+.1%}" * (index % 2),
+            f"{timings[name].over(timings[names[index - 1]]) - 1:+.1%}" * (index % 2),
         ]
         for index, name in enumerate(names)
     ]

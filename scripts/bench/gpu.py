@@ -55,7 +55,7 @@ def probes(shape, turns):
     }
     timings = race(field, turns, warm_up=3)
     plain = next(iter(timings.values()))
-    rows = [[name, timing, f"{timing.median / plain.median - 1:+.1%}"] for name, timing in timings.items()]
+    rows = [[name, timing, f"{timing.over(plain) - 1:+.1%}"] for name, timing in timings.items()]
     print_table(["deep", "ms a step, median (quartiles)", "more"], rows)
 
 

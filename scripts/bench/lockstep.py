@@ -33,6 +33,10 @@ class Timing:
     def seconds(self):
         return sum(seconds for seconds, _, _ in self.turns)
 
+    def over(self, other):
+        """This step time over the other's: the median over the turns, as both met the same noise in each."""
+        return statistics.median(a / b for a, b in zip(self.step_ms, other.step_ms, strict=False))
+
     def __str__(self):
         low, _, high = statistics.quantiles(self.step_ms, method="inclusive")
         return f"{self.median:.1f} ({low:.1f}-{high:.1f})"

@@ -52,7 +52,7 @@ def compare(title, shape, rate, turns, ours=()):
         speed_up = ""
         if name in PEERS:
             alike = timings["normlab, learned positions" if PEERS[name][1] else "normlab, RoPE"]
-            speed_up = f"{timing.median / alike.median:.2f}x"
+            speed_up = f"{timing.over(alike):.2f}x"
         rows.append([name, timing, speed_up, f"{ideal_ms / timing.median:.0%}"])
     header = [title, "ms a step, median (quartiles)", "normlab's speed-up", f"of {rate / 1e9:,.0f} GFLOP/s"]
     print_table(header, rows)

@@ -7,7 +7,7 @@ import torch
 from normlab.model.groups import probe_groups
 from normlab.probe.gradients import GradientNorms
 from normlab.probe.norms import norms, scaled_norm
-from normlab.probe.streams import StreamWatch
+from normlab.probe.streams import StreamWatch, stream_columns
 from probing import loss_of, random_batch, small_model
 
 
@@ -67,16 +67,16 @@ def test_gradient_norms_match_float64_and_count_each_parameter_once(scale, tied)
 @pytest.mark.parametrize("loss_scale", [1e-22, 1.0, 4096.0, 1e22])
 def test_stream_columns_match_float64_over_micro_batches(loss_scale, padded):
     model, config = small_model()
-    exact, watch = copy.deepcopy(model).double(), StreamWatch(model.placement.view)
-    outputs, gradients = [], []
+    exact = copy.deepcopy(model).double()
+    outputs, gradients, measured = [], [], []
     for seed in range(2):
         batch, streams = random_batch(config, seed, padded), []
-        watch.begin(batch.real)
+        watch = StreamWatch(model.placement.view, batch.real)
         (loss_scale * loss_of(model, batch, watch)).backward()
-        watch.end()
+        measured.append(watch.measure())
         gradients.append(torch.stack(torch.autograd.grad(loss_of(exact, batch, streams.append), streams)))
         outputs.append(torch.stack([x[batch.real] if padded else x for x in streams]).flatten(1))
     outputs = torch.cat(outputs, 1)
-    table = watch.collect(lambda local: local, outputs.shape[1], loss_scale)
+    table = stream_columns(torch.stack(measured), outputs.shape[1], loss_scale)
     expected = [torch.cat(gradients, 1).flatten(1).norm(dim=1), outputs.square().mean(1).sqrt()]
     torch.testing.assert_close(table.double(), torch.stack(expected, 1).detach(), rtol=1e-5, atol=0)

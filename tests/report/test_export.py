@@ -81,6 +81,14 @@ def test_seeds_make_one_band_that_keeps_the_spike_and_marks_the_dead_seed(tmp_pa
     assert (cross.get_xdata()[0], cross.get_color()) == (6000, colour_of("placement", "deep"))
 
 
+def test_seeds_that_died_stay_in_the_median(tmp_path):
+    for seed, outcome in enumerate(["learned", "diverged", "diverged"]):
+        make_run(tmp_path / str(seed), outcome, seed=seed, steps=500, depth=1)
+    last = pd.DataFrame(figures.over_time(load_runs(tmp_path), "gap").rows).dropna(subset="median").iloc[-1]
+    # The survivor ends a whole nat under the floor, and the others died at the floor.
+    assert last.highest < -0.9 and last["median"] > -0.2
+
+
 def test_a_blow_up_does_not_flatten_the_other_runs(tmp_path):
     def blow_up(metrics, layers):
         metrics[10:, 0] = 1e12

@@ -111,6 +111,15 @@ def test_filter_slider_statistic_and_table_change_what_is_drawn(tmp_path, show):
     assert plots(page, "#heat") == []
 
 
+def test_seeds_that_died_stay_in_the_median(tmp_path, show):
+    for seed, outcome in enumerate(["learned", "diverged", "diverged"]):
+        make_run(tmp_path / str(seed), outcome, seed=seed, steps=500, depth=1, gain=2.0)
+    (traces,) = plots(show(report(tmp_path)), "#loss-panels")
+    (line,) = named(traces, "median")
+    # The survivor ends near 1.2, and the others died near the floor of 3.2.
+    assert line["x"][-1] > 490 and line["y"][-1] > 2.9
+
+
 def test_five_seeds_make_one_band_with_the_spike_and_the_dead_seed_marked(tmp_path, show):
     def spike(metrics, layers):
         metrics[61_803, 0], layers[61_803, 1, 0] = 7.5, 1e4

@@ -156,6 +156,29 @@ def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     assert measured.layers.is_meta and measured.details.is_meta and measured.scalars.is_meta
 
 
+@pytest.mark.parametrize(
+    "overrides", ["norm=rmsnorm", "placement=hyper attention=realformer", "placement=ngpt data.packed=false"]
+)
+def test_two_lanes_equal_one_and_repeat_bit_for_bit(overrides):
+    def trained(threads):
+        with machine.cpu_for_training(threads):
+            stepper, batches = set_up(*overrides.split())
+            layers = [take(stepper, batches, step)[1] for step in range(1, 5)]
+            assert (stepper.lanes.count, torch.get_num_threads()) == (threads, threads)
+        return np.array([list(step.values()) for step in layers]), stepper.model.state_dict()
+
+    (plain, _), (layers, weights), (_, again) = trained(1), trained(2), trained(2)
+    np.testing.assert_allclose(layers[0], plain[0], rtol=1e-5)
+    np.testing.assert_allclose(layers, plain, rtol=1e-3)
+    torch.testing.assert_close(again, weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("setting", ["dropout=0.1", "shortcut=dropout", "norm=batchnorm", "accumulate=2"])
+def test_rows_that_share_anything_take_one_lane(setting):
+    with machine.cpu_for_training(2):
+        assert set_up(setting)[0].lanes.count == 1
+
+
 def test_flushing_denormals_hides_no_tiny_gradient():
     stepper, batches = set_up("placement=post")
     _, usual = take(*set_up("placement=post"))

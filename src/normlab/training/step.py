@@ -15,8 +15,9 @@ from normlab.model.init import derived_seed
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.details import Details
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
-from normlab.probe.streams import STREAM_COLUMNS, StreamWatch
+from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
 from normlab.training import machine
+from normlab.training.lanes import Lanes
 from normlab.training.optimizer import make_optimizer, set_rate
 from normlab.training.schedules import learning_rate
 from normlab.training.world import World
@@ -45,7 +46,7 @@ class Stepper:
         self._wrapped = world.wrap(self.model)
         self._parameters = list(self.model.parameters())
         self._gradients = GradientNorms(*probe_groups(self.model))
-        self._streams = StreamWatch(self.model.placement.view)
+        self.lanes = Lanes(config, world)
         self._details = Details(self.model, config)
         self._one = torch.ones((), device=world.device)
 
@@ -60,7 +61,11 @@ class Stepper:
 
         micro_batches = self._share_of(batch)
         targets = int(np.count_nonzero(batch.targets != IGNORE))
-        loss, log_z = world.sum(self._backward(micro_batches, targets, probing)) / targets
+        passes = self.lanes.map(
+            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
+        )
+        sums, stream_norms = (torch.stack(parts) for parts in zip(*passes, strict=True))
+        loss, log_z = world.sum(sums.sum(0)) / targets
         loss_scale = self.scaler.scale(self._one) * world.size
         self.scaler.unscale_(self.optimizer)
 
@@ -68,7 +73,7 @@ class Stepper:
         total, layers = self._gradients.total(norms), None
         if probing:
             tokens = batch.inputs.size if batch.real is None else int(batch.real.sum())
-            streams = self._streams.collect(world.gather, tokens * config.width, loss_scale)
+            streams = stream_columns(world.gather(stream_norms), tokens * config.width, loss_scale)
             layers = torch.cat([self._gradients.by_layer(norms), streams], dim=1)
         if detailed:
             with machine.measuring(config, world.device):
@@ -89,32 +94,27 @@ class Stepper:
         return Measured(scalars, layers, details)
 
     def _share_of(self, batch: Batch) -> list[DeviceBatch]:
-        count, world = self.config.accumulate, self.world
+        count, world = self.config.accumulate * self.lanes.count, self.world
         rows = len(batch.inputs) // (count * world.size)
         starts = [(index * world.size + world.rank) * rows for index in range(count)]
         return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
 
-    def _backward(self, micro_batches: list[DeviceBatch], targets: int, probing: bool) -> Tensor:
-        """Accumulate the gradient of the mean over all the step's targets; return the sums of loss and ln Z."""
-        sums = []
-        for micro in micro_batches:
-            self._streams.begin(micro.real)
-            with self.world.accumulating(self._wrapped, last=micro is micro_batches[-1]):
-                with machine.autocast(self.config, self.world.device):
-                    logits = self._wrapped(
-                        micro.tokens, micro.real, micro.picked, self._streams if probing else None
-                    )
-                logits = logits.float()
-                objective = loss = F.cross_entropy(logits, micro.targets, reduction="sum")
-                log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
-                if self.config.z_loss:
-                    objective = loss + self.config.z_loss * log_z.square().sum()
-                # DDP averages over the ranks, and we want their sum.
-                self.scaler.scale(objective * (self.world.size / targets)).backward()
-            if probing:
-                self._streams.end()
-            sums.append(torch.stack([loss.detach(), log_z.detach().sum()]))
-        return torch.stack(sums).sum(0)
+    def _backward(self, micro: DeviceBatch, last: bool, targets: int, probing: bool) -> tuple[Tensor, Tensor]:
+        """Add to the gradient of the mean over all the step's targets.
+
+        Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
+        """
+        watch = StreamWatch(self.model.placement.view, micro.real) if probing else None
+        with self.world.accumulating(self._wrapped, last):
+            with machine.autocast(self.config, self.world.device):
+                logits = self._wrapped(micro.tokens, micro.real, micro.picked, watch).float()
+            objective = loss = F.cross_entropy(logits, micro.targets, reduction="sum")
+            log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
+            if self.config.z_loss:
+                objective = loss + self.config.z_loss * log_z.square().sum()
+            # DDP averages over the ranks, and we want their sum.
+            self.scaler.scale(objective * (self.world.size / targets)).backward()
+        return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else self._one
 
     def _clip(self, total: Tensor) -> Tensor:
         if not self.config.clip:

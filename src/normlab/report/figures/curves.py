@@ -49,7 +49,9 @@ def draw_curves(
     axes.margins(x=0.02)
     for group in lineup.by(lineup.swept, entries):
         for window in {curves[entry].window for entry in group}:
-            steps, middle, low, high, seeds = _band([curves[e] for e in group if curves[e].window == window])
+            alike = [entry for entry in group if curves[entry].window == window]
+            failed = [curves[entry] for entry in alike if traces.failure(entry.run)]
+            steps, middle, low, high, seeds = _band([curves[entry] for entry in alike], failed)
             line = styles.line(group[0])
             axes.fill_between(
                 steps, low, high, facecolor=(line["color"], 0.15), edgecolor=(line["color"], 0.35), lw=0.4
@@ -76,7 +78,7 @@ def draw_curves(
     return rows
 
 
-def _band(curves: list[Curve]) -> list[tuple[float, ...]]:
+def _band(curves: list[Curve], failed: list[Curve]) -> list[tuple[float, ...]]:
     """Steps, medians, lows, highs, and how many seeds were alive."""
     points = defaultdict(list)
     for curve in curves:
@@ -85,7 +87,9 @@ def _band(curves: list[Curve]) -> list[tuple[float, ...]]:
     rows = []
     for step in sorted(points):
         middles, lows, highs = zip(*points[step], strict=True)
-        rows.append((step, statistics.median(middles), min(lows), max(highs), len(middles)))
+        # A seed that died keeps its last value, or the line would jump to the survivors' and flatter the method.
+        held = [curve.middle[-1] for curve in failed if curve.steps[-1] < step]
+        rows.append((step, statistics.median([*middles, *held]), min(lows), max(highs), len(middles)))
     return list(zip(*rows, strict=True))
 
 

@@ -19,10 +19,13 @@ function band(seeds, name) {
   );
   const x = [...byStep.keys()].sort((a, b) => a - b);
   const over = (part, reduce) => x.map((step) => reduce(byStep.get(step).map((point) => point[part])));
+  // A seed that died keeps its last value, or the line would jump to the survivors' and flatter the method.
+  const ends = seeds.filter((run) => run.failure).flatMap((run) => pointsOf(run, name).slice(-1));
+  const counted = (step) => [...byStep.get(step), ...ends.filter((end) => end.step < step)];
   return {
     seeds,
     x,
-    middle: over("middle", median),
+    middle: x.map((step) => median(counted(step).map((point) => point.middle))),
     low: over("low", (values) => Math.min(...values)),
     high: over("high", (values) => Math.max(...values)),
   };
