@@ -1,10 +1,9 @@
 study:
   question: Does the depth study's main comparison hold on other text?
   design: >
-    Three placements at 24 layers with Xavier init, each at its own best rate. TEXT is the validation file of
+    Three placements at 24 layers with Xavier init, all at the default rate. TEXT is the validation file of
     WikiText-2 (Merity et al. 2016, arXiv:1609.07843; text by Wikipedia's contributors), which normlab splits
     again into training and validation documents.
-  tune: {rates: [3e-4, 1e-3, 3e-3]}
   claims:
     - claim: Past about 12 layers Pre-LN is the safer choice (WikiText-2)
       refuted_if: at 24 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
@@ -33,7 +32,7 @@ study:
     loss:
       kind: over_time
       options: {column: gap}
-      caption: Training loss minus the floor, each placement at its best rate.
+      caption: Training loss minus the floor.
 
 size: tiny
 eval.every: 1000

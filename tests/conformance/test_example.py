@@ -68,7 +68,7 @@ def test_list_shows_every_method_and_survives_a_broken_file(folder, monkeypatch,
         "cannot be read",
         "about.formulla",
     ):
-        assert words in output
+        assert words in " ".join(output.split())
     assert "no formula" not in output
 
 

@@ -85,14 +85,9 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
 
 
 def _choose(chosen: Mapping[str, str]) -> dict[str, Any]:
-    return _compose_groups(Path.cwd(), tuple(sorted(chosen.items())), _own_methods())
-
-
-def _own_methods() -> tuple[tuple[str, Path, int], ...]:
-    files = [(group, path) for group in GROUPS for path in library.options(group).values()]
-    return tuple(
-        (g, path, path.stat().st_mtime_ns) for g, path in files if library.CONFIGS not in path.parents
-    )
+    files = [library.options(group).get(name) for group, name in chosen.items()]
+    edited = tuple(path and path.stat().st_mtime_ns for path in files)
+    return _compose_groups(Path.cwd(), tuple(sorted(chosen.items())), edited)
 
 
 def register_own_options(chosen: Mapping[str, str]) -> None:
@@ -109,7 +104,7 @@ def register_own_options(chosen: Mapping[str, str]) -> None:
 
 @cache
 def _compose_groups(
-    cwd: Path, chosen: tuple[tuple[str, str], ...], own_files: tuple[tuple[str, Path, int], ...]
+    cwd: Path, chosen: tuple[tuple[str, str], ...], edited: tuple[int | None, ...]
 ) -> dict[str, Any]:
     """Hydra's composition of the groups. It is the slow part, and a sweep repeats few choices of them."""
     register_own_options(dict(chosen))
