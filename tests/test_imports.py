@@ -15,7 +15,7 @@ ONLY_IN = {
     "hydra": {"cli"},
     "omegaconf": {"cli"},
     "torch": {"model", "probe", "training", "conformance", "sweep", "study", "cli", "api"},
-    "torch.distributed": {"probe", "training"},
+    "torch.distributed": {"probe", "training", "sweep"},
 }
 
 
