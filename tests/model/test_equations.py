@@ -78,7 +78,7 @@ def assert_same_function(ours, plain, *inputs):
 
 @pytest.mark.parametrize("size", [1e-4, 1.0, 1e6])
 @pytest.mark.parametrize("strided", [False, True])
-def test_fast_rmsnorm_equals_plain_float64(size, strided):
+def test_rmsnorm_equals_plain_float64(size, strided):
     torch.manual_seed(0)
     norm, turn = RMSNorm(24, 1e-6), (lambda x: x.transpose(0, 2)) if strided else (lambda x: x)
     assert_same_function(
