@@ -91,6 +91,8 @@ def activations(small):
             logits.sum().backward()
             logits = model(tokens)
             seconds.append(time.perf_counter() - started)
+        # Or the next profile would count this graph's release.
+        del logits
         rows.append([str(recompute).lower(), f"{held / MB:.1f}", f"{1000 * statistics.median(seconds):.0f}"])
     print_table(["recompute, depth 48", "MB held for backward", "ms forward and backward"], rows)
 
