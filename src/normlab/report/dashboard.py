@@ -70,11 +70,14 @@ class Dashboard:
         comparison = lineup.comparison
         explanations = {run: digest.explanation for run, digest in self._digests.items()}
         adds_to_the_runs = len(comparison.groups) < len(self.runs) or comparison.rates
+        # A sweep names each of its runs, which would make a heading of hashes.
+        listed = {run.path for run in self.runs} if len(self.runs) > 1 else set()
+        homes = list(dict.fromkeys(folder.parent if folder in listed else folder for folder in self.folders))
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
         return environment.from_string(_asset("page.html")).render(
-            title=", ".join(dict.fromkeys(folder.resolve().name for folder in self.folders[:3]))
-            + ", …" * (len(self.folders) > 3),
-            folders=", ".join(map(str, self.folders)),
+            title=", ".join(dict.fromkeys(folder.resolve().name for folder in homes[:3]))
+            + ", …" * (len(homes) > 3),
+            folders=", ".join(map(str, homes)),
             written=time.strftime("%Y-%m-%d %H:%M:%S"),
             refresh=reload_every,
             sentences=sentences(lineup, explanations),
