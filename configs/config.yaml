@@ -16,7 +16,7 @@ activation: relu        # relu, gelu, swiglu, sigmoid
 bias: true
 positions: rope         # rope, learned, sinusoidal
 init: xavier            # xavier, normal
-init_std: 0.02          # of the blocks' matrices, with init=normal
+init_std: 0.02          # of the blocks' matrices and the head, with init=normal
 embedding_std: 1.0
 
 # Objective

@@ -1,5 +1,5 @@
 # @package _global_
-# An hour on a laptop, minutes on a GPU.
+# Between tiny and base: for a patient laptop or a GPU.
 width: 256
 heads: 4
 dropout: 0.0

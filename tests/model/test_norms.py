@@ -12,7 +12,7 @@ from methods import SHIPPED, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.norms.base import Norm
 from normlab.training.launch import launch
-from normlab.training.optimizer import make_optimizer
+from normlab.training.optimizer import AdamW
 from support import QUICK, configure
 
 
@@ -114,9 +114,7 @@ def test_a_norms_parameters_do_not_decay_whatever_their_name_and_shape():
     link.norm = Sound(16)
     nn.init.ones_(link.dynamic.weight)
     before = copy.deepcopy(model.state_dict())
-    for parameter in model.parameters():
-        parameter.grad = torch.zeros_like(parameter)
-    make_optimizer(model, model.config).step()
+    AdamW(model, model.config).step()
     moved = {name for name, value in model.state_dict().items() if not torch.equal(value, before[name])}
     assert {name for name in moved if "link" in name} == {"blocks.0.attn_link.dynamic.weight"}
     assert {"embedding.weight", "blocks.0.attn.qkv.weight"} <= moved

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from methods import SHIPPED, VOCAB, small
-from normlab.training.optimizer import make_optimizer
+from normlab.training.optimizer import AdamW
 
 STORED = Path(__file__).with_name("curves.json")
 PLACEMENTS = [choice for choice in SHIPPED if choice.startswith("placement=")]
@@ -22,11 +22,12 @@ def curve(settings):
     if settings not in ("placement=ngpt", "placement=olmo2"):
         pinned += " init=xavier embedding_std=1 activation=relu beta2=0.98 weight_decay=0.01"
     model, losses = small(f"{settings} {pinned}").double(), []
-    optimizer = make_optimizer(model, model.config)
+    optimizer = AdamW(model, model.config)
     tokens = (torch.arange(32) ** 3 // 5 % VOCAB).view(4, 8)
     for _ in range(6):
         loss = torch.nn.functional.cross_entropy(model(tokens).mT, tokens.roll(1, 1))
         loss.backward()
+        optimizer.gather()
         optimizer.step()
         optimizer.zero_grad()
         model.project()

@@ -253,6 +253,15 @@ def test_a_branch_ratio_counts_the_gate(placement, gain):
     assert ratio == pytest.approx(gain * (rms(seen[0]) / rms(stream)).item(), rel=1e-3, abs=0)
 
 
+def test_resi_dual_has_the_branch_ratios_of_its_post_ln_stream():
+    ratios = []
+    for placement in ("post", "resi_dual"):
+        model, config = small_model(f"placement={placement}", "init=normal", "init_std=1")
+        ratios.append(measured_step(model, config, random_batch(config))["ffn_branch_ratio"])
+    assert ratios[0].min() > 2
+    torch.testing.assert_close(*ratios)
+
+
 @pytest.mark.parametrize("method", ["attention=realformer", "attention.qk_norm=true", "placement=ngpt"])
 def test_attention_statistics_describe_the_weights_that_the_model_uses(method):
     """With the identity for values, attention returns its own weights."""

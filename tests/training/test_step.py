@@ -81,8 +81,10 @@ def test_recorded_norms_match_float64_autograd(overrides):
     assert scalars["clip_factor"] == pytest.approx(0.001 / scalars["grad_norm"])
 
 
-def test_training_equals_a_plain_loop():
+@pytest.mark.parametrize("in_place", [True, False], ids=["as on a CPU", "as on a GPU"])
+def test_training_equals_a_plain_loop(in_place):
     stepper, batches = set_up("clip=0.5", "weight_decay=0.3", "z_loss=0.01", "block_lr_scale=0.5", "lr=1e-2")
+    stepper.optimizer.in_place = in_place
     model = copy.deepcopy(stepper.model).double()
     named = list(model.named_parameters())
     groups = [{"params": [p], "weight_decay": 0.3 * (p.ndim > 1)} for _, p in named]
@@ -98,6 +100,8 @@ def test_training_equals_a_plain_loop():
         assert take(stepper, batches, step)[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
     for (name, theirs), ours in zip(named, stepper.model.parameters(), strict=True):
         torch.testing.assert_close(ours, theirs.float(), atol=2e-4, rtol=0, msg=name)
+        saved = checkpoints.snapshot(stepper, 5)["optimizer"][name]
+        torch.testing.assert_close(saved, optimizer.state[theirs], atol=1e-6, rtol=1e-2, check_dtype=False)
 
 
 @pytest.mark.parametrize("change", ["clip=0", "accumulate=4", "recompute=true"])
@@ -147,7 +151,7 @@ def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     """On the meta device tensors have no values, so whatever would wait for a GPU raises."""
     on_cpu, batches = set_up("accumulate=2")
     # That device lacks a fused AdamW, a generator, a scaler and autocast.
-    monkeypatch.setattr("normlab.training.step.make_optimizer", lambda *_: on_cpu.optimizer)
+    monkeypatch.setattr("normlab.training.optimizer.adamw", lambda *_, **__: None)
     monkeypatch.setattr(machine, "seed_dropout", lambda *_: None)
     monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: on_cpu.scaler)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())

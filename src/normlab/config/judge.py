@@ -36,5 +36,5 @@ class Thresholds(Section):
     )
     idle_angle: Fraction = Field(0.01, description="A layer that turns its tokens by less, over pi, is idle.")
     idle_loss: Positive = Field(0.002, description="A layer is idle only if dropping it costs fewer nats.")
-    dead_ratio: Factor = Field(1e4, description="stop_dead needs the first layer this far under the last.")
-    dead_after: Fraction = Field(0.2, description="stop_dead waits for this share of the steps.")
+    dead_ratio: Factor = Field(1e4, description="A dead run's first layer is this far under its last.")
+    dead_after: Fraction = Field(0.2, description="No run is called dead before this share of the steps.")

@@ -22,6 +22,11 @@ class Batch:
     """False at padding. None if rows are packed."""
     held_out: bool = False
 
+    @property
+    def tokens(self) -> int:
+        """How many positions are not padding."""
+        return self.inputs.size if self.real is None else int(self.real.sum())
+
     def rows(self, which: slice) -> "Batch":
         real = None if self.real is None else self.real[which]
         return Batch(self.inputs[which], self.targets[which], real, self.held_out)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from normlab.model.attention import Attention
 from normlab.model.ffn import FeedForward
 from normlab.model.placements.base import Placement
+from normlab.model.precision import cast
 from normlab.model.site import Site
 
 
@@ -23,9 +24,9 @@ class Block(nn.Module):
         # The stream stays in fp32 under autocast: in bf16, 300 + 1 is 300.
         x, memo = self.attn_link.read(stream)
         update, carried = self.attn(x, rotation, allowed, carried)
-        stream = self.attn_link.write(stream, update.to(stream.dtype), memo)
+        stream = self.attn_link.write(stream, cast(update, stream.dtype), memo)
         x, memo = self.ffn_link.read(stream)
-        return self.ffn_link.write(stream, self.ffn(x).to(stream.dtype), memo), carried
+        return self.ffn_link.write(stream, cast(self.ffn(x), stream.dtype), memo), carried
 
     def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
         """(role, matrix) pairs, or their gradients. SwiGLU has two of the role ffn_in."""

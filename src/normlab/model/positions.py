@@ -5,6 +5,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from normlab.model.precision import cast
+
 
 def _angles(length: int, width: int, base: float) -> Tensor:
     frequencies = base ** -(torch.arange(0, width, 2, dtype=torch.float64) / width)
@@ -31,13 +33,13 @@ def rotations(
 
 def rotate(qkv: Tensor, rotation: Tensor) -> Tensor:
     """Turn each pair of neighbouring features of [B, T, 3, heads, d_h] by its position's angle."""
-    pairs = qkv.to(rotation.dtype).unflatten(-1, (-1, 2))
+    pairs = cast(qkv, rotation.dtype).unflatten(-1, (-1, 2))
     # Inductor, MPS and half precision lack complex kernels; elsewhere they are several times faster.
     if torch.compiler.is_compiling() or qkv.is_mps or rotation.element_size() < 4:
         turned = rotate_plainly(pairs, rotation)
     else:
         turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
-    return turned.flatten(-2).to(qkv.dtype)
+    return cast(turned.flatten(-2), qkv.dtype)
 
 
 def rotate_plainly(pairs: Tensor, rotation: Tensor) -> Tensor:

@@ -18,12 +18,15 @@ DETAIL_COLUMNS = (*MATRIX_COLUMNS, *INSIDE_COLUMNS)
 
 
 class Details:
+    """Build it after the optimiser, which moves the weights."""
+
     def __init__(self, model: Encoder, config: Config) -> None:
         self._model, self._config = model, config
         self._blocks = [block for block in model.blocks if isinstance(block, Block)]
         self._norms = [stream_norms(block) for block in self._blocks]
         self._traceless = Traceless(model)
         layers = [list(block.matrices()) for block in self._blocks]
+        self._weights = [matrix for layer in layers for _, matrix in layer]
         self._matrices = Matrices(layers, model.embedding.weight.device)
         self._pending: tuple[Tensor, Sequence[Tensor], Tensor] | None = None
 
@@ -36,14 +39,12 @@ class Details:
         real = None if batch.real is None else batch.real[rows]
         with self._traceless():
             inside = InsidePass(self._model, batch.tokens[rows], real).measure(self._norms)
-        gradients = self._matrices.gradients(self._flat(gradients=True), self._config.adam_eps)
-        self._pending = (gradients, self._matrices.snapshot(self._flat()), inside)
+        by_matrix = [matrix for block in self._blocks for _, matrix in block.matrices(gradients=True)]
+        gradients = self._matrices.gradients(by_matrix, self._config.adam_eps)
+        self._pending = (gradients, self._matrices.snapshot(self._weights), inside)
 
     def after_update(self) -> Tensor:
         """[layers, DETAIL_COLUMNS]. Call after the optimiser's step and the placement's projection."""
         assert self._pending is not None, "before_update comes first"
         (gradients, snapshot, inside), self._pending = self._pending, None
-        return torch.cat([gradients, self._matrices.update(snapshot, self._flat()), inside], dim=1)
-
-    def _flat(self, gradients: bool = False) -> list[Tensor]:
-        return [matrix for block in self._blocks for _, matrix in block.matrices(gradients)]
+        return torch.cat([gradients, self._matrices.update(snapshot, self._weights), inside], dim=1)

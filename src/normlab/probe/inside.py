@@ -94,7 +94,14 @@ class InsidePass:
     def _before_closing_norm(self, written: Tensor) -> Tensor:
         """The sum itself where a norm follows it, as in Post-LN: past the norm no ratio could exceed 2."""
         calls, self._norm_calls = self._norm_calls, []
-        return self._model.placement.view(calls[-1][0] if calls and calls[-1][1] is written else written)
+        view = self._model.placement.view
+        if calls and calls[-1][1] is written:
+            return view(calls[-1][0])
+        seen = view(written)
+        if calls and seen is not written and calls[-1][1].shape == seen.shape:
+            # One of several streams, as in ResiDual: the norm's output was copied into place.
+            return torch.where((calls[-1][1] == seen).all(), calls[-1][0], seen)
+        return seen
 
     def _on_attend(self, attend: nn.Module, inputs: tuple[Any, ...]) -> None:
         assert isinstance(attend, Standard)

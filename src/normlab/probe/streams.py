@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,22 +16,23 @@ class StreamWatch:
 
     def __init__(self, view: Callable[[Tensor], Tensor], real: Tensor | None) -> None:
         self._view, self._real = view, real
-        self._sizes: list[Tensor] = []
-        self._gradients: list[Tensor | None] = []
+        self._streams: list[Tensor] = []
 
     def __call__(self, stream: Tensor) -> None:
-        """Only keeps references: all layers are measured at once."""
+        """All layers are measured at once, later. A hook would have backward wait for the interpreter."""
         if stream.requires_grad:
-            stream.register_hook(partial(self._gradients.__setitem__, len(self._gradients)))
-        self._gradients.append(None)
-        seen = self._view(stream.detach())
-        self._sizes.append(seen if self._real is None else seen.where(self._real[..., None], 0))
+            stream.retain_grad()
+        self._streams.append(stream)
 
+    @torch.no_grad()
     def measure(self) -> Tensor:
         """[layers, 2]: the norms of the gradient and of the stream. Call it after backward."""
-        unreached = self._sizes[0].new_zeros(1)
-        gradients = [unreached if gradient is None else gradient for gradient in self._gradients]
-        return norms(gradients + self._sizes).view(2, -1).T
+        unreached = self._streams[0].new_zeros(1)
+        gradients = [unreached if stream.grad is None else stream.grad for stream in self._streams]
+        sizes = [self._view(stream) for stream in self._streams]
+        if self._real is not None:
+            sizes = [seen.where(self._real[..., None], 0) for seen in sizes]
+        return norms(gradients + sizes).view(2, -1).T
 
 
 def stream_columns(micro_batches: Tensor, values: int, loss_scale: Tensor | float) -> Tensor:

@@ -17,7 +17,7 @@ os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
 _PACKAGES = ("model", "probe", "training", "analysis")
 _MODULES = (
-    # The first optimiser imports it.
+    # Compiling, `recompute` and DDP import it.
     "torch._dynamo",
     "normlab.sweep.worker",
     "normlab.tracking.tensorboard",

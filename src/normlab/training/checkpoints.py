@@ -18,7 +18,7 @@ State = dict[str, Any]
 
 
 def snapshot(stepper: Stepper, step: int) -> State:
-    moments = stepper.optimizer.state
+    moments = stepper.optimizer.moments()
     return {
         "format": names.FORMAT,
         "step": step,
@@ -31,12 +31,10 @@ def snapshot(stepper: Stepper, step: int) -> State:
 def restore(stepper: Stepper, state: State) -> None:
     """Take the weights and moments, but not the optimiser's settings: a branch may have changed those."""
     restore_weights(stepper.model, state)
-    for name, parameter in stepper.model.named_parameters():
-        if name in state["optimizer"]:
-            moments = state["optimizer"][name]
-            stepper.optimizer.state[parameter] = {
-                key: value.to(parameter.device) for key, value in moments.items()
-            }
+    saved = state["optimizer"]
+    stepper.optimizer.restore(
+        {p: saved[name] for name, p in stepper.model.named_parameters() if name in saved}
+    )
     if state["scaler"]:
         stepper.scaler.load_state_dict(state["scaler"])
 

@@ -14,6 +14,8 @@ from normlab.config import EXECUTION_KEYS, Config
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _DECIDING_PACKAGES = ("model", "data", "probe", "training")
+# These say when a run is probed and when it is stopped as dead.
+_DECIDING_FILES = ("config/schema.py", "config/probe.py", "analysis/record.py", "analysis/outcome.py")
 _USUAL = {"shortcut": "identity", "attention": "standard", "objective": "mlm"}
 
 
@@ -43,6 +45,7 @@ def code_hash(config: Config) -> str:
 def own_code() -> str:
     """Read once, as a process runs the code that it imported however the files change afterwards."""
     paths = [path for package in _DECIDING_PACKAGES for path in (_PACKAGE / package).rglob("*.py")]
+    paths += [_PACKAGE / name for name in _DECIDING_FILES]
     return "\0".join(_meaning(path.read_bytes()) for path in sorted(paths, key=Path.as_posix))
 
 

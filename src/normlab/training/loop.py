@@ -51,7 +51,7 @@ class Loop:
             ledger.add(
                 step, self.stepper(step, batch), self.batches.floor(batch), learning_rate(config, step)
             )
-            tokens += batch.inputs.size if batch.real is None else int(batch.real.sum())
+            tokens += batch.tokens
 
             last = step == config.steps
             evaluating = last or step % config.eval.every == 0

@@ -18,7 +18,7 @@ from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
 from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
 from normlab.training import machine
 from normlab.training.lanes import Lanes
-from normlab.training.optimizer import make_optimizer, set_rate
+from normlab.training.optimizer import AdamW
 from normlab.training.schedules import learning_rate
 from normlab.training.world import World
 
@@ -41,10 +41,9 @@ class Stepper:
         self.model = Encoder(config, vocab_size).to(world.device)
         if config.compile:
             machine.compile_blocks(self.model, world.device)
-        self.optimizer = make_optimizer(self.model, config)
+        self.optimizer = AdamW(self.model, config)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=config.precision == "fp16")
         self._wrapped = world.wrap(self.model)
-        self._parameters = list(self.model.parameters())
         self._gradients = GradientNorms(*probe_groups(self.model))
         self.lanes = Lanes(config, world)
         self._details = Details(self.model, config)
@@ -57,23 +56,24 @@ class Stepper:
         # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
         machine.seed_dropout(derived_seed(config.seed, "dropout", step, world.rank), world.device)
         self.model.set_progress(step - 1)
-        set_rate(self.optimizer, learning_rate(config, step))
+        self.optimizer.lr = learning_rate(config, step)
+        self.optimizer.zero_grad()
 
         micro_batches = self._share_of(batch)
         targets = int(np.count_nonzero(batch.targets != IGNORE))
         passes = self.lanes.map(
             lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
         )
-        sums, stream_norms = (torch.stack(parts) for parts in zip(*passes, strict=True))
-        loss, log_z = world.sum(sums.sum(0)) / targets
+        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
         loss_scale = self.scaler.scale(self._one) * world.size
+        self.optimizer.gather()
         self.scaler.unscale_(self.optimizer)
 
         norms = self._gradients.measure()
         total, layers = self._gradients.total(norms), None
         if probing:
-            tokens = batch.inputs.size if batch.real is None else int(batch.real.sum())
-            streams = stream_columns(world.gather(stream_norms), tokens * config.width, loss_scale)
+            stream_norms = torch.stack([streams for _, streams in passes if streams is not None])
+            streams = stream_columns(world.gather(stream_norms), batch.tokens * config.width, loss_scale)
             layers = torch.cat([self._gradients.by_layer(norms), streams], dim=1)
         if detailed:
             with machine.measuring(config, world.device):
@@ -84,8 +84,6 @@ class Stepper:
         self.scaler.update()
         self.model.project()
         details = self._details.after_update() if detailed else None
-        for parameter in self._parameters:
-            parameter.grad = None
 
         skipped = loss.isfinite() & ~total.isfinite() & self.scaler.is_enabled()
         scalars = torch.stack(
@@ -99,7 +97,9 @@ class Stepper:
         starts = [(index * world.size + world.rank) * rows for index in range(count)]
         return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
 
-    def _backward(self, micro: DeviceBatch, last: bool, targets: int, probing: bool) -> tuple[Tensor, Tensor]:
+    def _backward(
+        self, micro: DeviceBatch, last: bool, targets: int, probing: bool
+    ) -> tuple[Tensor, Tensor | None]:
         """Add to the gradient of the mean over all the step's targets.
 
         Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
@@ -114,12 +114,12 @@ class Stepper:
                 objective = loss + self.config.z_loss * log_z.square().sum()
             # DDP averages over the ranks, and we want their sum.
             self.scaler.scale(objective * (self.world.size / targets)).backward()
-        return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else self._one
+        return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else None
 
     def _clip(self, total: Tensor) -> Tensor:
         if not self.config.clip:
             return self._one
         factor = (self.config.clip / total).clamp(max=1)
         if not (factor.is_cpu and factor == 1):
-            torch._foreach_mul_([p.grad for p in self._parameters if p.grad is not None], factor)
+            torch._foreach_mul_(self.optimizer.gradients, factor)
         return factor

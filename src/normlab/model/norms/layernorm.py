@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from normlab.model.norms.base import Norm
+from normlab.model.precision import cast
 
 
 class LayerNorm(Norm):
@@ -15,4 +16,4 @@ class LayerNorm(Norm):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
-        return torch.layer_norm(x.to(weight.dtype), self.shape, weight, self.bias, self.eps).to(x.dtype)
+        return cast(torch.layer_norm(cast(x, weight.dtype), self.shape, weight, self.bias, self.eps), x.dtype)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from normlab.model.norms.base import Norm
+from normlab.model.precision import cast
 
 
 class RMSNorm(Norm):
@@ -15,4 +16,4 @@ class RMSNorm(Norm):
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
         # Squares overflow in fp16, so the statistics take the weight's precision.
-        return torch.rms_norm(x.to(weight.dtype), self.shape, weight, self.eps).to(x.dtype)
+        return cast(torch.rms_norm(cast(x, weight.dtype), self.shape, weight, self.eps), x.dtype)
