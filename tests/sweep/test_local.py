@@ -1,10 +1,12 @@
 """Sweeps on this machine, with real worker processes."""
 
+import base64
 import os
 import re
 import shutil
 import signal
 import sys
+import zlib
 
 import psutil
 import pytest
@@ -94,7 +96,9 @@ def test_a_sweep_reports_its_own_runs_longest_first_and_repeats_without_torch(tm
     assert not re.search(r"^7 |depth=7", rest, re.MULTILINE)
     [page] = tmp_path.glob("*.html")
     assert f"Page: {page}" in rest
-    assert [run.name in page.read_text() for run in load_runs(tmp_path)].count(True) == 6
+    packed = re.search(r'<script id="facts"[^>]*>([^<]*)', page.read_text())[1]
+    facts = zlib.decompress(base64.b64decode(packed)).decode()
+    assert {run.config["depth"] for run in load_runs(tmp_path) if run.name not in facts} == {7}
 
     script = "import sys; from normlab.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     with started("train", "-m", *SETTINGS, *command, "steps=3", program=["-c", script]) as process:
