@@ -2,7 +2,8 @@ study:
   question: How deep can Post-LN go, is it worth having when shallow, and does DeepNorm extend it?
   design: >
     Three placements at 6, 12 and 24 layers with Xavier init, each at its own best rate. The base init decides
-    how large the branches start, so the shallow comparison is repeated with BERT's init (std 0.02).
+    how large the branches start, so the shallow comparison is repeated with BERT's init (std 0.02). The
+    claims about deep stacks are checked at 24 layers; the table shows where the trouble starts.
   tune: {rates: [3e-4, 1e-3, 3e-3, 1e-2]}
   claims:
     - claim: Past about 12 layers Pre-LN is the safer choice
@@ -22,6 +23,12 @@ study:
     - claim: A shallow Post-LN that trains ends better (Xavier init)
       refuted_if: at 6 layers Post-LN ends no lower than Pre-LN.
       checks:
+        - label: Post-LN learned at 6 layers
+          premise: true
+          measure: learned
+          part: xavier
+          of: {placement: post, depth: 6}
+          above: 0
         - label: Loss at 6 layers, Post-LN minus Pre-LN
           part: xavier
           of: {placement: post, depth: 6}
@@ -30,6 +37,12 @@ study:
     - claim: A shallow Post-LN that trains ends better (init std 0.02)
       refuted_if: at 6 layers Post-LN ends no lower than Pre-LN.
       checks:
+        - label: Post-LN learned at 6 layers
+          premise: true
+          measure: learned
+          part: normal
+          of: {placement: post}
+          above: 0
         - label: Loss at 6 layers, Post-LN minus Pre-LN
           part: normal
           of: {placement: post}
@@ -47,7 +60,7 @@ study:
           measure: learned
           part: xavier
           of: {placement: deep, depth: 24}
-          above: 0.9
+          above: 0
   figures:
     rates:
       kind: loss_against
@@ -63,9 +76,8 @@ study:
 
 size: tiny
 eval.every: 1000
-stop_dead: true
 grid:
-  seed: 0,1,2
+  seed: 1,2,3
 parts:
   xavier:
     grid:

@@ -4,7 +4,8 @@ study:
   design: >
     Every placement, and RealFormer on Post-LN, at 6 layers with Xavier init unless its paper prescribes
     another. Each picks its rate on seed 0 and is ranked on three fresh seeds. A method keeps all that its
-    paper prescribes, so nGPT's SwiGLU gives it more parameters than the others.
+    paper prescribes, so nGPT's SwiGLU gives it more parameters than the others. The best cell is picked on the
+    seeds that rank it, so it is somewhat flattered.
   tune: {rates: [1e-3, 3e-3, 1e-2, 3e-2, 1e-1]}
   ranking: true
   claims:
@@ -40,7 +41,6 @@ study:
 size: tiny
 eval.every: 1000
 depth: 6
-stop_dead: true
 grid:
   seed: 1,2,3
 parts:

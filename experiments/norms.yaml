@@ -4,7 +4,8 @@ study:
   design: >
     Pre-LN with Xavier init, every cell at its own best rate. LayerNorm, RMSNorm and no norm run at 6 layers on
     packed text. PRepBN runs beside LayerNorm with the init that it prescribes (std 0.02). Three norms run on
-    batches of four documents, each padded to 64 tokens. The stack with no norm also runs at 24 layers.
+    batches of four documents, each cut or padded to 128 tokens; this BatchNorm leaves the padding out of its
+    statistics. The stack with no norm also runs at 24 layers.
   tune: {rates: [1e-3, 3e-3, 1e-2]}
   claims:
     - claim: Normalising speeds up convergence
@@ -19,6 +20,12 @@ study:
     - claim: RMSNorm matches LayerNorm
       refuted_if: their losses differ by 0.05 nats or more.
       checks:
+        - label: LayerNorm learned
+          premise: true
+          measure: learned
+          part: packed
+          of: {norm: layernorm}
+          above: 0
         - label: Loss, RMSNorm minus LayerNorm
           part: packed
           of: {norm: rmsnorm}
@@ -26,7 +33,7 @@ study:
           above: -0.05
           below: 0.05
     - claim: RMSNorm costs less than LayerNorm
-      refuted_if: its step is no faster. The benchmark measures this more finely.
+      refuted_if: its step is no faster on this hardware.
       checks:
         - label: Step time, RMSNorm minus LayerNorm
           measure: step_ms
@@ -37,6 +44,12 @@ study:
     - claim: BatchNorm suffers on small, padded batches of text
       refuted_if: it ends within 0.05 nats of LayerNorm there.
       checks:
+        - label: LayerNorm learned
+          premise: true
+          measure: learned
+          part: padded
+          of: {norm: layernorm}
+          above: 0
         - label: Loss, BatchNorm minus LayerNorm
           part: padded
           of: {norm: batchnorm}
@@ -45,6 +58,12 @@ study:
     - claim: GroupNorm does not suffer on them
       refuted_if: it ends 0.05 nats or more above LayerNorm there.
       checks:
+        - label: LayerNorm learned
+          premise: true
+          measure: learned
+          part: padded
+          of: {norm: layernorm}
+          above: 0
         - label: Loss, GroupNorm minus LayerNorm
           part: padded
           of: {norm: groupnorm}
@@ -53,6 +72,12 @@ study:
     - claim: PRepBN reaches LayerNorm's quality
       refuted_if: it ends 0.05 nats or more above LayerNorm.
       checks:
+        - label: LayerNorm learned
+          premise: true
+          measure: learned
+          part: folding
+          of: {norm: layernorm}
+          above: 0
         - label: Loss, PRepBN minus LayerNorm
           part: folding
           of: {norm: prepbn}
@@ -79,7 +104,7 @@ study:
           measure: learned
           part: deep
           of: {norm: none}
-          below: 0.5
+          below: 1
   figures:
     packed:
       kind: over_time
@@ -99,9 +124,8 @@ study:
 
 size: tiny
 eval.every: 1000
-stop_dead: true
 grid:
-  seed: 0,1,2
+  seed: 1,2,3
 parts:
   packed:
     grid:
@@ -113,7 +137,7 @@ parts:
   padded:
     data.packed: false
     batch_size: 4
-    seq_len: 64
+    seq_len: 128
     grid:
       norm: layernorm,batchnorm,groupnorm
   deep:

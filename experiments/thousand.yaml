@@ -2,9 +2,10 @@ study:
   question: >
     Does DeepNorm train 1,000 layers where Post-LN cannot?
   design: >
-    Post-LN and DeepNorm at 6, 200 and 1,000 layers, and Keel, whose step is dearer, at 6 and 200. All have width
-    32, Xavier init and one seed. A search for the rate costs too much at this depth, so one rule serves all
-    three: the embeddings and the head take 5e-3, and the blocks 15 / depth of that, at most all of it.
+    Post-LN, DeepNorm and Keel at 6, 200 and 1,000 layers, with width 32, Xavier init and one seed. A search for
+    the rate costs too much at this depth, so one rule serves all three: the embeddings and the head take 5e-3,
+    and the blocks 15 / depth of that, at most all of it. A stack that does not learn here may do so at another
+    rate or with more than 300 steps. A run that is clearly dead is stopped early, and so sees fewer tokens.
   claims:
     - claim: DeepNorm trains 200 layers where Post-LN cannot
       refuted_if: DeepNorm does not learn, or Post-LN does.
@@ -12,30 +13,22 @@ study:
         - label: DeepNorm learned
           measure: learned
           of: {placement: deep, depth: 200}
-          above: 0.5
+          above: 0
         - label: Post-LN learned
           measure: learned
           of: {placement: post, depth: 200}
-          below: 0.5
-        - label: Loss, DeepNorm minus Post-LN
-          of: {placement: deep, depth: 200}
-          minus: {placement: post}
-          below: 0
+          below: 1
     - claim: DeepNorm trains 1,000 layers where Post-LN cannot
       refuted_if: DeepNorm does not learn, or Post-LN does.
       checks:
         - label: DeepNorm learned
           measure: learned
           of: {placement: deep, depth: 1000}
-          above: 0.5
+          above: 0
         - label: Post-LN learned
           measure: learned
           of: {placement: post, depth: 1000}
-          below: 0.5
-        - label: Loss, DeepNorm minus Post-LN
-          of: {placement: deep, depth: 1000}
-          minus: {placement: post}
-          below: 0
+          below: 1
     - claim: DeepNorm keeps gradients level over 1,000 layers
       refuted_if: the first and last layers' gradients end 100 times apart.
       checks:
@@ -50,9 +43,16 @@ study:
         - label: Keel learned
           measure: learned
           of: {placement: keel, depth: 200}
-          above: 0.5
+          above: 0
+    - claim: Keel trains 1,000 layers
+      refuted_if: it does not learn.
+      checks:
+        - label: Keel learned
+          measure: learned
+          of: {placement: keel, depth: 1000}
+          above: 0
     - claim: 1,000 layers of DeepNorm beat 6
-      refuted_if: they end no lower after the same tokens.
+      refuted_if: they end no lower after the same tokens, each at the rate that the rule gives it.
       checks:
         - label: Loss, 1,000 layers minus 6
           of: {placement: deep, depth: 1000}
@@ -80,8 +80,4 @@ grid:
 parts:
   depth_6: {depth: 6}
   depth_200: {depth: 200, block_lr_scale: 0.075}
-  depth_1000:
-    depth: 1000
-    block_lr_scale: 0.015
-    grid:
-      placement: post,deep
+  depth_1000: {depth: 1000, block_lr_scale: 0.015}

@@ -41,8 +41,7 @@ size: tiny
 eval.every: 1000
 depth: 12
 init: normal
-stop_dead: true
 grid:
   placement: pre,post
   warmup: 0,100
-  seed: 0,1,2
+  seed: 1,2,3

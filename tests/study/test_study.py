@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import math
 
 import pytest
 
@@ -8,11 +10,13 @@ from normlab.cli.grid import expand
 from normlab.cli.study import read_study
 from normlab.errors import ConfigError
 from normlab.study.measures import MEASURES
-from normlab.study.spec import Claim
+from normlab.study.spec import Claim, Study
 from normlab.study.verdicts import Sample, conclude
+from normlab.study.writeup import Evidence, write_study
 from normlab.training.launch import launch
 from support import QUICK, configure
 from support import normlab as command
+from synthetic import make_run
 
 
 def samples(**losses):
@@ -48,6 +52,38 @@ def test_a_verdict_needs_the_whole_paired_interval(bounds, verdict):
 @pytest.mark.parametrize("runs", [{"a": [1, 1, 1]}, {"a": [1, 1, float("nan")], "b": [2, 2, 2]}])
 def test_missing_values_decide_nothing(runs):
     assert conclude(claim({"below": 0}), samples(**runs)).verdict == "undecided at this scale"
+
+
+@pytest.mark.parametrize(
+    ("ours", "verdict"),
+    [([1] * 9, "supported"), ([1] * 8 + [0], "undecided at this scale"), ([0] * 9, "not supported")],
+)
+def test_a_count_needs_all_seeds_to_agree(ours, verdict):
+    counted = claim({"measure": "learned", "above": 0})
+    assert conclude(counted, samples(a=ours, b=[0] * 9)).verdict == verdict
+
+
+@pytest.mark.parametrize(("bound", "verdict"), [(0, "not supported"), (5, "undecided at this scale")])
+def test_a_claim_is_not_refuted_where_its_premise_fails(bound, verdict):
+    tested = claim({"below": 0}, {"above": bound, "premise": True})
+    assert conclude(tested, samples(a=[2, 3], b=[1, 2])).verdict == verdict
+
+
+@pytest.mark.parametrize("value", [0, math.nan])
+def test_gradients_that_are_all_lost_do_not_count_as_level(tmp_path, value):
+    def lose(metrics, layers):
+        layers[:] = value
+
+    assert math.isnan(MEASURES["starvation"].of(make_run(tmp_path / "run", edit=lose), configure()))
+
+
+def test_a_number_says_how_many_of_its_runs_ended_early(tmp_path):
+    cells = samples(a=[3, 4], b=[1, 2])
+    cells[0] = dataclasses.replace(cells[0], early_ending="diverged")
+    study = Study(question="", design="", claims=[claim({"above": 0})])
+    evidence = Evidence({}, {"loss": ("nats", "")}, [])
+    write_study(tmp_path, "", "", study, [conclude(study.claims[0], cells)], evidence)
+    assert "+2.000 ± 0.000 nats (1 of 4 runs diverged)" in (tmp_path / "README.md").read_text()
 
 
 def test_a_check_that_fits_two_cells_is_refused():
@@ -96,7 +132,7 @@ study:
       checks: [{label: Loss, of: {placement: post}, below: 5}]
   figures:
     loss: {kind: over_time, caption: The loss.}
-grid: {placement: "pre,post", seed: "0,1"}
+grid: {placement: "pre,post", seed: "1,2"}
 """
 
 
@@ -104,17 +140,17 @@ def test_a_study_tunes_concludes_and_writes_itself_up(tmp_path):
     (tmp_path / "experiments").mkdir()
     settings = "".join(setting.replace("=", ": ") + "\n" for setting in QUICK)
     (tmp_path / "experiments" / "mine.yaml").write_text(STUDY + settings)
+    refused = command("train", "experiment=mine", "seed=0,1", cwd=tmp_path)
+    assert (refused.returncode, "seed=0 chooses this study's rates" in refused.stderr) == (2, True)
     done = command("train", "experiment=mine", "jobs=1", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     runs = normlab.load_runs(tmp_path / "results" / "runs")
     assert sorted((run.config["seed"], run.config["lr"]) for run in runs) == sorted(
-        [(0, 1e-9), (0, 0.01), (1, 0.01)] * 2
+        [(0, 1e-9), (0, 0.01), (1, 0.01), (2, 0.01)] * 2
     )
 
     folder = tmp_path / "results" / "mine"
-    losses = [
-        r.summary["val_loss"] for r in runs if (r.config["placement"], r.config["lr"]) == ("post", 0.01)
-    ]
+    losses = [r.summary["val_loss"] for r in runs if r.config["placement"] == "post" and r.config["seed"]]
     [concluded] = json.loads((folder / "conclusion.json").read_text())["claims"]
     assert f"{sum(losses) / 2:.3f} ± " in concluded["key"]
     assert runs[0].summary["data_hash"] in (folder / "README.md").read_text()

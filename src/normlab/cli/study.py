@@ -16,7 +16,7 @@ from normlab.cli.overrides import single_values
 from normlab.config import EXECUTION_KEYS, Config
 from normlab.config.overrides import command, key_of
 from normlab.errors import ConfigError
-from normlab.study.measures import MEASURES
+from normlab.study.measures import COUNTS, MEASURES
 from normlab.study.spec import Study
 from normlab.study.tuning import Trial, best_rates, cell_of
 from normlab.study.verdicts import Sample, conclude
@@ -26,6 +26,7 @@ from normlab.tracking.console import plain_console
 
 Parts = Mapping[str, Sequence[Config]]
 _DEFAULT_OUT = Path("results/runs")
+_COUNT_BOUNDS = {True: [(0, None), (None, 1)], False: [(0, None), (None, 0)]}
 
 
 class _Unfinished(Exception):
@@ -68,6 +69,11 @@ def read_study(experiment: Experiment) -> Study:
     for check in (check for claim in study.claims for check in claim.checks):
         if check.part is not None:
             library.choose("part", check.part, experiment.parts)
+        if check.measure in COUNTS and (check.above, check.below) not in _COUNT_BOUNDS[check.minus is None]:
+            raise ConfigError(
+                f"{experiment.path}: {check.label!r} counts seeds. For all or none of them write `above: 0` or "
+                "`below: 1`; with `minus`, `above: 0` or `below: 0`."
+            )
         if not study.scan and check.measure not in MEASURES:
             raise ConfigError(
                 f"{experiment.path}: no measure {check.measure}. Choices: {', '.join(MEASURES)}."
@@ -106,23 +112,22 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
     if study.tune:
         typed_rates = [c.lr for c in grid.configs if "lr" in map(key_of, c.overrides)]
         rates, seed = sorted(set(typed_rates or study.tune.rates)), study.tune.seed
+        if any(c.seed == seed for c in grid.configs):
+            raise ConfigError(
+                f"seed={seed} chooses this study's rates, so it would flatter them. Use other seeds, "
+                f"such as seed={seed + 1},{seed + 2},{seed + 3}."
+            )
         trials = {
             name: [
-                _with(c, lr=rate, seed=seed) for c in {cell_of(c): c for c in part}.values() for rate in rates
+                _with(c, lr=rate, seed=seed, stop_dead=study.tune.stop_dead)
+                for c in {cell_of(c): c for c in part}.values()
+                for rate in rates
             ]
             for name, part in parts.items()
         }
         tuning = _run(trials, grid, "to choose each cell's rate")
         best = best_rates(trial for part in tuning.values() for trial in part)
-        # A run that has just been made is not made afresh again.
-        made = {(cell_of(config), seed) for part in trials.values() for config in part}
-        parts = {
-            name: [
-                _with(c, lr=best[cell_of(c)], fresh=c.fresh and (cell_of(c), c.seed) not in made)
-                for c in part
-            ]
-            for name, part in parts.items()
-        }
+        parts = {name: [_with(c, lr=best[cell_of(c)]) for c in part] for name, part in parts.items()}
     trained = Trained(_run(parts, grid, "for the verdicts"), tuning)
     sweep.show_results(
         trained.runs(), Path(grid.configs[0].out).expanduser() / f"{sweep_name(grid.configs)}.html"
@@ -132,10 +137,7 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
 
 
 def _with(config: Config, **settings: Any) -> Config:
-    asked = single_values(config.overrides) | settings
-    return compose(
-        {key: value for key, value in asked.items() if (key, value) != ("fresh", False)}, collapse=True
-    )
+    return compose(single_values(config.overrides) | settings, collapse=True)
 
 
 def _run(parts: Parts, grid: Grid, purpose: str) -> dict[str, list[Trial]]:

@@ -1,6 +1,7 @@
 """The numbers that a study's checks can ask of a run."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from normlab.config import Config
 from normlab.runs import Run
 
 _SMOOTHING_STEPS = 20
-_FLOAT32_DECADES = 38.0
+_SMALLEST_FLOAT32 = 1e-38
+_TIMED_STEPS = 40
+COUNTS = ("learned", "diverged")
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,19 @@ def _steps_to_learn(run: Run, config: Config) -> float:
 
 
 def _decades(value: float) -> float:
-    if math.isnan(value):
-        return _FLOAT32_DECADES
-    return math.log10(min(max(value, 10**-_FLOAT32_DECADES), 10**_FLOAT32_DECADES))
+    """A zero stands for whatever float32 has flushed away."""
+    return math.log10(max(value, _SMALLEST_FLOAT32)) if math.isfinite(value) else math.nan
+
+
+def _peak_gradient(run: Run, config: Config) -> float:
+    _, norms = run.series("grad_norm")
+    return _decades(max(norms[np.isfinite(norms)], default=math.nan))
 
 
 def _starvation(run: Run, config: Config) -> float:
     _, norms = run.grid("grad_norm", after=max(0, run.last_step - _SMOOTHING_STEPS))
-    return _decades(float(np.median(norms[:, -1]))) - _decades(float(np.median(norms[:, 0])))
+    first, last = np.median(norms[:, [0, -1]], axis=0) if len(norms) else (0, 0)
+    return _decades(last) - _decades(first) if first or last else math.nan
 
 
 def _last_profile(run: Run, column: str) -> NDArray[np.float64]:
@@ -62,7 +70,22 @@ def _drop_by_half(run: Run) -> list[float]:
 
 
 def _step_ms(run: Run, config: Config) -> float:
-    return float(1000 * run.summary["tokens_per_step"] / run.summary["tokens_per_s"])
+    """Timed afresh: the run itself shared the machine with others."""
+    from normlab.data import Batches, load_corpus
+    from normlab.training import machine
+    from normlab.training.step import Stepper
+    from normlab.training.world import World
+
+    corpus, seconds = load_corpus(config), []
+    with machine.cpu_for_training(threads=1):
+        stepper = Stepper(config, corpus.vocab_size, World(machine.choose_device(config)))
+        batch = Batches(corpus, config).train(1)
+        for step in range(1, _TIMED_STEPS + 1):
+            started = time.perf_counter()
+            # Reading the result waits for the device.
+            stepper(min(step, config.steps), batch).scalars.tolist()
+            seconds.append(time.perf_counter() - started)
+    return 1000 * min(seconds)
 
 
 def _fold_error(run: Run, config: Config) -> float:
@@ -90,10 +113,14 @@ MEASURES = {
         "nats", "final validation loss, at most the run's first loss (as for a diverged run)", _loss
     ),
     "learned": Measure(
-        "of the seeds", "1 if the outcome is `learned`", lambda run, _: run.summary["outcome"] == "learned"
+        "seeds",
+        "seeds whose validation loss ends `judge.margin` under the floor",
+        lambda run, _: run.summary["outcome"] == "learned",
     ),
     "diverged": Measure(
-        "of the seeds", "1 if the outcome is `diverged`", lambda run, _: run.summary["outcome"] == "diverged"
+        "seeds",
+        "seeds whose loss blows up or stops being finite",
+        lambda run, _: run.summary["outcome"] == "diverged",
     ),
     "steps_to_learn": Measure(
         "steps",
@@ -108,8 +135,8 @@ MEASURES = {
     ),
     "peak_gradient": Measure(
         "decades",
-        f"log10 of the largest global gradient norm before clipping; {_FLOAT32_DECADES:g} if not finite",
-        lambda run, _: _decades(float(run.series("grad_norm")[1].max())),
+        "log10 of the largest finite global gradient norm before clipping; a lower bound if the run then overflowed",
+        _peak_gradient,
     ),
     "lens_falls": Measure(
         "of the layers", "share of the layers that lower the logit lens's loss", _lens_falls
@@ -122,7 +149,9 @@ MEASURES = {
         "`deep_drop` minus the same for the shallower half",
         lambda run, _: float(np.diff(_drop_by_half(run))[0]),
     ),
-    "step_ms": Measure("ms", "median time of a step, measured while other runs share the machine", _step_ms),
+    "step_ms": Measure(
+        "ms", f"the fastest of {_TIMED_STEPS} steps on one thread, timed after the runs", _step_ms
+    ),
     "fold_error": Measure(
         "decades", "log10 of the largest relative change of a logit by folding", _fold_error
     ),

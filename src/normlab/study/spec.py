@@ -20,6 +20,8 @@ class Check(Section):
     """Only what differs from `of`."""
     above: float | None = None
     below: float | None = None
+    premise: bool = False
+    """Without it the claim cannot be tested, so its failure refutes nothing."""
 
     @model_validator(mode="after")
     def _have_a_bound(self) -> Self:
@@ -31,7 +33,13 @@ class Check(Section):
 class Claim(Section):
     claim: str
     refuted_if: str
-    checks: list[Check] = Field(min_length=1)
+    checks: list[Check]
+
+    @model_validator(mode="after")
+    def _test_something(self) -> Self:
+        if all(check.premise for check in self.checks):
+            raise ValueError("a claim needs a check that is no premise")
+        return self
 
 
 class Tuning(Section):
@@ -39,6 +47,8 @@ class Tuning(Section):
 
     rates: list[Positive] = Field(min_length=2)
     seed: Whole = 0
+    stop_dead: bool = True
+    """A run that is clearly dead cannot have the best rate."""
 
 
 class Drawing(Section):

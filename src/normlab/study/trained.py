@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from normlab.analysis import compare, difference
+from normlab.analysis import Group, compare, difference
 from normlab.analysis.frontier import brackets
 from normlab.analysis.groups import best_of
 from normlab.config import Config
@@ -41,7 +41,7 @@ class Trained:
 
     def samples(self) -> list[Sample]:
         return [
-            Sample(part, config.flat(), partial(_measure, run, config))
+            Sample(part, config.flat(), partial(_measure, run, config), _early_ending(run))
             for part, trials in self.final.items()
             for config, run in trials
         ]
@@ -91,16 +91,15 @@ class Trained:
         rows = []
         for group in groups:
             config = configs[group.runs[0].path]
-            loss = "-" if group.loss is None else f"{group.loss}"
-            row = [*(listed([config.flat().get(key, "-")]) for key in keys), f"{config.lr:g}", group.outcomes]
-            row += [loss, f"{group.floor:.3f}", *self._rates(part, config)]
+            row = [*(listed([config.flat().get(key, "-")]) for key in keys), _rate(config), group.outcomes]
+            row += [_loss(group), f"{group.floor:.3f}", *self._rates(part, config)]
             if ranking and best:
                 against = difference(group, best)
                 delta = f"{against.delta:+.3f}, " if against.delta else ""
                 row.append("-" if group is best else delta + against.verdict)
             rows.append(row)
         header = [*keys, "lr", "outcomes", "validation loss", "floor"]
-        header += ["rate in the grid", "highest rate that learned"] * bool(self.tuning)
+        header += ["rate in the grid", "highest rate that learned in tuning"] * bool(self.tuning)
         header += ["against the best"] * bool(ranking and best)
         return tables.markdown_table(tables.TextTable("", header, rows))
 
@@ -123,12 +122,33 @@ class Trained:
         if study.tune:
             rates = listed(sorted(run.config["lr"] for run in tuning))
             conditions["rates tried"] = f"{rates}, for every cell, on seed {study.tune.seed}"
+            conditions["rates tried"] += ", stopping dead runs early" * study.tune.stop_dead
         conditions["runs"] = str(len({run.path for run in runs + tuning}))
         for key in ("data_hash", "code_hash"):
             conditions[key] = listed(run.summary[key] for run in runs)
         for key in ("hardware", "threads", "python", "torch"):
             conditions[key] = listed(run.summary["environment"][key] for run in runs)
         return conditions
+
+
+def _rate(config: Config) -> str:
+    in_blocks = f" (blocks {config.lr * config.block_lr_scale:g})" * (config.block_lr_scale != 1)
+    return f"{config.lr:g}{in_blocks}"
+
+
+def _loss(group: Group) -> str:
+    if group.loss is None:
+        return "-"
+    remarks = [f"the {group.loss.n} that did not diverge"] * bool(group.counts["diverged"])
+    stopped = [run.last_step for run in group.runs if run.summary["status"] == "stopped"]
+    remarks += [f"stopped as dead at step {listed(stopped)}"] * bool(stopped)
+    return f"{group.loss}" + f" ({'; '.join(remarks)})" * bool(remarks)
+
+
+def _early_ending(run: Run) -> str:
+    if run.summary["outcome"] == "diverged":
+        return "diverged"
+    return "stopped as dead" if run.summary["status"] == "stopped" else ""
 
 
 def _measure(run: Run, config: Config, name: str) -> float:

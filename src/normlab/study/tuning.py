@@ -12,9 +12,8 @@ Trial = tuple[Config, Run]
 
 
 def cell_of(config: Config) -> str:
-    return repr(
-        {key: value for key, value in deciding_settings(config.flat()).items() if key not in ("lr", "seed")}
-    )
+    settings = deciding_settings(config.flat())
+    return repr({key: value for key, value in settings.items() if key not in ("lr", "seed", "stop_dead")})
 
 
 def best_rates(trials: Iterable[Trial]) -> dict[str, float]:

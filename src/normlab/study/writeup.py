@@ -1,14 +1,15 @@
 """A study's folder: its conclusion, tables and figures; and the index over all studies."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from normlab.analysis import Interval
 from normlab.report.tables import TextTable, markdown_table
 from normlab.runs.folder import write_json
+from normlab.study.measures import COUNTS
 from normlab.study.spec import Check, Study
 from normlab.study.verdicts import Conclusion, Result
 
@@ -20,7 +21,8 @@ _SMALL = (
 _RULE = (
     "A check is supported when its whole 95% interval over the seeds lies where it must, not supported when all "
     "of it lies outside, and undecided otherwise. Differences are paired by seed. With one seed the value alone "
-    "decides. A claim takes the verdict of its weakest check."
+    "decides. Counts of seeds have no interval: all seeds must agree. A claim takes the verdict of its weakest "
+    "check, and is undecided if a premise is not shown. Nothing is corrected for the number of checks."
 )
 
 
@@ -39,7 +41,7 @@ def write_study(
     folder: Path, name: str, command: str, study: Study, conclusions: Sequence[Conclusion], evidence: Evidence
 ) -> None:
     def number(result: Result) -> str:
-        return _number(result.estimate, result.check, evidence.measures[result.check.measure][0])
+        return _number(result, evidence.measures[result.check.measure][0])
 
     blocks = [
         f"# {name}",
@@ -50,7 +52,7 @@ def write_study(
         "## Verdicts",
     ]
     for conclusion in conclusions:
-        rows = [[r.check.label, number(r), _bounds(r.check), r.verdict] for r in conclusion.results]
+        rows = [_row(result, number(result)) for result in conclusion.results]
         blocks += [
             f"### {conclusion.claim.claim}: {conclusion.verdict}",
             f"Refuted if {conclusion.claim.refuted_if.strip()}",
@@ -64,7 +66,7 @@ def write_study(
         {
             "claim": c.claim.claim,
             "verdict": c.verdict,
-            "key": f"{c.deciding.check.label}: {number(c.deciding)}",
+            "key": f"{'Premise not shown. ' * c.deciding.check.premise}{c.deciding.check.label}: {number(c.deciding)}",
         }
         for c in conclusions
     ]
@@ -95,13 +97,29 @@ def listed(values: Iterable[Any]) -> str:
     )
 
 
-def _number(estimate: Interval | None, check: Check, unit: str) -> str:
-    if estimate is None:
+def _number(result: Result, unit: str) -> str:
+    if (estimate := result.estimate) is None:
         return "not measured"
-    sign, digits = "+" * (check.minus is not None), {"steps": 0, "ms": 1, "nats": 3}.get(unit, 2)
-    return f"{estimate:{sign}.{digits}f} {unit}{' (one seed)' * (estimate.n == 1)}"
+    if result.check.measure in COUNTS:
+        cells = filter(None, (result.values, result.subtracted))
+        return " against ".join(f"{sum(cell.values()):g} of {len(cell)}" for cell in cells)
+    sign, digits = "+" * (result.check.minus is not None), {"steps": 0, "ms": 1, "nats": 3}.get(unit, 2)
+    endings = Counter(filter(None, result.early_endings))
+    remarks = ["one seed"] * (estimate.n == 1)
+    remarks += [f"{runs} of {len(result.early_endings)} runs {ending}" for ending, runs in endings.items()]
+    return f"{estimate:{sign}.{digits}f} {unit}" + f" ({'; '.join(remarks)})" * bool(remarks)
+
+
+def _row(result: Result, number: str) -> list[str]:
+    check, verdict = result.check, str(result.verdict)
+    if check.premise:
+        verdict = "premise holds" if verdict == "supported" else "premise not shown"
+    return [check.label, number, _bounds(check), verdict]
 
 
 def _bounds(check: Check) -> str:
+    if check.measure in COUNTS:
+        alone, more = check.minus is None, check.above is not None
+        return ("all" if more else "none") if alone else "all against none" if more else "none against all"
     bounds = {"above": check.above, "below": check.below}
     return " and ".join(f"{side} {bound:g}" for side, bound in bounds.items() if bound is not None)
