@@ -53,7 +53,7 @@ class Forked:
         descriptor, self._log = tempfile.mkstemp()
         os.close(descriptor)
         command = list(map(str, arguments))
-        self._process = context.Process(target=_run, args=(command, os.environ | env, self._log, file_size))
+        self._process = context.Process(target=_run, args=(command, child_env(**env), self._log, file_size))
         self._process.start()
 
     def signal(self, number):

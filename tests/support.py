@@ -18,7 +18,9 @@ def configure(*overrides):
 
 
 def child_env(**extra):
-    return {**os.environ, "PYTHONPATH": str(ROOT / "src"), **extra}
+    # Or a child would share W&B's service with this process whenever an earlier test has started one.
+    inherited = {key: value for key, value in os.environ.items() if key != "WANDB_SERVICE"}
+    return {**inherited, "PYTHONPATH": str(ROOT / "src"), **extra}
 
 
 def normlab(*arguments, cwd=None, **env):

@@ -1,5 +1,6 @@
 """Whatever ends a process, the same command goes on to the unbroken run's very bits."""
 
+import os
 import random
 import signal
 import time
@@ -56,14 +57,21 @@ def test_kills_at_random_moments_change_nothing(tmp_path, seed, methods):
     assert not list(out.rglob("*.partial"))
 
 
-def test_no_logger_repeats_the_steps_between_checkpoint_and_kill(tmp_path, monkeypatch):
+@pytest.mark.parametrize("shared_service", [False, True], ids=["alone", "under wandb agent"])
+def test_no_logger_repeats_the_steps_between_checkpoint_and_kill(tmp_path, monkeypatch, shared_service):
+    env = {}
+    if shared_service:
+        import wandb
+
+        wandb.setup()
+        env["WANDB_SERVICE"] = os.environ["WANDB_SERVICE"]
     armed, out = with_faults(tmp_path, monkeypatch), tmp_path / "runs"
     # Steps 1 to 10 have reached the loggers, and the checkpoint is of step 8.
     settings = [*FAULTY, "norm.fault=killed", "checkpoint.every=8", "steps=30", "logger=all", f"out={out}"]
-    assert train(*settings)[0] == -signal.SIGKILL
+    assert train(*settings, **env)[0] == -signal.SIGKILL
     assert (only_run(out).summary["status"], only_run(out).last_step) == ("interrupted", 10)
     armed.unlink()
-    code, output = train(*settings)
+    code, output = train(*settings, **env)
     assert (code, "Going on after step 8." in output) == (0, True)
     run = only_run(out)
     for points in (tensorboard_points(run.path), wandb_points(run.path)):

@@ -70,6 +70,17 @@ class Sink:
 
 
 def _start(run: Run, mode: Any) -> Any:
+    try:
+        return _init(run, mode)
+    except Exception as error:
+        # Under a notebook or `wandb agent`, W&B's service outlives a killed run and keeps its id.
+        if "is in use" not in str(error):
+            raise
+    (run.path / _ID_FILE).unlink()
+    return _init(run, mode)
+
+
+def _init(run: Run, mode: Any) -> Any:
     id_file = run.path / _ID_FILE
     run_id = (id_file.read_text().strip() if id_file.exists() else "") or secrets.token_hex(6)
     id_file.write_text(run_id)
