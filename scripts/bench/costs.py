@@ -1,6 +1,7 @@
 """What recording, a norm, a dead run, depth, length and start-up cost."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -107,6 +108,9 @@ def length(small):
 
 
 def start_up(small):
+    # The cache is warm when Python has kept its bytecode.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
     def seconds(arguments, until):
         with tempfile.TemporaryDirectory() as out:
             command = [sys.executable, "-u", "-m", "normlab", "train", f"out={out}", *arguments]
@@ -128,7 +132,7 @@ def start_up(small):
     }
     rows = []
     for name, case in cases.items():
-        times = [seconds(*case) for _ in range(1 if small else 3)]
+        _, *times = [seconds(*case) for _ in range(2 if small else 6)]
         rows.append([name, f"{statistics.median(times):.2f} ({min(times):.2f}-{max(times):.2f})"])
     print_table(["launch", "seconds, median (range)"], rows)
 

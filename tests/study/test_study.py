@@ -74,7 +74,8 @@ def test_gradients_that_are_all_lost_do_not_count_as_level(tmp_path, value):
     def lose(metrics, layers):
         layers[:] = value
 
-    assert math.isnan(MEASURES["starvation"].of(make_run(tmp_path / "run", edit=lose), configure()))
+    run = normlab.Run(make_run(tmp_path / "run", edit=lose))
+    assert math.isnan(MEASURES["starvation"].of(run, configure()))
 
 
 def test_a_number_says_how_many_of_its_runs_ended_early(tmp_path):

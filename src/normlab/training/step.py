@@ -67,7 +67,7 @@ class Stepper:
         loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
         loss_scale = self.scaler.scale(self._one) * world.size
         self.optimizer.gather()
-        self.scaler.unscale_(self.optimizer)
+        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
 
         norms = self._gradients.measure()
         total, layers = self._gradients.total(norms), None
@@ -80,7 +80,7 @@ class Stepper:
                 self._details.before_update(micro_batches[0])
 
         clip_factor = self._clip(total)
-        self.scaler.step(self.optimizer)
+        self.scaler.step(self.optimizer)  # type: ignore[arg-type]
         self.scaler.update()
         self.model.project()
         details = self._details.after_update() if detailed else None
