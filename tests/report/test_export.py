@@ -76,7 +76,7 @@ def test_seeds_make_one_band_that_keeps_the_spike_and_marks_the_dead_seed(tmp_pa
     (axes,), table = plot.figure.axes, pd.DataFrame(plot.rows)
     (band,) = axes.collections
     assert band.get_paths()[0].vertices[:, 1].max() == table.highest.max() == 9 < axes.get_ylim()[1]
-    assert table.seeds.dropna().unique().tolist() == [5, 4]
+    assert table.seeds_alive.dropna().unique().tolist() == [5, 4]
     (cross,) = [line for line in axes.lines if line.get_marker() == "X"]
     assert (cross.get_xdata()[0], cross.get_color()) == (6000, colour_of("placement", "deep"))
 
@@ -84,9 +84,13 @@ def test_seeds_make_one_band_that_keeps_the_spike_and_marks_the_dead_seed(tmp_pa
 def test_seeds_that_died_stay_in_the_median(tmp_path):
     for seed, outcome in enumerate(["learned", "diverged", "diverged"]):
         make_run(tmp_path / str(seed), outcome, seed=seed, steps=500, depth=1)
-    last = pd.DataFrame(figures.over_time(load_runs(tmp_path), "gap").rows).dropna(subset="median").iloc[-1]
+    last = (
+        pd.DataFrame(figures.over_time(load_runs(tmp_path), "gap").rows)
+        .dropna(subset="smoothed_median")
+        .iloc[-1]
+    )
     # The survivor ends a whole nat under the floor, and the others died at the floor.
-    assert last.highest < -0.9 and last["median"] > -0.2
+    assert last.highest < -0.9 and last.smoothed_median > -0.2
 
 
 def test_a_blow_up_does_not_flatten_the_other_runs(tmp_path):

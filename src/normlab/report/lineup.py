@@ -59,7 +59,9 @@ class Lineup:
         self.values = {key: _in_order([settings.get(key) for settings in table]) for key in keys}
         methods = [key for key in _METHOD_KEYS if key in keys]
         swept = methods + [key for key in keys if key not in (*methods, SEED)]
-        self.colour_key = max(methods or swept[:1], key=lambda key: len(self.values[key]), default=None)
+        # The rate usually gets an axis or the panels, so any other setting has more use for the colour.
+        others = sorted(swept, key=lambda key: key == RATE)
+        self.colour_key = max(methods or others[:1], key=lambda key: len(self.values[key]), default=None)
         self.swept = sorted(swept, key=lambda key: key != self.colour_key)
         """The differing keys but `seed`, with the one that sets the colour first."""
         self.keys = self.swept + [SEED] * (SEED in keys)

@@ -24,7 +24,7 @@ CURVES = {
 }
 # NaN in these means "not tried".
 SPARSE = {"drop_loss_delta"}
-_UNSMOOTHED = ("lr", "val_loss", "model_update")
+UNSMOOTHED = ("lr", "val_loss", "model_update")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def curve(run: Run, name: str, points: int = 400) -> Curve | None:
     counts = np.add.reduceat(finite, starts, dtype=int)
     known, kept = np.where(finite, values, np.nan), counts > 0
     middle = np.add.reduceat(np.where(finite, values, 0), starts)[kept] / counts[kept]
-    if name not in _UNSMOOTHED and (reach := len(middle) // 30):
+    if name not in UNSMOOTHED and (reach := len(middle) // 30):
         middle = _smoothed(middle, reach)
     low, high = np.fmin.reduceat(known, starts)[kept], np.fmax.reduceat(known, starts)[kept]
     return Curve(steps[starts][kept], middle, low, high, window)

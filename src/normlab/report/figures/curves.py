@@ -44,6 +44,7 @@ def draw_curves(
     axes: Axes, lineup: Lineup, styles: Styles, column: str, curves: dict[Entry, Curve], entries: list[Entry]
 ) -> Rows:
     about, rows = CURVES[column], []
+    centre = "median" if column in traces.UNSMOOTHED else "smoothed_median"
     canvas.label_axes(axes, "Step", about.label + " (nats)" * (column in LOSSES), about.log_scale)
     canvas.whole_ticks(axes.xaxis)
     axes.margins(x=0.02)
@@ -60,7 +61,7 @@ def draw_curves(
             named = canvas.cell(group[0], lineup.swept) | {"statistic": column}
             rows += [
                 named
-                | {"step": int(step), "median": y, "lowest": least, "highest": most, "seeds": int(count)}
+                | {"step": int(step), centre: y, "lowest": least, "highest": most, "seeds_alive": int(count)}
                 for step, y, least, most, count in zip(steps, middle, low, high, seeds, strict=True)
             ]
     if column in LOSSES:
