@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
+from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
@@ -111,14 +113,22 @@ def _compose_groups(
     # Not hydra.compose: its global state would clash with a caller that is itself a Hydra app.
     loader = ConfigLoaderImpl(create_config_search_path(str(library.CONFIGS)))
     try:
-        composed = loader.load_configuration("config", [f"{k}={v}" for k, v in chosen], RunMode.RUN)
+        # Without Hydra's settings for itself, which take longer to compose than all of ours.
+        overrides = (
+            OverridesParser.create().parse_overrides([f"{k}={v}" for k, v in chosen]) if chosen else []
+        )
+        repository = CachingConfigRepository(loader.repository)
+        listed = create_defaults_list(
+            repository, "config", overrides, prepend_hydra=False, skip_missing=False
+        )
+        composed = loader._compose_config_from_defaults_list(listed.defaults, repository)
     except HydraException as error:
         raise ConfigError(str(error).split("\n\nConfig search path")[0]) from None
-    choices = dict(composed.hydra.runtime.choices)
+    choices = {group: str(name) for group, name in listed.overrides.known_choices.items()}
     tree: dict[str, Any] = {}
     for key in composed:
         node = composed._get_node(key)
-        if key != "hydra" and node is not None:
+        if node is not None:
             tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
     for group in GROUPS:
         library.refuse_shadowed(group, choices[group])

@@ -1,5 +1,7 @@
 """The `normlab` command. Each sub-command is a module with `main(argv) -> exit code`, imported on use."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -29,6 +31,8 @@ def usage() -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Or Python would spend its last tenths of a second collecting the modules that it has imported.
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A pipe with a narrow encoding must not crash on a Chinese path.

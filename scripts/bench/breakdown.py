@@ -1,0 +1,93 @@
+"""Where a deep run's time goes: by operation in a step, and by kind of recording in a whole run."""
+
+import argparse
+import functools
+import threading
+import time
+from collections import Counter
+
+import contenders
+import torch
+from lockstep import print_table
+
+from normlab.data import Batches, load_corpus
+from normlab.probe.details import Details
+from normlab.probe.evaluation import Evaluation
+from normlab.probe.streams import StreamWatch
+from normlab.tracking.mirror import Mirrors
+from normlab.training import machine
+from normlab.training.step import Stepper
+from normlab.training.world import World
+
+OPERATIONS = {
+    "matrix products": ("::mm", "::addmm"),
+    "attention": ("attention",),
+    "copies, sums and products of whole tensors": ("::copy_", "::cat", "::add", "::mul", "::sum", "::fill_"),
+    "ReLU": ("threshold", "clamp_min"),
+    "LayerNorm": ("layer_norm",),
+    "Adam and gradient norms": ("adam", "vector_norm", "foreach"),
+}
+RECORDING = {
+    "the stream's norms at every step": (StreamWatch, "__call__", "measure"),
+    "the occasional details": (Details, "before_update", "after_update"),
+    "logit lens and model update": (Evaluation, "__init__", "measure"),
+    "layer drop": (Evaluation, "drop_layers"),
+    "TensorBoard": (Mirrors, "__init__", "sync", "close"),
+}
+
+
+def operations(shape):
+    config = contenders.configure(shape)
+    corpus = load_corpus(config)
+    with machine.cpu_for_training(threads=1):
+        stepper, batches = (
+            Stepper(config, corpus.vocab_size, World(torch.device("cpu"))),
+            Batches(corpus, config),
+        )
+        stepper(1, batches.train(1))
+        with torch.profiler.profile() as profile:
+            for step in (2, 3, 4):
+                stepper(step, batches.train(step))
+    spent = Counter()
+    for event in profile.key_averages():
+        kinds = (kind for kind, words in OPERATIONS.items() if any(word in event.key for word in words))
+        spent[next(kinds, "views, autograd and the rest")] += event.self_cpu_time_total
+    rows = [[kind, f"{time / spent.total():.0%}"] for kind, time in spent.most_common()]
+    print_table(["a step on one thread", "share of the time in PyTorch"], rows)
+
+
+def recording(shape):
+    spent = Counter()
+
+    def timed(kind, method):
+        @functools.wraps(method)
+        def wrapper(*arguments, **options):
+            started = time.perf_counter()
+            result = method(*arguments, **options)
+            # The second lane does the same work at the same time.
+            if threading.current_thread() is threading.main_thread():
+                spent[kind] += time.perf_counter() - started
+            return result
+
+        return wrapper
+
+    for kind, (owner, *names) in RECORDING.items():
+        for name in names:
+            setattr(owner, name, timed(kind, getattr(owner, name)))
+    started = time.perf_counter()
+    contenders.normlab(shape, pause=lambda step: None)
+    whole = time.perf_counter() - started
+    rows = [[kind, f"{seconds:.2f}", f"{seconds / whole:.1%}"] for kind, seconds in spent.most_common()]
+    print_table([f"a whole run of {whole:.0f} s", "seconds", "share"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="two layers: checks the script, not the speed")
+    shape = [*contenders.DEEP, "device=cpu", *["depth=2", "steps=20"] * parser.parse_args().quick]
+    recording(shape)
+    operations(shape)
+
+
+if __name__ == "__main__":
+    main()
