@@ -39,3 +39,10 @@ def test_cells_are_told_apart_by_settings_and_a_crash_is_no_collapse(tmp_path):
         "pre": "learns at 1, collapses at 3",
         "post": "no rate learned; collapses at 1",
     }
+
+
+@pytest.mark.parametrize("origin", [{"code_hash": "edited"}, {"parent": {"run": "first", "step": 100}}])
+def test_other_code_or_a_branch_does_not_move_the_frontier(tmp_path, origin):
+    runs = [trial(tmp_path, 1, "learned"), trial(tmp_path, 2, "diverged")]
+    runs.append(trial(tmp_path, 3, "learned", summary=origin))
+    assert [(one.learned, one.collapsed) for one in brackets(runs)] == [(1, 2), (3, None)]

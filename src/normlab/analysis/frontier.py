@@ -39,7 +39,9 @@ def brackets(runs: Iterable[Run]) -> list[Bracket]:
     cells = defaultdict(list)
     for run in runs:
         if run.summary["status"] in ("finished", "stopped") and number(run.config.get("lr")):
-            cells[repr(sorted(_shared(run).items())), run.summary.get("data_hash")].append(run)
+            # No setting shows these. A branch took its first steps at its parent's rate.
+            origin = [run.summary.get(key) for key in ("data_hash", "code_hash", "parent")]
+            cells[repr([sorted(_shared(run).items()), origin])].append(run)
     return [_bracket(sorted(cell, key=lambda run: run.config["lr"])) for cell in cells.values()]
 
 
