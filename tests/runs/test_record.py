@@ -74,3 +74,19 @@ def test_folders_that_are_not_runs_are_skipped_with_a_note(tmp_path):
     assert len(notes) == 4 and any("upgrade normlab" in note for note in notes)
     with pytest.raises(RunError, match="not a folder"):
         normlab.load_runs(tmp_path / "absent")
+
+
+def test_a_summary_of_the_users_own_hides_no_runs_below_it(tmp_path):
+    write(tmp_path / "good")
+    (tmp_path / "summary.json").write_text('{"best": 1}')
+    runs, notes = survey(tmp_path)
+    assert ([run.name for run in runs], len(notes)) == (["good"], 1)
+
+
+@pytest.mark.parametrize("status", ["finished", "running"])
+def test_a_table_that_cannot_be_opened_costs_only_its_run(tmp_path, status):
+    write(tmp_path / "good")
+    (write(tmp_path / "bad", status=status) / "history" / "gone.table").symlink_to("nowhere")
+    runs, (note,) = survey(tmp_path)
+    assert [run.name for run in runs] == ["good"]
+    assert "gone.table cannot be read" in note

@@ -146,7 +146,9 @@ def _candidates(root: Path) -> Iterator[Path]:
         if real in seen:
             folders.clear()
         elif names.SUMMARY in files or (names.CONFIG in files and names.HISTORY in folders):
-            folders.clear()
+            # A summary.json alone may be the user's own, with runs beside it.
+            if names.HISTORY in folders:
+                folders.clear()
             yield Path(parent)
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -168,6 +170,8 @@ def survey(*roots: str | os.PathLike[str]) -> tuple[list[Run], list[str]]:
                 runs.append(run)
             except RunError as error:
                 notes.append(str(error))
+            except OSError as error:
+                notes.append(f"{error.filename or path} cannot be read: {error.strerror}.")
     return runs, notes
 
 
