@@ -181,3 +181,19 @@ def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match="another name"):
         configure("norm=rmsnorm")
     assert configure().norm.name == "layernorm"
+
+
+def test_an_experiment_sweeps_over_a_list_of_paths(experiment):
+    experiment("grid:\n  data.path: [a.txt, texts/b.txt, 'c, d.txt']\n")
+    paths = [config.data.path for config in expand(["experiment=mine"]).configs]
+    assert paths == ["a.txt", "texts/b.txt", "c, d.txt"]
+
+
+def test_help_says_where_the_settings_that_it_omits_are(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    closing = capsys.readouterr().out.strip().rpartition("\n\n")[2]
+    assert all(words in closing for words in ("judge.*", "data.*", "--cfg", "normlab list"))
+    assert main(["train", "--cfg"]) == 0
+    shown = capsys.readouterr().out
+    assert all(f"\n{key}: " in shown for key in ("judge.margin", "data.path", "norm.eps", "width"))

@@ -7,7 +7,8 @@ from typing import Any
 
 from normlab.cli import library
 from normlab.cli.overrides import axes
-from normlab.config.overrides import spell
+from normlab.config.overrides import quote, spell
+from normlab.config.schema import TEXT_KEYS
 from normlab.errors import ConfigError
 
 
@@ -68,5 +69,9 @@ def _grid(grid: Any) -> Iterator[str]:
         if isinstance(values, str):
             yield f"{key}={values}"
         else:
-            spelt = [spell("", value)[1:] for value in (values if isinstance(values, list) else [values])]
+            # Unquoted, several paths would be read as one that holds commas.
+            spelt = [
+                quote(str(value)) if key in TEXT_KEYS and value is not None else spell("", value)[1:]
+                for value in (values if isinstance(values, list) else [values])
+            ]
             yield f"{key}={','.join(spelt)}"

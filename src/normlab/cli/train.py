@@ -15,6 +15,10 @@ Train an encoder and record its gradients layer by layer.
   normlab train data.path=my_text.txt
   normlab train resume=RUN_FOLDER resume_step=100 lr=5e-4
 """
+_UNLISTED = """\
+Not listed above: judge.*, data.*, the methods' parameters and the size presets' values.
+`normlab train --cfg [key=value ...]` prints every setting of a run, and `normlab list` each method's.
+"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,7 +26,8 @@ class _Parser(argparse.ArgumentParser):
         choices = [f"  {group}: {', '.join(sorted(library.options(group)))}" for group in GROUPS]
         choices.append(f"  experiment: {', '.join(sorted(library.experiments()))}")
         defaults = (library.CONFIGS / "config.yaml").read_text(encoding="utf-8").partition("\n\n")[2]
-        return "\n".join([super().format_help(), "Choices:", *choices, "", "Other settings:", "", defaults])
+        settings = ["Other settings:", "", defaults, _UNLISTED]
+        return "\n".join([super().format_help(), "Choices:", *choices, "", *settings])
 
 
 def main(argv: list[str]) -> int:
@@ -73,6 +78,11 @@ def run_one(config: Config) -> int:
         launch(config, stop=stop)
         return 0
     terminal = Terminal()
+    if any(override.startswith("wandb.") for override in config.overrides):
+        from normlab.sweep.jobs import Job
+
+        # `launch` would fill a finished run into the project on its record, not the one asked for.
+        Job.of(config, terminal.note)
     launched = launch(config, terminal, stop)
     run = Run(launched.path)
     if run.summary["status"] == "interrupted":
