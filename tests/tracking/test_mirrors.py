@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from normlab.runs import Run, RunWriter
+from normlab.cli.main import main
+from normlab.runs import Run, RunWriter, load_runs
 from normlab.tracking import fill_mirrors, open_mirrors
-from support import child_env
+from support import QUICK, child_env
 from synthetic import append, history, make_run, settings
 
 
@@ -168,6 +169,16 @@ def test_wandb_carries_the_group_the_outcome_and_the_heat_map(tmp_path):
     summary = as_dict(item for record in records for item in record.summary.update)
     assert (summary["outcome"], summary["findings"]) == ("stalled", "vanishing")
     assert len(list(tmp_path.glob("wandb/offline-run-*/files/media/images/**/*.png"))) == 1
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "seed=0,0"]])
+def test_a_finished_run_is_filled_into_the_project_that_the_command_names(tmp_path, sweep):
+    command = ["train", *QUICK, "steps=2", f"out={tmp_path}"]
+    assert main(command) == 0
+    assert main([*command, *sweep, "logger=wandb", "wandb.project=paper", "wandb.entity=lab"]) == 0
+    (finished,) = load_runs(tmp_path)
+    run = [record.run for record in wandb_records(finished.path) if record.HasField("run")][-1]
+    assert (run.project, run.entity, run.run_group.startswith("sweep-")) == ("paper", "lab", bool(sweep))
 
 
 def test_without_a_login_wandb_logs_offline_and_asks_nothing(tmp_path):

@@ -1,6 +1,6 @@
 """Open, feed and close a run's mirrors. They read the run folder, and nothing reads them back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -31,13 +31,16 @@ class Sink(Protocol):
 class Mirrors:
     """The open mirrors of one run. One that fails says so once and drops out."""
 
-    def __init__(self, path: Path, loggers: list[str], notify: Notify) -> None:
+    def __init__(
+        self, path: Path, loggers: list[str], notify: Notify, place: Mapping[str, str] | None = None
+    ) -> None:
         self._path, self._notify = path, notify
         self._open: dict[str, tuple[Sink, Feed]] = {}
         for name in loggers:
             with self._guard(name):
                 _receipt(path, name).unlink(missing_ok=True)
                 run = Run(path)
+                run.config.update(place or {})
                 sink = import_module(f"normlab.tracking.{name}").Sink(run, notify)
                 self._open[name] = sink, Feed(run, sink.after)
 
@@ -78,8 +81,11 @@ def open_mirrors(path: Path, notify: Notify) -> Mirrors:
     return Mirrors(path, _loggers(Run(path).config.get("logger", "none")), notify)
 
 
-def fill_mirrors(path: Path, logger: str, notify: Notify) -> None:
-    """Give a run that has ended the mirrors it lacks among those that `logger` names."""
+def fill_mirrors(path: Path, logger: str, notify: Notify, place: Mapping[str, str] | None = None) -> None:
+    """Give a run that has ended the mirrors it lacks among those that `logger` names.
+
+    `place` holds `wandb.*` settings to use instead of the recorded ones.
+    """
     lacking = [
         name
         for name in _loggers(logger)
@@ -87,7 +93,7 @@ def fill_mirrors(path: Path, logger: str, notify: Notify) -> None:
     ]
     for name in lacking:
         notify(f"Filling {_TITLES[name]} from the record.")
-    Mirrors(path, lacking, notify).close()
+    Mirrors(path, lacking, notify, place).close()
 
 
 def _loggers(logger: str) -> list[str]:
