@@ -21,6 +21,7 @@ class Roster:
         """The longest first: one that began last would leave the other cores idle."""
         self._jobs: dict[Path, Job] = {}
         self._add(configs)
+        self._order()
         progress.begin(list(self._jobs.values()))
 
     def over(self, job: Job, stopping: bool = False) -> None:
@@ -31,6 +32,7 @@ class Roster:
         self.progress.over(job, run)
         if ended and not (job.error or stopping):
             self._add(self._follow_up(job))
+            self._order()
 
     def result(self, signal: int | None = None) -> Swept:
         return Swept(list(self._jobs.values()), signal)
@@ -46,4 +48,6 @@ class Roster:
             else:
                 self.progress.add(job)
                 self.waiting.append(job)
+
+    def _order(self) -> None:
         self.waiting.sort(key=lambda job: -job.work_left)
