@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -136,3 +137,24 @@ def test_bad_arguments_are_refused_with_the_cause(tmp_path, monkeypatch, capsys,
     with pytest.raises(SystemExit, match="2"):
         sys.exit(main(["report", *arguments]))
     assert message in capsys.readouterr().err
+
+
+def test_the_command_of_a_run_repeats_that_run_and_not_its_experiment(tmp_path):
+    asked = ["placement=post", "experiment=warmup", "fresh=true", "jobs=2", "seed=1"]
+    run = Run(make_run(tmp_path, summary={"overrides": asked}))
+    assert Digest.of(run, 8).facts["command"] == "normlab train placement=post seed=1"
+
+
+def test_the_sentences_of_a_random_search_need_little_memory(tmp_path):
+    for index, (lr, warmup, decay) in enumerate(np.random.default_rng(0).random((60, 3)).tolist()):
+        outcome = "stalled" if lr > 0.5 else "learned"
+        make_run(tmp_path / str(index), outcome, lr=lr, warmup=warmup, weight_decay=decay, depth=1)
+    lineup = Lineup(load_runs(tmp_path))
+    tracemalloc.start()
+    try:
+        lines = sentences(lineup, {})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert " runs with lr ≥ 0.5" in lines[-1]
+    assert peak < 3e6

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, product
 
 from normlab.analysis import ENDINGS, Explanation, name_layers
 from normlab.analysis.groups import NOT_APART, best_of
@@ -13,6 +13,8 @@ from normlab.runs import Run
 
 _MOST_PATTERNS = 3
 _MOST_NAMED = 3
+# A random search has as many values as runs. Pairing the thresholds of two such settings takes cubic memory.
+_FEW_VALUES = 12
 
 
 def sentences(lineup: Lineup, explanations: Mapping[Run, Explanation]) -> list[str]:
@@ -70,14 +72,15 @@ def _failures(lineup: Lineup) -> Iterator[str]:
     if failed and failed == judged:
         yield f"No run{'' if len(judged) == len(lineup.entries) else ' with a verdict'} has learned.{_sign(failed)}"
         return
-    conditions = [(key, *found) for key in lineup.swept for found in _conditions(lineup, key, judged)]
-    patterns = [(words, held) for _, words, held in conditions]
+    conditions = {key: list(_conditions(lineup, key, judged)) for key in lineup.swept}
+    patterns = [(words, held) for found in conditions.values() for words, held in found if held <= failed]
     patterns += [
-        (f"{one[1]} and {other[1]}", one[2] & other[2])
-        for one, other in combinations(conditions, 2)
-        if one[0] != other[0] and not (one[2] <= failed or other[2] <= failed)
+        (f"{one[0]} and {other[0]}", both)
+        for first, second in combinations(conditions, 2)
+        if min(len(lineup.values[first]), len(lineup.values[second])) <= _FEW_VALUES
+        for one, other in product(conditions[first], conditions[second])
+        if not (one[1] <= failed or other[1] <= failed) and (both := one[1] & other[1]) <= failed
     ]
-    patterns = [(words, held) for words, held in patterns if held <= failed]
     left = set(failed)
     for _ in range(_MOST_PATTERNS):
         words, held = max(patterns, key=lambda pattern: len(pattern[1] & left), default=("", set()))
@@ -99,9 +102,9 @@ def _conditions(lineup: Lineup, key: str, judged: set[Entry]) -> Iterator[tuple[
     values = lineup.values[key]
     ordered = all(number(entry.run.config.get(key)) is not None for entry in judged)
     for index, value in enumerate(values):
-        spans = {"=": [value]}
+        spans = {"=": {value}}
         if ordered and 0 < index < len(values) - 1:
-            spans |= {" ≥ ": values[index:], " ≤ ": values[: index + 1]}
+            spans |= {" ≥ ": set(values[index:]), " ≤ ": set(values[: index + 1])}
         for sign, span in spans.items():
             yield f"{key}{sign}{value}", {entry for entry in judged if entry.settings[key] in span}
 
