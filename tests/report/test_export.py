@@ -101,3 +101,9 @@ def test_a_blow_up_does_not_flatten_the_other_runs(tmp_path):
     make_run(tmp_path / "b", "diverged", blow_up, norm="none")
     (axes,) = figures.over_time(load_runs(tmp_path)).figure.axes
     assert 5 < axes.get_ylim()[1] < 10
+
+
+def test_a_plot_is_saved_under_a_name_given_as_text(tmp_path):
+    plot = figures.over_time([Run(make_run(tmp_path / "run"))])
+    assert plot.save(f"{tmp_path}/paper/loss", ["csv"]) == [tmp_path / "paper" / "loss.csv"]
+    assert len(pd.read_csv(tmp_path / "paper" / "loss.csv"))

@@ -65,8 +65,9 @@ class Plot:
     rows: Rows
     """The numbers that are drawn."""
 
-    def save(self, stem: Path, formats: Sequence[str] = ("pdf", "png", "csv")) -> list[Path]:
+    def save(self, stem: str | Path, formats: Sequence[str] = ("pdf", "png", "csv")) -> list[Path]:
         """Write STEM.pdf, STEM.png and STEM.csv. The same runs give the same bytes."""
+        stem = Path(stem)
         stem.parent.mkdir(parents=True, exist_ok=True)
         paths = [stem.with_name(f"{stem.name}.{suffix}") for suffix in formats]
         for path in paths:
