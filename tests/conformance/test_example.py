@@ -1,7 +1,11 @@
 """The example of docs/extending.md, in a folder of the user's own, and `normlab list`."""
 
+import base64
+import json
 import re
 import shutil
+import sys
+import zlib
 
 import pytest
 
@@ -34,6 +38,22 @@ def test_example_trains_is_probed_and_compares(folder, capsys):
     launch(configure(*QUICK, f"out={run.path.parent}"))
     assert main(["compare", str(run.path.parent)]) == 0
     assert "tapered" in capsys.readouterr().out
+
+
+def test_example_is_swept_beside_a_shipped_method_and_gets_a_page(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    # The sweep adds the folder to the path; this takes it off again.
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    grid = ["norm=meanabs", "placement=pre,tapered"]
+    assert main(["train", "-m", *QUICK, *grid, "jobs=1", "threads=1", "device=cpu"]) == 0
+    assert [run.summary["status"] for run in load_runs(folder)] == ["finished"] * 2
+    (page,) = folder.glob("results/runs/sweep-*.html")
+    assert f"Page: {page.relative_to(folder)}" in capsys.readouterr().out
+    packed = re.search(r'<script id="facts"[^>]*>([^<]*)', page.read_text())[1]
+    runs = json.loads(zlib.decompress(base64.b64decode(packed)))["runs"]
+    assert [run["label"] for run in runs] == ["placement=pre", "placement=tapered"]
+    assert runs[0]["colour"] != runs[1]["colour"]
+    assert all("grad_norm" in run["grids"] for run in runs)
 
 
 def test_example_passes_the_checks(folder, monkeypatch, capsys):
