@@ -24,6 +24,13 @@ def told(folder):
     return sentences(Lineup(runs), {run: explain(run) for run in runs})
 
 
+def test_the_best_loss_says_when_a_seed_is_missing_from_it(tmp_path):
+    for seed, outcome in enumerate(["learned", "learned", "diverged"]):
+        make_run(tmp_path / f"pre{seed}", outcome, gain=3, placement="pre", seed=seed)
+        make_run(tmp_path / f"post{seed}", "stalled", placement="post", seed=seed)
+    assert "over the 2 of its 3 seeds" in told(tmp_path)[1]
+
+
 def test_the_sentences_name_the_best_and_the_settings_under_which_all_failed(tmp_path):
     for placement in ("pre", "post"):
         for depth in (2, 4, 8):

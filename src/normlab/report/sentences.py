@@ -49,6 +49,8 @@ def _best(lineup: Lineup) -> Iterator[str]:
     if not best or not best.loss or not best.counts["learned"] or len(floors) > 1 or not lineup.swept:
         return
     seeds = f" over {best.loss.n} seeds" if best.loss.n > 1 else ""
+    if best.loss.n < len(best.runs):
+        seeds = f" over the {best.loss.n} of its {len(best.runs)} seeds that have one"
     gap = None if best.floor is None else best.loss.mean - best.floor
     floor = "" if gap is None else f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
     sentence = f"The best is {best.label}: {lineup.loss_label.lower()} {best.loss}{seeds}{floor}."
