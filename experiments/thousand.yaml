@@ -7,7 +7,7 @@ study:
     and the blocks 15 / depth of that, at most all of it. A stack that does not learn here may do so at another
     rate or with more than 300 steps. A run that is clearly dead is stopped early, and so sees fewer tokens.
   claims:
-    - claim: DeepNorm trains 200 layers where Post-LN cannot
+    - claim: DeepNorm trains 200 layers where Post-LN cannot (300 steps, rate not tuned)
       refuted_if: DeepNorm does not learn, or Post-LN does.
       checks:
         - label: DeepNorm learned
@@ -18,7 +18,7 @@ study:
           measure: learned
           of: {placement: post, depth: 200}
           below: 1
-    - claim: DeepNorm trains 1,000 layers where Post-LN cannot
+    - claim: DeepNorm trains 1,000 layers where Post-LN cannot (300 steps, rate not tuned)
       refuted_if: DeepNorm does not learn, or Post-LN does.
       checks:
         - label: DeepNorm learned
@@ -37,14 +37,14 @@ study:
           of: {placement: deep, depth: 1000}
           above: -2
           below: 2
-    - claim: Keel trains 200 layers
+    - claim: Keel trains 200 layers (300 steps, rate not tuned)
       refuted_if: it does not learn.
       checks:
         - label: Keel learned
           measure: learned
           of: {placement: keel, depth: 200}
           above: 0
-    - claim: Keel trains 1,000 layers
+    - claim: Keel trains 1,000 layers (300 steps, rate not tuned)
       refuted_if: it does not learn.
       checks:
         - label: Keel learned
