@@ -79,7 +79,10 @@ class Trained:
             # Overrides have taken away what this figure shows.
             return None
         plot.save(stem, formats=("png", "csv"))
-        return f"![{stem.name}]({stem.name}.png)\n\n{drawing.caption.strip()}"
+        caption = drawing.caption.strip()
+        if stopped := sum(run.summary["status"] == "stopped" for run in runs):
+            caption += f" Stopped early as dead: {stopped} of the {len(runs)} runs."
+        return f"![{stem.name}]({stem.name}.png)\n\n{caption}"
 
     def _table(self, part: str, ranking: bool) -> str:
         comparison = compare(self.runs(part=part))
