@@ -104,7 +104,20 @@ class Trained:
         header = [*keys, "lr", "outcomes", "validation loss", "floor"]
         header += ["rate in the grid", "highest rate that learned in tuning"] * bool(self.tuning)
         header += ["against the best"] * bool(ranking and best)
-        return tables.markdown_table(tables.TextTable("", header, rows))
+        table = tables.markdown_table(tables.TextTable("", header, rows))
+        if lucky := [group.label for group in groups if self._failed_at_a_rate_that_had_learned(part, group)]:
+            table += (
+                f"\n\nThe chosen rate learned on the tuning seed but not on every fresh one for: {'; '.join(lucky)}. "
+                "It may lie at the edge of stability, and a lower one might change a verdict."
+            )
+        return table
+
+    def _failed_at_a_rate_that_had_learned(self, part: str, group: Group) -> bool:
+        config = next(config for config, run in self.final[part] if run.path == group.runs[0].path)
+        return group.counts["learned"] < len(group.runs) and any(
+            (cell_of(other), other.lr, run.summary["outcome"]) == (cell_of(config), config.lr, "learned")
+            for other, run in self.tuning.get(part, ())
+        )
 
     def _rates(self, part: str, config: Config) -> list[str]:
         if not self.tuning:

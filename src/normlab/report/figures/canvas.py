@@ -188,6 +188,9 @@ class Styles:
             fit = max(1, int(figure.get_figwidth() * 14 / (np.mean([len(text) for text in handles]) + 8)))
             columns = math.ceil(len(handles) / math.ceil(len(handles) / fit))
             labels = list(map(plain, handles))
+            # The panels leave room for two rows; more would squeeze them.
+            more_rows = max(0, math.ceil(len(handles) / columns) - 2)
+            figure.set_figheight(figure.get_figheight() + 0.19 * more_rows)
             figure.legend(
                 handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4
             )
