@@ -111,7 +111,7 @@ LAYERS = {
         "Loss on a fixed batch when the model's read-out is applied to this block's output.",
     ),
     "drop_loss_delta": Column(
-        "Loss without the layer",
+        "Cost of dropping the layer",
         "Loss on a fixed batch with this block skipped minus the intact loss, at the end.",
     ),
 }

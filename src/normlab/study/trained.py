@@ -108,7 +108,7 @@ class Trained:
         if lucky := [group.label for group in groups if self._failed_at_a_rate_that_had_learned(part, group)]:
             table += (
                 f"\n\nThe chosen rate learned on the tuning seed but not on every fresh one for: {'; '.join(lucky)}. "
-                "It may lie at the edge of stability, and a lower one might change a verdict."
+                "One seed's best rate can be fragile, and another rate might change a verdict."
             )
         return table
 
