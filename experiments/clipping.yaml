@@ -72,7 +72,7 @@ study:
       kind: over_time
       part: sound_start
       options: {column: grad_norm, split: lr}
-      caption: The global gradient norm before clipping, with an init of std 0.02.
+      caption: The global gradient norm before clipping, with an init of std 0.02. A seed that has diverged keeps its last value in the median, which then runs flat.
     exploded_start:
       kind: over_time
       part: exploded_start
