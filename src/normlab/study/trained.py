@@ -56,9 +56,10 @@ class Trained:
         sections = ["## Figures"]
         sections += [text for name, how in study.figures.items() if (text := self._draw(how, folder / name))]
         sections.append("## Tables")
-        for part in self.final:
+        tabled = self._as_one_part() if study.ranking else self
+        for part in tabled.final:
             title = f"### {part}\n\n" if part else ""
-            sections.append(title + self._table(part, study.ranking))
+            sections.append(title + tabled._table(part, study.ranking))
         (folder / "table.csv").write_text(tables.to_csv(compare(self.runs())), encoding="utf-8")
         if study.tune:
             (folder / "tuning.csv").write_text(
@@ -67,6 +68,13 @@ class Trained:
         used = dict.fromkeys(check.measure for claim in study.claims for check in claim.checks)
         measures = {name: (MEASURES[name].unit, MEASURES[name].definition) for name in used}
         return Evidence(self._conditions(study), measures, sections)
+
+    def _as_one_part(self) -> "Trained":
+        final, tuning = (
+            {"": [trial for trials in parts.values() for trial in trials]} if parts else {}
+            for parts in (self.final, self.tuning)
+        )
+        return Trained(final, tuning)
 
     def _draw(self, drawing: Drawing, stem: Path) -> str | None:
         runs = self.runs(drawing.tuning, drawing.part)
