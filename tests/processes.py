@@ -57,8 +57,10 @@ class Forked:
         self._process.start()
 
     def signal(self, number):
-        if self.alive:
-            os.kill(self._process.pid, number)
+        # The fork server reaps the process before it tells us, so one that seems alive may be gone.
+        with contextlib.suppress(ProcessLookupError):
+            if self.alive:
+                os.kill(self._process.pid, number)
 
     @property
     def alive(self):
