@@ -47,5 +47,6 @@ class Faulty(normlab.Norm):
                 Path(f"slow-{os.getpid()}").touch()
                 time.sleep(0.03)
             case "stuck":
-                Path(f"slow-{os.getpid()}").touch()
-                time.sleep(600)
+                for _ in range(60_000):
+                    Path(f"slow-{os.getpid()}").touch()
+                    time.sleep(0.01)

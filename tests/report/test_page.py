@@ -20,6 +20,13 @@ QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+# A watched page may reload before it has acted on the typing.
+TYPE_UNTIL_A_RELOAD_KEEPS_IT = """() => {
+    if (!document.body?.dataset.ready) return false;
+    const filter = document.querySelector("#filter");
+    if (!filter.value) Object.assign(filter, { value: "post", typed: true }).oninput();
+    return !filter.typed;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -210,7 +217,7 @@ def test_a_watched_page_follows_the_folder_and_keeps_the_readers_filter(tmp_path
             assert watcher.poll() is None
             time.sleep(0.1)
         page = show(tmp_path / "report.html")
-        page.evaluate("Object.assign(document.querySelector('#filter'), {value: 'post'}).oninput()")
+        page.wait_for_function(TYPE_UNTIL_A_RELOAD_KEEPS_IT)
         for placement in ("pre", "post"):
             make_run(tmp_path / placement, placement=placement)
         page.wait_for_selector("#count:text-is('1 of 2 drawn')")

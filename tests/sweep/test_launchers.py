@@ -8,7 +8,7 @@ import pytest
 
 from normlab.cli.main import main
 from normlab.runs import load_runs
-from processes import assert_identical, finish, forget_slowed, slowed, started, train, until, with_faults
+from processes import assert_identical, finish, slowed, started, train, until, with_faults
 from support import QUICK
 
 SETTINGS = [*QUICK, "dropout=0.1"]
@@ -22,13 +22,12 @@ def test_a_preempted_job_is_requeued_from_its_checkpoint_and_outlasts_a_killed_o
     command = ["-m", *settings, "norm.fault=killed,slow", "fresh=true", f"out={out}"]
     with started("train", *command, "hydra/launcher=submitit_local") as process:
         [job] = slowed()
+        until(lambda: any(run.summary["status"] == "interrupted" for run in load_runs(out)))
         # Slurm sends SIGTERM first, and then the warning that submitit asked for.
         job.send_signal(signal.SIGTERM)
         until(lambda: list(out.glob("*/checkpoints/*.pt")))
         job.send_signal(signal.SIGUSR2)
         until(lambda: not job.is_running())
-        forget_slowed()
-        until(lambda: [run.summary["status"] for run in load_runs(out)] == ["interrupted"] * 2)
         saved = max(step for run in load_runs(out) for step in run.checkpoints)
         armed.unlink()
         code, output = finish(process)

@@ -8,7 +8,18 @@ import time
 import pytest
 
 from normlab.runs import load_runs
-from processes import Forked, assert_identical, only_run, runs_in, slowed, train, until, with_faults
+from normlab.training import stop
+from processes import (
+    Forked,
+    assert_identical,
+    forget_slowed,
+    only_run,
+    runs_in,
+    slowed,
+    train,
+    until,
+    with_faults,
+)
 from support import QUICK
 from tracking.test_mirrors import tensorboard_points, wandb_points
 
@@ -109,7 +120,13 @@ def test_a_second_ctrl_c_does_not_wait(tmp_path, monkeypatch):
     with_faults(tmp_path, monkeypatch)
     process = Forked("train", *FAULTY, "norm.fault=stuck", "out=runs")
     slowed()
-    until(lambda: process.signal(signal.SIGINT) or not process.alive)
+    process.signal(signal.SIGINT)
+    # Once its loop has come round twice, the process has noted the first press and lives on.
+    for _ in range(2):
+        forget_slowed()
+        slowed()
+    time.sleep(stop._SAME_PRESS_S)
+    process.signal(signal.SIGINT)
     code, output = process.finish()
     assert (code, "Traceback" in output) == (130, False)
     assert only_run(tmp_path / "runs").summary["status"] == "interrupted"
