@@ -1,5 +1,8 @@
+import fcntl
 import json
 import math
+import os
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -90,3 +93,39 @@ def test_a_table_that_cannot_be_opened_costs_only_its_run(tmp_path, status):
     runs, (note,) = survey(tmp_path)
     assert [run.name for run in runs] == ["good"]
     assert "gone.table cannot be read" in note
+
+
+@contextmanager
+def bound_by_permissions(folder, monkeypatch):
+    """Root ignores them. The paths above `folder` may be closed to others, so use relative ones."""
+    folder.chmod(0o755)
+    monkeypatch.chdir(folder)
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+def test_a_live_run_is_running_also_for_a_user_who_cannot_write_it(tmp_path, monkeypatch):
+    with RunWriter(write(tmp_path, status="running")):
+        for path in tmp_path.rglob("*"):
+            path.chmod(0o755 if path.is_dir() else 0o444)
+        with bound_by_permissions(tmp_path, monkeypatch):
+            assert Run(".").summary["status"] == "running"
+    with bound_by_permissions(tmp_path, monkeypatch):
+        assert Run(".").summary["status"] == "interrupted"
+
+
+def test_another_reader_does_not_make_a_killed_run_look_alive(tmp_path):
+    with (write(tmp_path, status="running") / ".lock").open("a+b") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        assert Run(tmp_path).summary["status"] == "interrupted"
+
+
+def test_a_folder_that_cannot_be_listed_gets_a_note(tmp_path, monkeypatch):
+    (tmp_path / "private").mkdir(0o000)
+    with bound_by_permissions(tmp_path, monkeypatch):
+        assert survey(".") == ([], ["./private cannot be read: Permission denied."])
+    (tmp_path / "private").rmdir()

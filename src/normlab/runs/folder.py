@@ -1,11 +1,12 @@
-"""Names inside a run folder, and the two file operations that keep it whole."""
+"""Names inside a run folder, and the file operations that keep it whole."""
 
 import errno
 import json
 import math
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -59,6 +60,17 @@ def is_being_written(folder: Path) -> bool:
     """The system frees the lock when its process dies, so this tells a live run from a killed one."""
     if not (folder / LOCK).exists():
         return False
+    if sys.platform != "win32":
+        import fcntl
+
+        # A shared lock needs no right to write, and two readers do not take each other for the writer.
+        with suppress(OSError), (folder / LOCK).open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            return False
+    # Where there is no flock.
     try:
         with FileLock(folder / LOCK, timeout=0):
             return False

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -139,9 +139,9 @@ def _join(tables: list[Table], keys: list[str]) -> "pd.DataFrame":
     return reduce(lambda left, right: left.merge(right, on=keys, how="outer", sort=True), frames)
 
 
-def _candidates(root: Path) -> Iterator[Path]:
+def _candidates(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
     seen = set()
-    for parent, folders, files in os.walk(root, followlinks=True):
+    for parent, folders, files in os.walk(root, onerror=on_error, followlinks=True):
         real = os.path.realpath(parent)
         if real in seen:
             folders.clear()
@@ -155,12 +155,16 @@ def _candidates(root: Path) -> Iterator[Path]:
 
 
 def survey(*roots: str | os.PathLike[str]) -> tuple[list[Run], list[str]]:
-    """The runs in or below the folders, and a note for each folder that only looks like a run."""
+    """The runs in or below the folders, and a note for each folder that cannot be read as one."""
     runs, notes, seen = [], [], set()
+
+    def unreadable(error: OSError, path: Path | None = None) -> None:
+        notes.append(f"{error.filename or path} cannot be read: {error.strerror}.")
+
     for root in (Path(root).expanduser() for root in roots):
         if not root.is_dir():
             raise RunError(f"{root} is not a folder.")
-        for path in _candidates(root):
+        for path in _candidates(root, unreadable):
             if path.resolve() in seen:
                 continue
             seen.add(path.resolve())
@@ -171,7 +175,7 @@ def survey(*roots: str | os.PathLike[str]) -> tuple[list[Run], list[str]]:
             except RunError as error:
                 notes.append(str(error))
             except OSError as error:
-                notes.append(f"{error.filename or path} cannot be read: {error.strerror}.")
+                unreadable(error, path)
     return runs, notes
 
 
