@@ -116,6 +116,7 @@ def test_random_documents_read_back_from_every_format(seed, tmp_path, monkeypatc
         ("gb18030", "天地玄黄，宇宙洪荒"),
         ("big5", "天地玄黃，宇宙洪荒"),
         ("cp1252", "déjà “vu”"),
+        ("cp1252", "¡¿Qué?! «þýða» ¯¯¯¯¯¯¯¯"),
         ("utf-16-le", "é"),
     ],
 )
@@ -146,6 +147,9 @@ PLAIN = sentences(30)
         ("a.csv", "sep=;\n;text\n", "0;{}", []),
         ("a.csv", "id, text\n", '1, "{}"', []),
         ("a.csv", "review\n", "{}", []),
+        ("a.csv", "0,1\n", "{},1", []),
+        ("a.csv", "review,label\n\n", "{},good", []),
+        ("a.csv", "Reviews, May\n\nreview,label\n", "{},good", ["data.column=review"]),
         ("a.csv", "标题,正文\n", "some words of a title,{}", []),
         ("a.csv", "question,Answer\n", "what is this all about,{}", ["data.column=answer"]),
         ("a.tsv", "", "2\t{}", ["data.column=2"]),
@@ -160,10 +164,42 @@ def test_the_text_column_is_found(name, head, row, options, tmp_path):
     assert all_documents(corpus_of(tmp_path / name, *options)) == sorted(PLAIN)
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\r\n"])
+def test_a_short_first_text_casts_no_doubt_on_the_header(line_end, tmp_path):
+    documents = ["Great", *PLAIN]
+    rows = ["review,author", *(f"{text},user{n}" for n, text in enumerate(documents))]
+    (tmp_path / "a.csv").write_bytes(line_end.join(rows).encode())
+    assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(documents)
+
+
 def test_commas_in_a_single_column_are_text(tmp_path):
     documents = [f"well, {text}" for text in PLAIN]
     (tmp_path / "one.csv").write_text("text\n" + "\n".join(documents))
     assert all_documents(corpus_of(tmp_path / "one.csv")) == sorted(documents)
+
+
+@pytest.mark.parametrize("unlabelled", [[7, 29], range(20, 30), range(30)])
+def test_rows_without_a_label_are_not_taken_for_a_footer(unlabelled, tmp_path):
+    labels = [None if row in unlabelled else "good" for row in range(30)]
+    pd.DataFrame({"text": PLAIN, "label": labels}).to_csv(tmp_path / "a.csv", index=False)
+    assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "options", "warned"),
+    [
+        ("review\tlabel\n", "{}\tgood", [], True),
+        ("id,Text\n", "1,{}", [], True),
+        ("", '{{"text": "{}"}}', [], True),
+        ("", "{}\tgood", ["data.document=line"], False),
+        ("", "\twell, {}", [], False),
+    ],
+)
+def test_a_table_saved_as_plain_text_is_pointed_out(head, row, options, warned, tmp_path):
+    (tmp_path / "a.txt").write_text(head + "\n".join(map(row.format, PLAIN)), encoding="utf-16")
+    lines = []
+    corpus_of(tmp_path / "a.txt", *options, notify=lines.append)
+    assert ["look like tables" in line for line in lines] == [True] * warned
 
 
 def test_records_without_text_are_counted_and_numbers_keep_their_spelling(tmp_path):

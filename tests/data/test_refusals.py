@@ -15,6 +15,7 @@ from texts import all_documents, corpus_of, sentences, write
 
 TEXT = "\n".join(sentences(50)).encode()
 ROWS = b"id,text\n" + b"".join(b"1,%s\n" % line for line in TEXT.splitlines())
+LABELLED = b"review,label\n" + b"".join(b"%s,good\n" % line for line in TEXT.splitlines())
 RECORD = b'{"text": "some words of text"}'
 
 BAD_FILES = [
@@ -44,6 +45,18 @@ BAD_FILES = [
     ("a.csv", ROWS + b'1,"say "no" now"\n', "line 52: text follows a closing quote"),
     ("a.csv", ROWS.removeprefix(b"id,text\n"), "line 1: .* not like a header.*data.column=2"),
     ("a.csv", b"Export\nreview\n" + TEXT, "line 1: .* a title or the header"),
+    ("a.csv", LABELLED + b"\nExported on Monday\n", "line 53: .* a note or a total under the table"),
+    ("a.csv", LABELLED + b",\nSource: us,\nPage 1,\n", "line 53: .* a note or a total under the table"),
+    ("a.csv", ROWS + b"Total:,50\n", "line 52: .* a note or a total under the table"),
+    (
+        "a.csv",
+        LABELLED.replace(b"review,label", b"Great,good"),
+        "line 1: .* not like a header.*data.column=1",
+    ),
+    ("a.csv", ROWS.replace(b"id,text", b"7,Great"), "line 1: .* not like a header.*data.column=2"),
+    ("a.csv", b"Reviews, May\n\n" + LABELLED, "line 1: .* a title or the header"),
+    ("a.csv", (b"Reviews,\n" + LABELLED).replace(b"\n", b",,\n"), "line 1: .* a title or the header"),
+    ("a.json", pd.DataFrame({"review": sentences(), "n": 1}).to_json().encode(), "Columns: 'review', 'n'\\."),
     ("a.csv", b"q,a\n" + b"what is all this,it is a test\n" * 9, "Columns: 'q', 'a'.*data.column"),
     ("a.csv", b"id,label\n1,good\n2,bad\n", "Columns: 'id', 'label'.*data.column"),
     ("a.csv", b"text,Text\n1,good\n2,bad\n", "cannot tell which column"),
@@ -96,6 +109,10 @@ def test_a_book_in_one_record_and_deep_metadata_are_within_the_limits(tmp_path):
     ("name", "option", "cause"),
     [
         ("a.txt", "data.encoding=cp1252", "is UTF-8, and data.encoding=cp1252 would garble it"),
+        ("marked.txt", "data.encoding=gb18030", "data.encoding has no effect"),
+        ("big5.txt", "data.encoding=gb18030", "data.encoding=gb18030 garbles it.*cp950"),
+        ("big5.txt", "data.encoding=cp1252", "data.encoding=cp1252 garbles it.*cp950"),
+        ("big5.txt", "data.encoding=big5", "line 1: not valid BIG5.*cp950"),
         ("a.txt", "data.column=text", "data.column has no effect"),
         ("a.parquet", "data.encoding=big5", "data.encoding has no effect"),
         ("a.parquet", "data.document=line", "data.document has no effect"),
@@ -108,6 +125,9 @@ def test_a_book_in_one_record_and_deep_metadata_are_within_the_limits(tmp_path):
 def test_a_setting_that_does_not_fit_the_file_is_refused(name, option, cause, tmp_path):
     write(tmp_path / "a.txt", [f"天地 {text}" for text in sentences()])
     pd.DataFrame({"id": 1, "text": sentences()}).to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "marked.txt").write_text("天地\n玄黃", encoding="utf-8-sig")
+    # Windows has 裏, and plain Big5 does not.
+    (tmp_path / "big5.txt").write_text("山裏有一個人，他在天上看日出。\n" * 9, encoding="cp950")
     (tmp_path / "folder").mkdir()
     with pytest.raises(DataError, match=cause):
         corpus_of(tmp_path / name, option)

@@ -19,7 +19,7 @@ from normlab.errors import DataError
 
 _NO_EFFECT = {
     "data.column": "has no table or record to choose from. A table in a .txt file needs the ending .tsv",
-    "data.encoding": "has no text file: Parquet and Arrow are always UTF-8",
+    "data.encoding": "names its own encoding, with a byte order mark or as Parquet and Arrow do",
     "data.document": "has no plain text: each of its rows is a document",
 }
 _DAMAGED = "Characters lost in an earlier conversion (U+FFFD)"

@@ -1,5 +1,6 @@
 """Which column holds the text, for every kind of table."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -12,6 +13,8 @@ _SAMPLE_CHARACTERS = 1 << 22
 _USUAL_NAMES = ("content", "body", "文本", "内容", "內容", "正文")
 _LISTED = 30
 _MAX_KEY_DEPTH = 4
+# In JSON, pandas writes a column as an object with a key for each row.
+_ROW_NUMBER = re.compile(r"\.\d+$")
 
 
 def fold(name: str) -> str:
@@ -47,6 +50,8 @@ def choose(where: str, names: Sequence[str], samples: Sequence[Sequence[Any]], r
         problem = "cannot tell which column holds the text"
         if reading.column:
             problem = f"{'several columns are' if found else 'no column is'} named {reading.column!r}"
+        if all(_ROW_NUMBER.search(name) for name in names):
+            names = list(dict.fromkeys(_ROW_NUMBER.sub("", name) for name in names))
         listed = ", ".join(repr(name.strip()[:60]) for name in names[:_LISTED]) or "none"
         more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
         raise DataError(f"{where}: {problem}. Columns: {listed}{more}. Choose one with data.column=NAME.")

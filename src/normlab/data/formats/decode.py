@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,12 @@ _MARKS = {
 _BAD = "\udc80"
 codecs.register_error("normlab.mark", lambda error: (_BAD, getattr(error, "end", 0)))
 _FORMATS = "text, Markdown, CSV, TSV, JSON and JSON Lines (plain or gzip), and Parquet"
+_ENCODINGS = (
+    "data.encoding=gb18030 (simplified Chinese), cp950 (traditional Chinese, Windows' Big5) or "
+    "cp1252 (Western Windows)"
+)
+# GB18030 and cp1252 decode nearly any bytes: other encodings become private-use characters or runs of signs.
+_GARBLED = re.compile(r"[\ue000-\uf8ff]|([\xa1-\xff])(?!\1)[\xa1-\xbf][\xa1-\xff]{2}")
 
 
 def blocks(path: Path, reading: Reading) -> Iterator[str]:
@@ -69,13 +76,25 @@ def lines(path: Path, reading: Reading) -> Iterator[str]:
 def _encoding(path: Path, start: bytes, reading: Reading) -> str:
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
     encoding = marked or codecs.lookup(reading.encoding or "utf-8").name
-    if not marked and not encoding.startswith("utf") and _is_beyond_ascii_utf8(start):
-        raise DataError(
-            f"{path} is UTF-8, and data.encoding={reading.encoding} would garble it. Leave it out."
-        )
-    reading.used.add("data.encoding")
+    if not encoding.startswith("utf"):
+        _check_legacy(path, start, encoding)
+    if not marked or codecs.lookup(reading.encoding or "utf-8").name.startswith("utf"):
+        reading.used.add("data.encoding")
     reading.read_as[encoding.removesuffix("-sig")] = None
     return encoding
+
+
+def _check_legacy(path: Path, start: bytes, encoding: str) -> None:
+    if _is_beyond_ascii_utf8(start):
+        raise DataError(
+            f"{path} is UTF-8, and data.encoding={encoding} would garble it. "
+            "Leave it out, and save any other files as UTF-8 too."
+        )
+    text = start.decode(encoding, "replace")
+    garbled = [found.start() for found in _GARBLED.finditer(text)]
+    if len(garbled) > 8 and 20 * len(garbled) > len(text) - len(text.encode("ascii", "ignore")):
+        sample = text[garbled[0] : garbled[0] + 12]
+        raise DataError(f"{path}: data.encoding={encoding} garbles it, as in {sample!r}. Try {_ENCODINGS}.")
 
 
 def _is_beyond_ascii_utf8(start: bytes) -> bool:
@@ -100,6 +119,5 @@ def _unreadable(path: Path, line: int, block: str, encoding: str) -> DataError:
         cause = "the file is truncated inside a character"
     return DataError(
         f"{path}, line {line}: not valid {encoding.removesuffix('-sig').upper()}. Either {cause}, or it has "
-        "another encoding: name it, like data.encoding=gb18030 (simplified Chinese), big5 (traditional) or "
-        "cp1252 (Western Windows)."
+        f"another encoding: name it, like {_ENCODINGS}."
     )

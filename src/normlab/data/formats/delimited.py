@@ -2,9 +2,9 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 from normlab.data.formats import columns
@@ -17,6 +17,10 @@ _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\0"
 _TITLE_ROWS = 50
 _HEAD_CHARACTERS = 1 << 18
+_FOOTER_ROWS = 5
+_TOTALS = ("total", "totals", "grand total", "sum", "合计", "合計", "总计", "總計")
+
+_Rows = Iterator[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class _Layout:
     """The first ones under the header."""
     named: bool
     """Whether the header has the column by name."""
+    like_a_title: bool
+    """Whether the header stands apart from the rows, or fills few of their columns."""
 
     @property
     def fit(self) -> float:
@@ -50,18 +56,35 @@ def read(path: Path, reading: Reading) -> Iterator[str]:
     else:
         samples = [[row[place] for row in layout.rows if place < len(row)] for place in range(len(header))]
         place = columns.choose(str(path), header, samples, reading)
-        if not layout.named and columns.is_prose(header[place]):
-            raise DataError(
-                f"{path}, line {skip}: this looks like text, not like a header. "
-                f"If the file has no header, give the column's number: data.column={place + 1}."
-            )
-        if not layout.named and len(header) == 1 and layout.rows and not columns.is_prose(layout.rows[0][0]):
-            raise DataError(
-                f"{path}, line {skip}: cannot tell whether {header[0][:60]!r} is a title or the header. "
-                "Name the header with data.column=NAME."
-            )
+        if not layout.named:
+            _check_header(f"{path}, line {skip}", layout, place)
     quoted = layout.delimiter != "\t" or _is_quoted(path, reading, skip, len(header))
-    yield from _cells(path, reading, layout, skip, place, quoted)
+    yield from _cells(path, _rows(path, reading, layout, skip, place, quoted), place)
+
+
+def _check_header(where: str, layout: _Layout, place: int) -> None:
+    """A header that was found by its position may be the first row of data, or a title."""
+    header, rows = layout.header, [row for row in layout.rows if row != layout.header]
+    if _is_like(header, rows, place, all) and not header[place].isdecimal():
+        raise DataError(
+            f"{where}: this looks like a row of data, not like a header. Name the text's column with "
+            f"data.column=NAME, or if the file has no header, give its number: data.column={place + 1}."
+        )
+    if rows and layout.like_a_title and not _is_like(rows[0], rows[1:], place, any):
+        raise DataError(
+            f"{where}: cannot tell whether {header[place][:60]!r} is a title or the header. "
+            "Name the text's column with data.column=NAME."
+        )
+
+
+def _is_like(row: list[str], data: list[list[str]], place: int, enough: Callable[[list[bool]], bool]) -> bool:
+    """Whether a row's text is a sentence, or `enough` other cells are numbers or labels as in the data."""
+    others = [(index, cell) for index, cell in enumerate(row) if index != place and cell.strip()]
+    recur = [
+        any(cell == other[index] or (cell + other[index]).isdecimal() for other in data if index < len(other))
+        for index, cell in others
+    ]
+    return any(map(columns.is_prose, row[place : place + 1])) or (bool(recur) and enough(recur))
 
 
 def _head(text: Iterable[str]) -> list[str]:
@@ -104,7 +127,11 @@ def _layout(head: list[str], delimiter: str, reading: Reading) -> _Layout | None
     if not found:
         return None
     line, header = rows[found[0]]
-    return _Layout(delimiter, header, line, [row for _, row in rows[found[0] + 1 :]], bool(named))
+    below = rows[found[0] + 1 :]
+    # Some programs leave a blank line after every row.
+    gaps = [later - earlier for (earlier, _), (later, _) in pairwise(rows[found[0] :][:3])]
+    like_a_title = len(header) == 1 or not full or (len(gaps) == 2 and gaps[0] > gaps[1])
+    return _Layout(delimiter, header, line, [row for _, row in below], bool(named), like_a_title)
 
 
 def _is_data(rows: list[tuple[int, list[str]]], index: int, first_full: int) -> bool:
@@ -141,9 +168,27 @@ def _is_whole_row(line: str) -> bool:
     return True
 
 
-def _cells(
-    path: Path, reading: Reading, layout: _Layout, skip: int, place: int, quoted: bool
-) -> Iterator[str]:
+def _cells(path: Path, rows: _Rows, place: int) -> Iterator[str]:
+    """A few last rows that alone are bare text or a total may be a footer, or data without labels."""
+    usual, odd, first_odd = 0, 0, 0
+    for line, row in rows:
+        yield row[place]
+        if not any(row[:place] + row[place + 1 :]) or row[0].lower().strip(" :\uff1a") in _TOTALS:
+            odd, first_odd = odd + 1, first_odd or line
+        elif odd:
+            yield from (row[place] for _, row in rows)
+            return
+        else:
+            usual += 1
+    if 0 < odd <= _FOOTER_ROWS < usual:
+        raise DataError(
+            f"{path}, line {first_odd}: unlike the rows above, this looks like a note or a total under the "
+            "table. Delete it, or if it is data, fill its other cells or move it up."
+        )
+
+
+def _rows(path: Path, reading: Reading, layout: _Layout, skip: int, place: int, quoted: bool) -> _Rows:
+    """The rows that reach the text's column, each with its line."""
     last_line, size, start = "", 0, skip + 1
 
     def watched() -> Iterator[str]:
@@ -173,12 +218,12 @@ def _cells(
                     f"A text that holds {layout.delimiter!r} must be in double quotes."
                 )
             elif len(row) >= width:
-                yield row[place]
+                yield start, row
             elif len(row) == 1 and row[0].startswith("#"):
                 reading.oddities["Comment lines skipped"] += 1
             elif len(row) > place and last_line.endswith("\n"):
                 reading.oddities["Rows with fewer cells than the header, read all the same"] += 1
-                yield row[place]
+                yield start, row
             else:
                 raise DataError(
                     f"{path}, line {start}: this row has {len(row)} of the header's {width} cells. "
