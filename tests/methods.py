@@ -20,6 +20,7 @@ SHIPPED = [
 ]
 VARIANTS = [
     "attention.qk_norm=true",
+    "attention.fused=false",
     "attention=realformer placement=post",
     "attention=realformer attention.mode=mean placement=post",
     "norm=prepbn norm.init=llama",

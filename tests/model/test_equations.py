@@ -14,6 +14,7 @@ from normlab.model.positions import rotate, rotate_plainly, rotations
 OPTIONS = [
     "objective=clm",
     "objective=clm attention=realformer",
+    "objective=clm attention.fused=false",
     "positions=learned activation=gelu",
     "positions=sinusoidal activation=sigmoid",
     "activation=swiglu bias=false",
@@ -48,6 +49,17 @@ def test_method_equals_its_equation(settings):
         assert_equals_equation(model, padded=False)
         assert_equals_equation(model, padded=True)
     assert_equals_equation(model.eval(), padded=True)
+
+
+def test_unfused_attention_keeps_its_gradients_right_when_the_logits_have_blown_up():
+    attend = small("attention.fused=false").blocks[0].attn.attend
+    generator = torch.Generator().manual_seed(0)
+    q, k, v = 3e4 * torch.randn(3, 4, 2, 32, 32, generator=generator)
+    gradients = []
+    for dtype in (torch.float32, torch.float64):
+        inputs = [x.to(dtype, copy=True).requires_grad_() for x in (q, k, v)]
+        gradients.append(torch.autograd.grad(attend(*inputs, None, None)[0].sum(), inputs))
+    torch.testing.assert_close(*gradients, check_dtype=False)
 
 
 def test_random_combinations_equal_their_equations():

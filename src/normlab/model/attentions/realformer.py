@@ -3,7 +3,6 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from normlab.model.attentions.standard import Standard
@@ -15,16 +14,9 @@ class RealFormer(Standard):
     divisor: Tensor
 
     def __init__(self, site: Site, mode: str) -> None:
-        super().__init__(site)
+        super().__init__(site, fused=False)
         divisor = site.layer + 1 if mode == "mean" else 1
         self.register_buffer("divisor", torch.full((1,), float(divisor)), persistent=False)
-
-    def forward(
-        self, q: Tensor, k: Tensor, v: Tensor, allowed: Tensor | None, carried: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        logits, carried = self.logits(q, k, carried)
-        weights = F.dropout(self.masked(logits, allowed).softmax(-1), self.dropout, self.training)
-        return weights.to(v.dtype) @ v, carried
 
     def logits(self, q: Tensor, k: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor | None]:
         # What goes up is the plain sum: unmasked, undivided, and too large for fp16 in a deep stack.

@@ -1,4 +1,4 @@
-"""softmax(Q K^T / sqrt(d_h)) V in PyTorch's fused kernel. Vaswani et al. 2017, arXiv:1706.03762."""
+"""softmax(Q K^T / sqrt(d_h)) V, by default in PyTorch's fused kernel. Vaswani et al. 2017, arXiv:1706.03762."""
 
 import math
 
@@ -15,8 +15,9 @@ class Standard(nn.Module):
     `carried` is whatever the block below passed up beside the stream.
     """
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, fused: bool = True) -> None:
         super().__init__()
+        self.fused = fused
         self.causal = site.config.objective == "clm"
         self.dropout = site.config.dropout
 
@@ -24,8 +25,12 @@ class Standard(nn.Module):
         self, q: Tensor, k: Tensor, v: Tensor, allowed: Tensor | None, carried: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         dropout = self.dropout if self.training else 0.0
-        causal = self.causal and allowed is None
-        return F.scaled_dot_product_attention(q, k, v, allowed, dropout, causal), None
+        if self.fused:
+            causal = self.causal and allowed is None
+            return F.scaled_dot_product_attention(q, k, v, allowed, dropout, causal), None
+        logits, carried = self.logits(q, k, carried)
+        weights = F.dropout(self.masked(logits, allowed).softmax(-1), dropout, self.training)
+        return weights.to(v.dtype) @ v, carried
 
     def logits(self, q: Tensor, k: Tensor, carried: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """What the softmax sees before masking, and what goes up to the next block."""
