@@ -75,23 +75,23 @@ def main(argv: list[str]) -> int:
 def _search(grid: "Grid", search: "Search") -> int:
     from normlab.analysis.words import count
     from normlab.cli import sweep
-    from normlab.cli.grid import compose_cell
-    from normlab.cli.overrides import single_values
+    from normlab.cli.grid import varied
+    from normlab.config.request import request_of
     from normlab.report.tables import print_table
     from normlab.sweep.frontier import result_of
     from normlab.sweep.jobs import in_group, sweep_name
     from normlab.sweep.progress import leader_console
 
     cells, name = grid.configs, sweep_name(grid.configs, "frontier")
-    trials: dict[tuple[str, ...], dict[float, Result]] = {}
+    trials: dict[str, dict[float, Result]] = {}
 
     def next_trial(job: "Job") -> list["Config"]:
         run = job.run()
         assert run is not None
-        cell = tuple(override for override in job.config.overrides if not override.startswith("lr="))
-        trials.setdefault(cell, {})[job.config.lr] = result_of(run)
-        rate = search.next_rate(trials[cell])
-        return [] if rate is None else in_group([compose_cell(single_values(cell) | {"lr": rate})], name)
+        tried = trials.setdefault(request_of(job.config, "lr"), {})
+        tried[job.config.lr] = result_of(run)
+        rate = search.next_rate(tried)
+        return [] if rate is None else in_group([varied(job.config, lr=rate)], name)
 
     sweep.announce(
         f"Searching {count(len(cells), 'cell')} for the highest rate that learns, "

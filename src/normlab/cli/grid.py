@@ -1,7 +1,6 @@
 """From the command line and its experiment to the configurations of all its runs."""
 
 import itertools
-import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +8,10 @@ from typing import Any
 
 from normlab.cli.compose import compose
 from normlab.cli.experiment import Experiment, load_experiment
-from normlab.cli.overrides import axes, is_for_hydra
-from normlab.config import EXECUTION_KEYS, Config
+from normlab.cli.overrides import axes, is_for_hydra, single_values
+from normlab.config import Config
+from normlab.config.overrides import key_of
+from normlab.config.request import request_of
 from normlab.errors import ConfigError, Refused
 
 MOST_RUNS = 10_000
@@ -31,7 +32,7 @@ class Grid:
     @property
     def configs(self) -> list[Config]:
         """Every run once, even if several parts hold it."""
-        return list({_identity(config): config for part in self.parts.values() for config in part}.values())
+        return list({request_of(config): config for part in self.parts.values() for config in part}.values())
 
 
 def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
@@ -66,7 +67,12 @@ def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
     return grid
 
 
-def compose_cell(asked: Mapping[str, Any], collapse: bool = False) -> Config:
+def varied(config: Config, **settings: Any) -> Config:
+    """A cell of a grid, with some settings replaced."""
+    return _compose_cell(single_values(config.overrides) | settings, collapse=True)
+
+
+def _compose_cell(asked: Mapping[str, Any], collapse: bool) -> Config:
     if asked.get("resume") is None:
         return compose(asked, collapse)
     # Imported here, as reading a run needs numpy and a misspelt setting should not wait for that.
@@ -84,33 +90,22 @@ def _cells(part: Axes, lenient: bool, notes: list[str]) -> list[Config]:
     repeats = 0
     for values in itertools.product(*part.values()):
         try:
-            config = compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
+            config = _compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
         except Refused as refusal:
             if not lenient:
                 raise
             notes.append(f"Skipped: {refusal}")
             continue
         notes += config.notes if lenient else []
-        repeats += _identity(config) in configs
-        configs.setdefault(_identity(config), config)
+        repeats += configs.setdefault(request_of(config), config) is not config
     if repeats:
         notes.append(f"Collapsed {repeats} cell{'s' * (repeats > 1)} that would repeat another run.")
     return list(configs.values())
 
 
-def _identity(config: Config) -> str:
-    """Two cells that differ only in how they execute would write one folder."""
-    apart = {key for key in EXECUTION_KEYS if not key.startswith(("data.", "resume")) and key != "out"}
-    return json.dumps(
-        {key: value for key, value in config.flat().items() if key not in apart}, sort_keys=True
-    )
-
-
 def _refuse_unused(typed: Axes, grid: Grid) -> None:
     """A cell may drop a setting that it has no use for, but one that every cell drops is a mistake."""
-    used = {
-        override.partition("=")[0] for part in grid.parts.values() for c in part for override in c.overrides
-    }
+    used = {key_of(override) for part in grid.parts.values() for c in part for override in c.overrides}
     for key in typed:
         if key not in used and not is_for_hydra(key):
             raise Refused(

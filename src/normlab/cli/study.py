@@ -3,18 +3,16 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from normlab.analysis.words import count
 from normlab.cli import library, sweep
-from normlab.cli.compose import compose
 from normlab.cli.experiment import Experiment
-from normlab.cli.grid import Grid
-from normlab.cli.overrides import single_values
+from normlab.cli.grid import Grid, varied
 from normlab.config import EXECUTION_KEYS, Config
 from normlab.config.overrides import command, key_of
+from normlab.config.request import request_of
 from normlab.errors import ConfigError
 from normlab.study.measures import COUNTS, MEASURES
 from normlab.study.spec import Study
@@ -119,7 +117,7 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
             )
         trials = {
             name: [
-                _with(c, lr=rate, seed=seed, stop_dead=study.tune.stop_dead)
+                varied(c, lr=rate, seed=seed, stop_dead=study.tune.stop_dead)
                 for c in {cell_of(c): c for c in part}.values()
                 for rate in rates
             ]
@@ -127,7 +125,7 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
         }
         tuning = _run(trials, grid, "to choose each cell's rate")
         best = best_rates(trial for part in tuning.values() for trial in part)
-        parts = {name: [_with(c, lr=best[cell_of(c)]) for c in part] for name, part in parts.items()}
+        parts = {name: [varied(c, lr=best[cell_of(c)]) for c in part] for name, part in parts.items()}
     trained = Trained(_run(parts, grid, "for the verdicts"), tuning)
     sweep.show_results(
         trained.runs(), Path(grid.configs[0].out).expanduser() / f"{sweep_name(grid.configs)}.html"
@@ -136,21 +134,14 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
     return trained.samples(), trained.evidence(study, folder)
 
 
-def _with(config: Config, **settings: Any) -> Config:
-    return compose(single_values(config.overrides) | settings, collapse=True)
-
-
 def _run(parts: Parts, grid: Grid, purpose: str) -> dict[str, list[Trial]]:
-    def identity(config: Config) -> tuple[str, float, int]:
-        return cell_of(config), config.lr, config.seed
-
-    configs = {identity(config): config for part in parts.values() for config in part}
+    configs = {request_of(config): config for part in parts.values() for config in part}
     sweep.announce(f"{count(len(configs), 'run')} {purpose}.", grid.notes)
     swept = sweep.run_configs(list(configs.values()), grid.hydra, sweep_name(grid.configs), grid.notes)
-    runs = {identity(job.config): run for job in swept.jobs if (run := job.run())}
+    runs = {request_of(job.config): run for job in swept.jobs if (run := job.run())}
     if swept.exit_code:
         raise _Unfinished(swept)
     return {
-        name: [(configs[key], runs[key]) for key in dict.fromkeys(map(identity, part)) if key in runs]
+        name: [(configs[key], runs[key]) for key in dict.fromkeys(map(request_of, part)) if key in runs]
         for name, part in parts.items()
     }

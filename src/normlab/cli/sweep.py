@@ -7,6 +7,7 @@ from normlab.analysis import compare
 from normlab.analysis.words import count, printable
 from normlab.cli.grid import Grid
 from normlab.config import Config
+from normlab.config.overrides import key_of
 from normlab.errors import Refused
 from normlab.runs import Run
 from normlab.runs import folder as names
@@ -77,7 +78,7 @@ def _runner(configs: list[Config], hydra: Sequence[str]) -> Callable[[Roster], S
 def differing_settings(configs: list[Config]) -> list[str]:
     """The keys that tell the runs apart, without those that only follow from a method or a preset."""
     settings = [config.flat() for config in configs]
-    asked = dict.fromkeys(override.partition("=")[0] for config in configs for override in config.overrides)
+    asked = dict.fromkeys(key_of(override) for config in configs for override in config.overrides)
     return [key for key in asked if len({repr(one.get(key)) for one in settings}) > 1]
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import signal
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,11 +9,11 @@ from pathlib import Path
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
+from normlab.config.request import request_of
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
 from normlab.sweep.slots import step_cost
 from normlab.tracking import fill_mirrors
-from normlab.training.identity import deciding_settings
 from normlab.training.plan import ENDED, make_plan
 
 
@@ -104,10 +103,7 @@ class Swept:
 
 def sweep_name(configs: list[Config], kind: str = "sweep") -> str:
     """The same for the same runs, however they execute."""
-    settings = sorted(
-        json.dumps([deciding_settings(c.flat()), c.data.path, c.resume, c.resume_step], sort_keys=True)
-        for c in configs
-    )
+    settings = sorted(request_of(config, "out") for config in configs)
     return f"{configs[0].experiment or kind}-{hashlib.sha256(''.join(settings).encode()).hexdigest()[:8]}"
 
 
