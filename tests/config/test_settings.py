@@ -44,6 +44,9 @@ from support import child_env, configure
         ("experiment=nonesuch", ["nonesuch", "warmup"]),
         ("-m hydra.launcher.timeout_min=1,2", ["one value"]),
         ("resume_step=3", ["resume="]),
+        ("data.id=owner/name --cfg", ["no effect", "data=hub"]),
+        ("data=local data.id=owner/name --cfg", ["data=local needs data.path"]),
+        ("data=hub data.path=text.txt --cfg", ["data=hub needs data.id"]),
     ],
 )
 def test_bad_configuration_names_its_cause(overrides, words, capsys):
@@ -161,6 +164,11 @@ def test_a_sweep_skips_and_collapses_cells_and_says_so():
     ]
     assert any("Skipped" in note and "leak" in note for note in grid.notes)
     assert any("Collapsed 1 cell" in note for note in grid.notes)
+
+
+def test_each_cell_reads_the_text_that_its_name_says():
+    cells = expand(["data=builtin,hub", "data.id=owner/name"]).configs
+    assert [(c.data.name, c.data.id) for c in cells] == [("builtin", None), ("hub", "owner/name")]
 
 
 def test_a_setting_that_no_cell_uses_is_refused():

@@ -52,9 +52,11 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _have_a_source(self) -> Self:
-        if self.name != "builtin" and self.path is None and self.id is None:
-            needs = "data.id=OWNER/NAME" if self.name == "hub" else "data.path=FILE_OR_FOLDER"
-            raise ValueError(f"data={self.name} needs {needs}")
+        if _reads_the_hub(self.name, self.id):
+            if self.id is None:
+                raise ValueError(f"data={self.name} needs data.id=OWNER/NAME")
+        elif self.name != "builtin" and self.path is None:
+            raise ValueError(f"data={self.name} needs data.path=FILE_OR_FOLDER")
         return self
 
 
@@ -72,11 +74,16 @@ class TokenizerConfig(Section):
         return self
 
 
+def _reads_the_hub(name: str, hub_id: str | None) -> bool:
+    """A shipped name says where the text is from. A user's own file says it by giving an id."""
+    return name in ("hub", *_PRESETS) or (name not in ("builtin", "local") and hub_id is not None)
+
+
 def inert_keys(settings: dict[str, Any]) -> dict[str, str]:
     """The data and tokenizer keys that have no effect under these settings, each with the reason."""
     data, tokenizer = settings["data"], settings["tokenizer"]
     inert: dict[str, str] = {}
-    if settings["data.id"] is not None:
+    if _reads_the_hub(data, settings["data.id"]):
         inert |= dict.fromkeys(_FILE_KEYS, f"data={data} reads from the Hugging Face Hub, not from files")
     else:
         inert |= dict.fromkeys(_HUB_KEYS, "it belongs to data=hub")
