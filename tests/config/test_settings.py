@@ -40,7 +40,10 @@ from support import child_env, configure
         ("--depth 4", ["key=value", "depth=VALUE"]),
         ("depth=4,8", ["Add -m"]),
         ("~depth", ["key=value"]),
-        ("-m seed=range(0,20000)", ["20,000", "limit"]),
+        ("-m seed=range(200) depth=range(1,101)", ["20,000", "limit"]),
+        ("-m seed=range(0,inf)", ["10,000", "limit"]),
+        ("-m seed=range(0,5,0)", ["step that is not 0"]),
+        ("-m lr=range(0.1,0.5,0)", ["step that is not 0"]),
         ("experiment=nonesuch", ["nonesuch", "warmup"]),
         ("-m hydra.launcher.timeout_min=1,2", ["one value"]),
         ("resume_step=3", ["resume="]),
@@ -78,6 +81,8 @@ def test_help_and_errors_import_nothing_heavy(arguments):
 def test_spellings_that_people_type():
     config = configure("norm=RMSNorm", "steps=1e4", "precision=BF16", "+depth=3", "seed=0")
     assert (config.norm.name, config.steps, config.precision, config.depth) == ("rmsnorm", 10_000, "bf16", 3)
+    config = configure("attention=RealFormer", "attention.mode=MEAN", "threads=Auto")
+    assert (config.attention.params["mode"], config.threads) == ("mean", "auto")
 
 
 @pytest.mark.parametrize(
@@ -189,6 +194,25 @@ def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match="another name"):
         configure("norm=rmsnorm")
     assert configure().norm.name == "layernorm"
+
+
+@pytest.mark.parametrize(
+    ("about", "cause"),
+    [
+        ("my method", "mine.yaml: about: "),
+        ("{ignores: norm}", "mine.yaml: about.ignores: .* list"),
+        ("{prescribes: [warmup]}", "mine.yaml: about.prescribes: "),
+        ("{prescribes: {norm: rms}}", "Did you mean rmsnorm"),
+        ("{limits: {alhpa: {min: 0}}}", "alhpa, but no such parameter"),
+    ],
+)
+def test_a_mistake_in_a_methods_about_block_is_named(tmp_path, monkeypatch, about, cause):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "configs" / "placement").mkdir(parents=True)
+    (tmp_path / "configs" / "placement" / "mine.yaml").write_text(f"_target_: a.B\nalpha: 1\nabout: {about}")
+    with pytest.raises(ConfigError, match=cause):
+        configure("placement=mine")
 
 
 def test_an_experiment_sweeps_over_a_list_of_paths(experiment):

@@ -63,17 +63,15 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
 
 def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
     chosen = {key: value for key, value in asked.items() if key in GROUPS}
-    placement = _choose(chosen)["placement"].get("about") or {}
+    chosen |= {group: rules.UNUSED_OPTION[group] for group in _choose(chosen)["placement"]["about"].ignores}
     prescribed: dict[str, tuple[str, Any]] = {}
     # The placement goes first, since it may choose the other methods.
     for group in ("placement", *(group for group in METHOD_GROUPS if group != "placement")):
         node = _choose(chosen)[group]
-        for key, value in ((node.get("about") or {}).get("prescribes") or {}).items():
+        for key, value in node["about"].prescribes.items():
             prescribed.setdefault(key, (f"{group}={node['name']}", value))
             if key in GROUPS:
-                chosen.setdefault(key, value)
-        for ignored in placement.get("ignores") or []:
-            chosen[ignored] = rules.UNUSED_OPTION.get(ignored, "none")
+                chosen.setdefault(key, library.choose(key, str(value), library.options(key)))
 
     values = {key: value for key, (_, value) in prescribed.items()} | dict(asked)
     config = _validate(_apply(_choose(chosen), {k: v for k, v in values.items() if k not in GROUPS}))
@@ -92,7 +90,7 @@ def _choose(chosen: Mapping[str, str]) -> dict[str, Any]:
     return _compose_groups(Path.cwd(), tuple(sorted(chosen.items())), edited)
 
 
-def register_own_options(chosen: Mapping[str, str]) -> None:
+def _register_own_options(chosen: Mapping[str, str]) -> None:
     """Hand Hydra the chosen files from ./configs, so that a broken one blocks only the runs that use it."""
     for group, name in chosen.items():
         path = library.options(group)[library.choose(group, name, library.options(group))]
@@ -109,7 +107,7 @@ def _compose_groups(
     cwd: Path, chosen: tuple[tuple[str, str], ...], edited: tuple[int | None, ...]
 ) -> dict[str, Any]:
     """Hydra's composition of the groups. It is the slow part, and a sweep repeats few choices of them."""
-    register_own_options(dict(chosen))
+    _register_own_options(dict(chosen))
     # Not hydra.compose: its global state would clash with a caller that is itself a Hydra app.
     loader = ConfigLoaderImpl(create_config_search_path(str(library.CONFIGS)))
     try:
@@ -123,7 +121,7 @@ def _compose_groups(
         )
         composed = loader._compose_config_from_defaults_list(listed.defaults, repository)
     except HydraException as error:
-        raise ConfigError(str(error).split("\n\nConfig search path")[0]) from None
+        raise ConfigError(str(error).split("\nConfig search path")[0].strip()) from None
     choices = {group: str(name) for group, name in listed.overrides.known_choices.items()}
     tree: dict[str, Any] = {}
     for key in composed:
@@ -133,12 +131,12 @@ def _compose_groups(
     for group in GROUPS:
         library.refuse_shadowed(group, choices[group])
         tree[group] = choices[group] if group == "size" else {**tree.get(group, {}), "name": choices[group]}
+    for group in METHOD_GROUPS:
+        tree[group]["about"] = library.about(tree[group], library.options(group)[choices[group]])
     # A key with a default in the schema can be set although no YAML names it.
     for key, section in (("judge", Thresholds), ("data", DataConfig), ("tokenizer", TokenizerConfig)):
-        fields = section.model_fields
-        tree[key] = {name: field.default for name, field in fields.items() if not field.is_required()} | tree[
-            key
-        ]
+        optional = {name: f.default for name, f in section.model_fields.items() if not f.is_required()}
+        tree[key] = optional | tree[key]
     return tree
 
 
@@ -152,7 +150,7 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
             _check_known_elsewhere(key, known)
         elif key not in texts:
             _set(tree, key, value, check_kind=key.partition(".")[0] in METHOD_GROUPS)
-    about = {group: tree[group].pop("about", None) or {} for group in METHOD_GROUPS}
+    about = {group: tree[group].pop("about") for group in METHOD_GROUPS}
     try:
         resolved = OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:

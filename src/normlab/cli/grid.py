@@ -8,13 +8,12 @@ from typing import Any
 
 from normlab.cli.compose import compose
 from normlab.cli.experiment import Experiment, load_experiment
-from normlab.cli.overrides import axes, is_for_hydra, single_values
+from normlab.cli.overrides import MOST_RUNS, axes, is_for_hydra, single_values
 from normlab.config import Config
 from normlab.config.overrides import key_of
 from normlab.config.request import request_of
 from normlab.errors import ConfigError, Refused
 
-MOST_RUNS = 10_000
 Axes = Mapping[str, Sequence[Any]]
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
 
+from normlab.config.method import About
 from normlab.errors import ConfigError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -52,6 +54,17 @@ def choose(key: str, typed: str, names: Iterable[str]) -> str:
 def suggestion(typed: str, names: Iterable[str]) -> str:
     close = difflib.get_close_matches(typed.lower(), list(names), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def about(content: dict[str, Any], path: Path) -> About:
+    """The `about` block of the method whose file is `path`."""
+    try:
+        return About.model_validate(content.get("about") or {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ConfigError(
+            f"{path}: {'.'.join(map(str, ['about', *problem['loc']]))}: {problem['msg']}."
+        ) from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

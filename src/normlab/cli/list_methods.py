@@ -6,11 +6,8 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from normlab.cli import library
 from normlab.config import METHOD_GROUPS
-from normlab.config.method import About
 from normlab.config.overrides import spell
 from normlab.errors import ConfigError
 
@@ -44,13 +41,9 @@ def main(argv: list[str]) -> int:
 def _facts(group: str, path: Path) -> Iterator[str]:
     try:
         content = library.read_yaml(path)
-        about = About.model_validate(content.get("about") or {})
+        about = library.about(content, path)
     except ConfigError as error:
         yield str(error)
-        return
-    except ValidationError as error:
-        problem = error.errors()[0]
-        yield f"{path}: {'.'.join(map(str, ['about', *problem['loc']]))}: {problem['msg']}"
         return
     yield about.formula or "(no formula under `about`)"
     yield about.origin

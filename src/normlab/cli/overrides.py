@@ -1,5 +1,6 @@
 """Turn what the user typed into overrides that Hydra reads as they were meant."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -15,8 +16,12 @@ from normlab.config.overrides import key_of, quote
 from normlab.config.schema import TEXT_KEYS
 from normlab.errors import ConfigError
 
+MOST_RUNS = 10_000
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_CASELESS_KEYS = ("activation", "positions", "init", "objective", "masking", "precision", "device", "logger")
+_CASELESS_KEYS = (
+    *("activation", "positions", "init", "objective", "masking", "precision", "device", "logger"),
+    *("jobs", "threads", "probe.tokens", "data.document"),
+)
 
 
 @cache
@@ -72,11 +77,22 @@ def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:
         if not override.is_sweep_override():
             values[key] = [_plain(key, override.value())]
         elif override.is_choice_sweep() or override.is_range_sweep():
-            values[key] = [_plain(key, value) for value in override.sweep_iterator()]
+            values[key] = [_plain(key, value) for value in _swept(override, text)]
         else:
             raise ConfigError(f"{text}: list the values to sweep, like {key}=a,b.")
-        if not values[key]:
-            raise ConfigError(f"{text} holds no value.")
+    return values
+
+
+def _swept(override: Override, text: str) -> list[Any]:
+    try:
+        # A range may have no end.
+        values = list(itertools.islice(override.sweep_iterator(), MOST_RUNS + 1))
+    except (ValueError, ArithmeticError, HydraException):
+        raise ConfigError(f"{text}: a range takes finite numbers, and a step that is not 0.") from None
+    if not values:
+        raise ConfigError(f"{text} holds no value.")
+    if len(values) > MOST_RUNS:
+        raise ConfigError(f"{text} holds too many values; a sweep's limit is {MOST_RUNS:,} runs.")
     return values
 
 

@@ -17,6 +17,14 @@ class Limit(Section):
     max: float | None = None
     whole: bool = False
 
+    def spelling(self, value: Any) -> Any:
+        """The choice that a word stands for, whatever its letter case."""
+        if not isinstance(value, str) or value in (self.choices or []):
+            return value
+        return next(
+            (c for c in self.choices or [] if isinstance(c, str) and c.lower() == value.lower()), value
+        )
+
     def complaint(self, value: Any) -> str | None:
         if self.choices is not None:
             return None if value in self.choices else f"should be one of {', '.join(map(str, self.choices))}"
@@ -61,6 +69,10 @@ class Method(Section):
 
     @model_validator(mode="after")
     def _check_params(self) -> Self:
+        for name, limit in self.about.limits.items():
+            if name not in self.params:
+                raise ValueError(f"{self.group}={self.name} has `limits` for {name}, but no such parameter")
+            self.params[name] = limit.spelling(self.params[name])
         for name, value in self.params.items():
             complaint = self.about.limits[name].complaint(value) if name in self.about.limits else None
             if isinstance(value, float) and not math.isfinite(value):

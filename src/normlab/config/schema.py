@@ -93,7 +93,7 @@ class Config(Section):
     logger: Literal["tensorboard", "wandb", "all", "none"]
     wandb: WandbConfig
     checkpoint: CheckpointConfig
-    jobs: Count | Literal["auto"]
+    jobs: Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
     threads: Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
     out: Annotated[str, Field(min_length=1)]
     fresh: bool
