@@ -172,6 +172,19 @@ def test_a_short_first_text_casts_no_doubt_on_the_header(line_end, tmp_path):
     assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(documents)
 
 
+@pytest.mark.parametrize("name", ["review", None])
+@pytest.mark.parametrize("first", ["Great", "a sentence of five words"])
+def test_one_column_of_pandas_is_read_beside_its_index(name, first, tmp_path):
+    pd.Series([first, *PLAIN], name=name).to_csv(tmp_path / "a.csv")
+    assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted([first, *PLAIN])
+
+
+def test_joined_exports_do_not_train_on_their_headers(tmp_path):
+    parts = [pd.DataFrame({"text": texts, "n": 1}).to_csv(index=False) for texts in (PLAIN[:9], PLAIN[9:])]
+    (tmp_path / "a.csv").write_bytes(b"".join(part.encode("utf-8-sig") for part in parts))
+    assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(PLAIN)
+
+
 def test_commas_in_a_single_column_are_text(tmp_path):
     documents = [f"well, {text}" for text in PLAIN]
     (tmp_path / "one.csv").write_text("text\n" + "\n".join(documents))

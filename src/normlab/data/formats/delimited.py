@@ -117,6 +117,9 @@ def _layout(head: list[str], delimiter: str, reading: Reading) -> _Layout | None
     top = [(index, row) for index, (_, row) in enumerate(rows[:_TITLE_ROWS]) if len(row) >= narrowest]
     # A spreadsheet pads a title with empty cells. A header may lack its first or its last name.
     full = [i for i, row in top if sum(bool(cell.strip()) for cell in row) >= max(narrowest, width - 1)]
+    if not reading.column and len(rows) > 1 and not rows[0][1][0].strip() and rows[1][1][0].isdecimal():
+        # pandas leaves the columns of its index without a name.
+        full = [i for i, _ in top]
     named = [i for i, row in top if columns.wanted(reading) in map(columns.fold, row)]
     if (reading.column or "").isdecimal():
         # A number is a column's name only in a header: elsewhere it is a label or an id.
@@ -197,7 +200,8 @@ def _rows(path: Path, reading: Reading, layout: _Layout, skip: int, place: int, 
             size += len(last_line)
             if size > MAX_RECORD:
                 raise too_large(f"{path}, line {start}", "Is a quote left open? ")
-            yield last_line
+            # Files that were joined keep their byte order marks.
+            yield last_line.lstrip("\ufeff")
 
     parser = csv.reader(
         watched(),
