@@ -185,6 +185,13 @@ def test_joined_exports_do_not_train_on_their_headers(tmp_path):
     assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(PLAIN)
 
 
+def test_a_total_without_text_is_no_obstacle(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,text,n\n" + "".join(f"1,{text},2\n" for text in PLAIN) + "Total,,60\n"
+    )
+    assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(PLAIN)
+
+
 def test_commas_in_a_single_column_are_text(tmp_path):
     documents = [f"well, {text}" for text in PLAIN]
     (tmp_path / "one.csv").write_text("text\n" + "\n".join(documents))

@@ -176,6 +176,8 @@ def _cells(path: Path, rows: _Rows, place: int) -> Iterator[str]:
     usual, odd, first_odd = 0, 0, 0
     for line, row in rows:
         yield row[place]
+        if not row[place].strip():
+            continue
         if not any(row[:place] + row[place + 1 :]) or row[0].lower().strip(" :\uff1a") in _TOTALS:
             odd, first_odd = odd + 1, first_odd or line
         elif odd:
