@@ -5,7 +5,8 @@ study:
     Twelve layers with no norm, so that nothing else bounds the gradients, with AdamW and clipping at 1 or none.
     With an init of std 0.02 the stack starts sound. Its two rates are those of 3e-3, 1e-2 and 3e-2 at which an
     unclipped run on seed 0 diverged. With Xavier init it has exploded before the first step. Gradients are
-    recorded before clipping, so a lower peak means that clipping kept the weights from making it.
+    recorded before clipping, so a lower peak means that clipping kept the weights from making it. Attention is
+    unfused, as the fused kernel's gradients go wrong when the logits blow up.
   claims:
     - claim: Clipping tames exploding gradients (from a high rate, 1e-2)
       refuted_if: the clipped runs diverge too, or their gradients peak no lower.
@@ -82,6 +83,7 @@ study:
 size: tiny
 eval.every: 1000
 norm: none
+attention.fused: false
 depth: 12
 grid:
   clip: 0,1

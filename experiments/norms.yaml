@@ -5,9 +5,9 @@ study:
     Pre-LN with Xavier init, every cell at its own best rate. LayerNorm, RMSNorm and no norm run at 6 layers on
     packed text. PRepBN runs beside LayerNorm with the init that it prescribes (std 0.02). Three norms run on
     batches of four documents, each cut or padded to 128 tokens; this BatchNorm leaves the padding out of its
-    statistics. The stack with no norm also runs at 24 layers. Its check counts
-    diverged seeds, and was chosen after the runs: the planned one, a peak gradient 1,000 times LayerNorm's, has
-    no value, as that stack's gradient is not finite at the first step.
+    statistics. These two parts take 600 steps, because in 300 their LayerNorm baseline does not learn on every
+    seed. The stack with no norm also runs at 24 layers, with unfused attention, whose gradients stay right when
+    the logits blow up.
   tune: {rates: [1e-3, 3e-3, 1e-2]}
   claims:
     - claim: Normalising speeds up convergence
@@ -94,14 +94,14 @@ study:
           of: {norm: prepbn}
           below: -4
     - claim: With no norm, deep stacks blow up
-      refuted_if: at 24 layers it diverges on no more seeds than LayerNorm, or learns.
+      refuted_if: at 24 layers the largest gradient stays within 1,000 times of LayerNorm's, or the stack learns.
       checks:
-        - label: Diverged, no norm against LayerNorm
-          measure: diverged
+        - label: Largest gradient, no norm over LayerNorm
+          measure: peak_gradient
           part: deep
           of: {norm: none}
           minus: {norm: layernorm}
-          above: 0
+          above: 3
         - label: Learned with no norm
           measure: learned
           part: deep
@@ -122,7 +122,7 @@ study:
       kind: against_depth
       part: deep
       options: {columns: [stream_rms, grad_norm], step: 1}
-      caption: The stream and the gradients of the 24-layer stacks at the first step. With no norm the gradients are not finite, and so not drawn.
+      caption: The stream and the gradients of the 24-layer stacks at the first step.
 
 size: tiny
 eval.every: 1000
@@ -134,15 +134,18 @@ parts:
       norm: layernorm,rmsnorm,none
   folding:
     init: normal
+    steps: 600
     grid:
       norm: layernorm,prepbn
   padded:
     data.packed: false
     batch_size: 4
     seq_len: 128
+    steps: 600
     grid:
       norm: layernorm,batchnorm,groupnorm
   deep:
     depth: 24
+    attention.fused: false
     grid:
       norm: layernorm,none
