@@ -71,7 +71,14 @@ def test_fix_that_keeps_the_method_comes_first(tmp_path):
     [
         (["lr=0.3"], curve(90), {}, ["lr=0.002"]),
         (["lr=0.3", "clip=0", "warmup=0"], curve(90), {}, ["lr=0.002", "warmup=0.3", "clip=1"]),
-        ([], None, {"attn_max_logit": level(1e4)}, ["attention.qk_norm=true"]),
+        (
+            [],
+            None,
+            {"attn_max_logit": level(1e4) * np.linspace(0, 1, 300)[:, None]},
+            ["attention.qk_norm=true"],
+        ),
+        (["norm=none"], None, {"attn_max_logit": level(1e4)}, ["init=normal"]),
+        (["init=normal", "init_std=1"], None, {"attn_entropy": level(1e-3)}, ["init_std=0.02"]),
         (["shortcut=none"], None, post_like(), ["shortcut=identity"]),
         (["lr=1e-5"], np.linspace(5.6, 4, 300), {"grad_norm": level()}, ["lr=0.002"]),
         ([], curve(FLOOR - 0.15), {"grad_norm": level()}, ["steps=900"]),
@@ -98,13 +105,23 @@ def test_command_keeps_awkward_paths_and_drops_the_old_methods_parameters(tmp_pa
     assert (config.placement.name, config.out, config.fresh) == ("pre", out[4:], False)
 
 
-def test_command_for_a_branch_starts_from_scratch_with_the_parents_settings(tmp_path):
+@pytest.mark.parametrize(
+    ("folder", "typed", "resumed"),
+    [
+        ("branch", "parent", "branch"),
+        ("other/branch", "parent", "other/branch"),
+        ("branch", "moved/parent", "moved/parent"),
+    ],
+    ids=["resumed in place", "in another out", "moved with its parent"],
+)
+def test_command_for_a_branch_starts_from_scratch_with_the_parents_settings(tmp_path, folder, typed, resumed):
     parent = failed(tmp_path / "parent", "placement=post", "depth=9", "lr=0.5", **post_like())
-    config = parent.config | {"resume": str(parent.path), "clip": 5}
-    overrides = [f"resume={parent.path}", "resume_step=100", "clip=5"]
-    branch = write_run(
-        tmp_path / "branch", curve(FLOOR), config=config, layers=post_like(), overrides=overrides
-    )
+    config = parent.config | {"resume": str(tmp_path / resumed), "clip": 5}
+    summary = {
+        "overrides": [f"resume={tmp_path / typed}", "resume_step=100", "clip=5"],
+        "parent": {"run": "parent", "step": 100},
+    }
+    branch = write_run(tmp_path / folder, curve(FLOOR), config=config, layers=post_like(), **summary)
     again = rerun(explain(branch).suggestions[0])
     assert (again.depth, again.clip, again.resume, again.placement.name) == (9, 5, None, "post")
 
@@ -121,3 +138,51 @@ def test_crash_is_reported_as_plain_text(tmp_path):
     text = explain(run).text()
     assert "MemoryError" in text and "\x1b" not in text
     assert "probe.every=0" in text
+
+
+def test_headline_names_the_layers_that_went_first(tmp_path):
+    norms = level()
+    norms[19:, 0], norms[49:, 1] = 1e-8, 1e-8
+    explanation = explain(write_run(tmp_path, curve(FLOOR), layers={"grad_norm": norms}))
+    assert explanation.headline.endswith("The first event is vanishing, which starts in layer 0 at step 20.")
+    assert explanation.events[0].layers == [0, 1]
+
+
+def test_headline_admits_a_tie_with_an_event_further_down(tmp_path):
+    loss, similarity = curve(FLOOR), level(0.5)
+    loss[39], similarity[29:, 5] = 5.5, 1
+    layers = {"grad_norm": starved(30), "token_similarity": similarity}
+    explanation = explain(write_run(tmp_path, loss, layers=layers, every={"token_similarity": 25}))
+    assert [event.kind for event in explanation.events] == ["vanishing", "spike", "token_collapse"]
+    assert explanation.headline.endswith("at step 30, tied with token_collapse.")
+
+
+def test_layers_that_were_not_recorded_are_not_called_sound(tmp_path):
+    explanation = explain(failed(tmp_path, loss=curve(FLOOR - 0.22)))
+    assert explanation.suggestions[0].title == "steps=900"
+    assert "No layer" not in explanation.text(1000)
+
+
+def test_run_that_still_goes_on_is_not_told_to_train_for_longer(tmp_path):
+    loss = curve(3.3, 100)
+    loss[79] = 5.5
+    explanation = explain(write_run(tmp_path, loss, config={"steps": 300}, status="interrupted"))
+    assert ([event.kind for event in explanation.events], explanation.suggestions) == (["spike"], [])
+
+
+def test_rate_is_not_called_high_when_the_blocks_are_slowed_down(tmp_path):
+    asked = ("placement=post", "depth=1000", "lr=2e-3", "block_lr_scale=0.01")
+    assert "usual" not in explain(failed(tmp_path, *asked, **post_like())).suggestions[0].reason
+
+
+def test_longer_warm_up_is_never_shorter(tmp_path):
+    first = explain(failed(tmp_path, "placement=post", "warmup=0.5", **post_like())).suggestions[0]
+    assert rerun(first).warmup == 0.5
+
+
+def test_gradient_of_zero_is_not_given_a_ratio(tmp_path):
+    norms = level() * (np.arange(6) > 0)
+    assert (
+        "gradient is exactly 0."
+        in explain(write_run(tmp_path, curve(FLOOR), layers={"grad_norm": norms})).headline
+    )

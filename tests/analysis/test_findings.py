@@ -62,6 +62,7 @@ def test_small_by_design_is_not_vanishing(tmp_path, layers):
 def test_gradient_lost_above_all_layers_is_vanishing(tmp_path):
     found = findings(tmp_path, layers={"grad_norm": level(1e-12)}, metrics={"outer_grad_norm": np.ones(300)})
     assert found["vanishing"].layers == list(range(6))
+    assert "against 1 outside the blocks" in found["vanishing"].evidence
 
 
 @pytest.mark.parametrize(
@@ -88,6 +89,11 @@ def test_layer_that_is_missed_when_dropped_is_not_idle(tmp_path):
         "drop_loss_delta": changed(level(), 1, [5], 0),
     }
     assert findings(tmp_path, layers=layers)["idle_layers"].layers == [5]
+
+
+def test_small_steps_are_not_idle_beside_a_busy_first_layer(tmp_path):
+    angles = changed(level(0.003, depth=48), 1, [0], 0.04)
+    assert findings(tmp_path, layers={"angular_distance": angles}) == {}
 
 
 def test_drifting_output_logits(tmp_path):

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from itertools import pairwise
 
 from normlab.analysis.causes import causes
 from normlab.analysis.findings import signs
@@ -75,29 +76,36 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     record = Record(run, thresholds)
     outcome, reason = decide(record)
     found = sorted([*causes(record), *signs(record)], key=lambda sign: sign.step)
-    events = _events(found)
-    headline = f"{outcome.capitalize()}. {reason} {_first_trouble(events, outcome)}".strip()
-    return Explanation(run.name, outcome, headline, events, suggest(record, outcome, found), _notes(record))
+    sound = "No layer shows a fault." if run.layer_columns and outcome in ("learned", "stalled") else ""
+    headline = f"{outcome.capitalize()}. {reason} {_first_trouble(found) if found else sound}".strip()
+    suggestions = suggest(record, outcome, found)
+    return Explanation(run.name, outcome, headline, _events(found), suggestions, _notes(record))
 
 
 def _events(found: list[Sign]) -> list[Event]:
-    events: list[Event] = []
-    for sign in found:
-        before = events[-1] if events else None
-        # Within one step the forward pass is known to come before the backward pass.
-        spread = before is not None and before.kind == sign.kind == "non_finite"
-        tied = before is not None and sign.earliest <= before.step and not spread
-        events.append(Event(sign.kind, sign.step, sign.earliest, sign.layers, sign.evidence, tied))
-    return events
+    ties = [False, *(_are_tied(*pair) for pair in pairwise(found))]
+    return [
+        Event(sign.kind, sign.step, sign.earliest, sign.layers, sign.evidence, tied)
+        for sign, tied in zip(found, ties, strict=False)
+    ]
 
 
-def _first_trouble(events: list[Event], outcome: Outcome) -> str:
-    if not events:
-        return "No layer shows a fault." if outcome in ("learned", "stalled") else ""
-    first = events[0]
-    where = f" in {name_layers(first.layers)}" if first.layers else ""
-    tie = ", tied with the next" if events[1:] and events[1].tied else ""
-    return f"The first event is {first.kind}{where} at {first.when}{tie}."
+def _are_tied(sign: Sign, later: Sign) -> bool:
+    # Within one step a NaN's origin is known to come before its spread.
+    return later.earliest <= sign.step and not sign.kind == later.kind == "non_finite"
+
+
+def _first_trouble(found: list[Sign]) -> str:
+    first, *others = found
+    layers = first.first_layers or first.layers
+    where = ", which starts" * (layers != first.layers) + f" in {name_layers(layers)}" * bool(layers)
+    tied = dict.fromkeys(
+        f"another {sign.kind}" if sign.kind == first.kind else sign.kind
+        for sign in others
+        if _are_tied(first, sign)
+    )
+    tie = f", tied with {' and '.join(tied)}" if tied else ""
+    return f"The first event is {first.kind}{where} at {_events([first])[0].when}{tie}."
 
 
 def _notes(record: Record) -> list[str]:

@@ -16,6 +16,8 @@ Outcome = Literal["learned", "stalled", "diverged", "undecided"]
 OUTCOMES: tuple[Outcome, ...] = ("learned", "stalled", "diverged", "undecided")
 # A median over so few steps reacts at once, yet ignores a lone spike.
 _NOW = 3
+# Stands for a ratio over 0.
+_ENDLESS = 1e300
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def starvation(record: Record) -> float:
     if not len(norms):
         return 1.0
     with np.errstate(all="ignore"):
-        return float(np.median(np.nan_to_num(norms[:, -1] / norms[:, 0], nan=1.0, posinf=1e300)))
+        return float(np.median(np.nan_to_num(norms[:, -1] / norms[:, 0], nan=1.0, posinf=_ENDLESS)))
 
 
 def _death(record: Record) -> tuple[Outcome, str] | None:
@@ -133,5 +135,6 @@ def _death(record: Record) -> tuple[Outcome, str] | None:
     # With half the steps gone there is less time to recover, so less starvation is fatal.
     fatal = limits.dead_ratio / (10 if record.last >= record.planned / 2 else 1)
     if gap is not None and gap > -limits.margin / 3 and ratio > fatal:
-        return "stalled", f"The first layer's gradient is {figure(ratio)} times under the last layer's."
+        size = "exactly 0" if ratio >= _ENDLESS / 2 else f"{figure(ratio)} times under the last layer's"
+        return "stalled", f"The first layer's gradient is {size}."
     return None

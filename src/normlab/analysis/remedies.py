@@ -24,6 +24,7 @@ _FULL_RATE_LAYERS = 10
 # A branch of this size beside its shortcut overwrites the stream within a few layers.
 _LOUD_BRANCH = 0.3
 _STAYS_LEVEL = 4
+_SMALL_STD = 0.02
 _BLOWN = {"exploding", "non_finite", "blow_up"}
 _COLLAPSED = {"vanishing", "token_collapse", "under_eps"}
 _SHARP = {"logit_growth", "attention_collapse"}
@@ -47,7 +48,9 @@ class Diagnosis:
         self.rate, width = record.setting("lr"), record.setting("width")
         self.depth = max(record.setting("depth") or 1, 1)
         self.shallow_rate = _rounded(_RATE_TIMES_WIDTH / width) if width else 1e-3
-        self.usual_rate = _rounded(self.shallow_rate * min(1, math.sqrt(_SHALLOW / self.depth)))
+        self.block_scale = record.setting("block_lr_scale") or 1
+        share = min(1, math.sqrt(_SHALLOW / self.depth))
+        self.usual_rate = _rounded(self.shallow_rate * min(1, share / self.block_scale))
         # nGPT fixes the length of its weights, queries and keys, so it refuses settings for them.
         self.has_free_weights = self.config.get("placement") != "ngpt"
 
@@ -74,10 +77,12 @@ class Diagnosis:
             yield Fix("Warm up", {"warmup": _LONG_WARMUP}, "The first updates came at nearly the full rate.")
         if self.collapsed and self._renormalises() and config.get("shortcut") != "none":
             yield from self._protect_the_stream()
-        if config.get("init") == "xavier" and self.has_free_weights and self._explodes_at_once():
-            yield Fix(
-                "", {"init": "normal"}, "The stream explodes before any update: start from smaller weights."
-            )
+        if self.has_free_weights and self._is_too_large_at_once():
+            reason = "The stream or the attention logits are too large before any update: start from smaller weights."
+            if config.get("init") == "xavier":
+                yield Fix("", {"init": "normal"}, reason)
+            elif (self.record.setting("init_std") or 0) > _SMALL_STD:
+                yield Fix("", {"init_std": _SMALL_STD}, reason)
         if self.blown and config.get("clip") == 0:
             yield Fix("", {"clip": 1}, "Clipping was off while the run blew up.")
         if config.get("precision") == "fp16" and any(sign.kind == "non_finite" for sign in self.found):
@@ -125,13 +130,13 @@ class Diagnosis:
         if self.depth <= _MENDED_BY_INIT:
             if shrink and self.rate and self.rate < self.usual_rate:
                 yield Fix("", {"lr": self.usual_rate}, "Small weights need a higher rate to learn in time.")
-            if shrink or self.record.warmup < _LONG_WARMUP * self.record.planned / 2:
+            if self.record.warmup < round(_LONG_WARMUP * self.record.planned) / (1 if shrink else 2):
                 yield Fix(
                     "Warm up for longer", {"warmup": _LONG_WARMUP}, "A long warm-up guards the first steps."
                 )
             return
         scale = min(0.5, _rounded(_FULL_RATE_LAYERS / self.depth))
-        if self.rate and self.rate * (self.record.setting("block_lr_scale") or 1) > self.shallow_rate * scale:
+        if self.rate and self.rate * self.block_scale > self.shallow_rate * scale:
             reason = (
                 f"The updates of {self.depth:g} layers add up, so the blocks need a lower rate than the head."
             )
@@ -148,11 +153,11 @@ class Diagnosis:
             )
             return
         if self.rate and self.rate * _FAR <= self.usual_rate:
-            reason = f"No layer is broken, and {self.rate:g} is a low rate for this size."
+            reason = f"Nothing on record is broken, and {self.rate:g} is a low rate for this size."
             yield Fix("Raise the rate", {"lr": self.usual_rate}, reason)
         steps = max(3 * self.record.planned, 2 * self.record.limits.min_steps)
         reason = (
-            f"No layer is broken; {count(self.record.last, 'step')} may be too few to learn from context."
+            f"Nothing on record is broken; {count(self.record.last, 'step')} may be too few to use context."
         )
         yield Fix("Train for longer", {"steps": steps}, reason)
         if self.config.get("positions", "rope") != "rope":
@@ -176,8 +181,8 @@ class Diagnosis:
             np.allclose(sizes[0], sizes[0, -1], rtol=1e-3) and np.nanmax(sizes) < _STAYS_LEVEL * sizes[0, -1]
         )
 
-    def _explodes_at_once(self) -> bool:
-        return any(sign.kind in ("exploding", "non_finite") and sign.step == 1 for sign in self.found)
+    def _is_too_large_at_once(self) -> bool:
+        return any(sign.kind in _BLOWN | _SHARP and sign.step == 1 for sign in self.found)
 
     def _attention_is_sharp(self) -> bool:
         return self.has_free_weights and any(sign.kind in _SHARP and sign.layers for sign in self.found)

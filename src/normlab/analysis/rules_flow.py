@@ -32,6 +32,8 @@ def vanishing(record: Record) -> Iterator[Sign]:
     first, last = norms[row, [0, -1]]
     evidence = f"At step {steps[row]} the first layer's gradient is {figure(first)} and the last layer's "
     evidence += figure(last) + (f", {figure(last / first)} times as much" if 0 < first < last else "")
+    if state[row, -1] and last > 0:
+        evidence += f", against {figure(np.interp(steps[row], outer_steps, outer))} outside the blocks"
     evidence += f". {found.course()}"
     cut = np.flatnonzero(found.state[found.row] & (norms[found.row] == 0))
     if len(cut):

@@ -48,14 +48,17 @@ def idle_layers(record: Record) -> Iterator[Sign]:
         return
     still = np.logical_and.accumulate(angles[::-1] < record.limits.idle_angle)[::-1]
     # Where every layer takes small steps, as in a very deep or a gated stack, none stands out as idle.
-    idle = still[-1] & (angles[-1] * record.limits.jump < np.nanmax(angles[-1], initial=0))
+    # The busiest layer would be no yardstick: the first and the last are far busier than the rest.
+    known = angles[-1][np.isfinite(angles[-1])]
+    usual = known.sum() / max(len(known), 1)
+    idle = still[-1] & (angles[-1] * record.limits.jump < usual)
     _, costs = record.grid("drop_loss_delta")
     if len(costs):
         idle &= ~(costs[-1] >= record.limits.idle_loss)
     if found := onset(steps, still & idle):
         evidence = (
-            f"At step {steps[-1]} a token turns by at most {figure(angles[-1][idle].max())} in "
-            f"{name_layers(found.layers)}, against {figure(np.nanmax(angles[-1]))} in the busiest layer."
+            f"At step {steps[-1]} the angular distance is at most {figure(angles[-1][idle].max())} in "
+            f"{name_layers(found.layers)}, against a mean of {figure(usual)} over all layers."
         )
         if len(costs) and np.isfinite(costs[-1][idle]).any():
             evidence += f" Dropping one costs at most {np.nanmax(costs[-1][idle], initial=0):.4f} nats."

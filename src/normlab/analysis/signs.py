@@ -28,6 +28,8 @@ class Sign(Finding):
     """The first step at which it may have set in, since some columns are measured only now and then."""
     is_abrupt: bool = False
     """Training does not do this to a healthy layer: a cut gradient, a NaN, a jump in one layer's weights."""
+    first_layers: list[int] | None = None
+    """Where it showed at `step`, if it is of a kind that spreads."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,8 @@ class Onset:
 
     def sign(self, kind: str, evidence: str, layers: list[int] | None = None, abrupt: bool = False) -> Sign:
         step = int(self.steps[self.row])
-        return Sign(
-            kind,
-            step,
-            self.layers if layers is None else layers,
-            evidence,
-            earliest(self.steps, step),
-            abrupt,
-        )
+        reached, first = (self.layers, self.first_layers) if layers is None else (layers, None)
+        return Sign(kind, step, reached, evidence, earliest(self.steps, step), abrupt, first)
 
 
 def earliest(steps: Steps, step: int) -> int:

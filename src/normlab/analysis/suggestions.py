@@ -14,8 +14,8 @@ from normlab.config.overrides import command, key_of, spell
 from normlab.errors import RunError
 from normlab.runs import Run
 
-# These would make the command go on with the failed run, or repeat a whole study.
-_NOT_REPEATED = ("resume", "resume_step", "fresh", "experiment", "jobs")
+# These belong to the sweep: with them a command would run the experiment's other parts, or set the run aside.
+_NOT_REPEATED = ("experiment", "fresh", "jobs")
 _MOST_ANCESTORS = 100
 
 
@@ -32,12 +32,14 @@ class Suggestion:
 def suggest(record: Record, outcome: Outcome, found: list[Sign]) -> list[Suggestion]:
     run = record.run
     unfinished = run.summary["status"] not in ("finished", "stopped")
-    if outcome == "learned" or not record.last or (outcome == "undecided" and unfinished and not found):
+    if outcome == "learned" or not record.last:
         return []
     with np.errstate(all="ignore"):
         diagnosis = Diagnosis(record, found, collapsed(run, record.limits))
         faults, remedies = list(diagnosis.faults()), list(diagnosis.remedies())
-        alternatives = list(diagnosis.alternatives())
+        # A run that has yet to take its steps cannot be called too slow.
+        is_early = outcome == "undecided" and unfinished and not diagnosis.broken
+        alternatives = [] if is_early else list(diagnosis.alternatives())
     if run.summary.get("source") == "probe":
         fixes = [*faults, *remedies, *alternatives]
         return [Suggestion(fix.advice, [], fix.reason, None) for fix in fixes if fix.advice]
@@ -49,13 +51,21 @@ def suggest(record: Record, outcome: Outcome, found: list[Sign]) -> list[Suggest
     return [_suggestion(fix, run.config, asked) for fix in (*faults, *remedies, *alternatives)]
 
 
+def own_overrides(run: Run) -> list[str] | None:
+    """The overrides that repeat this run alone; None for a run from the user's own loop."""
+    overrides = run.summary.get("overrides")
+    if not isinstance(overrides, list) or run.summary.get("source") == "probe":
+        return None
+    return [override for override in map(str, overrides) if key_of(override) not in _NOT_REPEATED]
+
+
 def _suggestion(fix: Fix, config: dict[str, Any], asked: list[str] | None) -> Suggestion:
     changed = {key: value for key, value in fix.changes.items() if config.get(key) != value}
     changes = [spell(key, value) for key, value in changed.items()]
     if asked is None or not changes:
         return Suggestion(" ".join(changes) or fix.advice, changes, fix.reason, None)
     # Another method does not take the old one's parameters.
-    dropped = {*changed, *_NOT_REPEATED}
+    dropped = {*changed, "resume", "resume_step"}
     kept = [one for one in asked if not {key_of(one), key_of(one).partition(".")[0]} & dropped]
     return Suggestion(" ".join(changes), changes, fix.reason, command([*kept, *changes]))
 
@@ -64,14 +74,17 @@ def _asked(run: Run) -> list[str] | None:
     """The overrides that give this run's settings from scratch: a branch's own, after those of its parents."""
     chain: list[str] = []
     for _ in range(_MOST_ANCESTORS):
-        overrides = run.summary.get("overrides")
-        if not isinstance(overrides, list):
+        if (overrides := own_overrides(run)) is None:
             return None
-        chain = [*map(str, overrides), *chain]
-        if "resume" not in map(key_of, map(str, overrides)):
+        chain = [*overrides, *chain]
+        typed = [override.removeprefix("resume=") for override in overrides if key_of(override) == "resume"]
+        if not typed:
             return list({key_of(override): override for override in chain}.values())
+        # The config is no guide: once a branch has gone on in place, its `resume` names the branch itself.
+        lineage = run.summary.get("parent")
+        beside = run.path.resolve().parent / str(lineage.get("run") if isinstance(lineage, dict) else None)
         try:
-            run = Run(str(run.config.get("resume")))
+            run = Run(beside if beside.is_dir() else typed[0].strip("'"))
         except RunError:
             return None
     return None

@@ -8,7 +8,8 @@ import numpy as np
 from normlab.analysis import Explanation, explain, name_layers
 from normlab.analysis.factors import shown
 from normlab.analysis.record import number
-from normlab.config.overrides import command, key_of
+from normlab.analysis.suggestions import own_overrides
+from normlab.config.overrides import command
 from normlab.report import traces
 from normlab.report.packing import rounded
 from normlab.report.traces import Curve, Grid
@@ -22,8 +23,6 @@ _MAIN_STATISTICS = ("grad_norm", "stream_grad_norm", "stream_rms")
 _MAIN_SHARE = 4
 # Enough for the two digits that the page shows on a log scale, and the three on a linear one.
 _LOG_BITS, _LINEAR_BITS = 7, 12
-# These belong to the sweep: with them the command would run the experiment's other parts, or set the run aside.
-_NOT_REPEATED = ("experiment", "fresh", "jobs")
 
 
 def rows_for(runs: list[Run]) -> int:
@@ -49,9 +48,7 @@ class Digest:
 
 
 def _facts(run: Run, explanation: Explanation) -> dict[str, Any]:
-    summary, failure, overrides = run.summary, traces.failure(run), run.summary.get("overrides")
-    repeatable = isinstance(overrides, list) and summary.get("source") != "probe"
-    own = (one for one in map(str, overrides or []) if key_of(one) not in _NOT_REPEATED) if repeatable else ()
+    summary, failure, overrides = run.summary, traces.failure(run), own_overrides(run)
     return {
         "name": run.name,
         "path": str(run.path),
@@ -77,7 +74,7 @@ def _facts(run: Run, explanation: Explanation) -> dict[str, Any]:
         "notes": explanation.notes,
         "events": [[event.title, event.text] for event in explanation.events],
         "suggestions": [[one.title, one.reason, one.command] for one in explanation.suggestions],
-        "command": command(own) if repeatable else None,
+        "command": None if overrides is None else command(overrides),
         "config": [
             [str(key), "null" if value is None else shown(value)] for key, value in run.config.items()
         ],
