@@ -195,3 +195,19 @@ def test_runs_from_a_users_own_loop(tmp_path):
 
 def test_no_runs():
     assert compare([]).groups == differing_keys([]) == []
+
+
+@pytest.mark.parametrize("other", [{"size": "small", "unasked": {"mask_rate": 0.15}}, {"eval.tokens": 256}])
+def test_losses_on_different_targets_are_not_subtracted(tmp_path, other):
+    usual = {"size": "tiny", "mask_rate": 0.25, "eval.tokens": 4096}
+    other = other | {"unasked": usual | other.get("unasked", {})}
+    comparison = compare([write_cell(tmp_path, 2.5, unasked=usual), write_cell(tmp_path, 2.4, **other)])
+    assert comparison.differences == []
+    assert "not on one scale" in said(comparison)
+
+
+def test_crash_at_one_rate_makes_the_sensitivities_unlike(tmp_path):
+    runs = [write_cell(tmp_path, 2.5 + lr, placement="pre", lr=lr) for lr in (0.001, 0.01, 0.1)]
+    runs += [write_cell(tmp_path, 2.5 + lr, placement="post", lr=lr) for lr in (0.001, 0.01)]
+    runs.append(write_cell(tmp_path, 3, placement="post", lr=0.1, summary={"status": "crashed"}))
+    assert "sensitivities do not compare" in said(compare(runs))

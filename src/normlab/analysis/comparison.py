@@ -1,7 +1,7 @@
 """A fair comparison of runs: by what differs, over seeds, each method at its own best rate."""
 
 import statistics
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from normlab.runs import Run
 
 RATE = "lr"
 # Losses on different tasks are on different scales.
-_TASK_KEYS = (TEXT, "data", "tokenizer", "objective", "masking", "mask_rate", factors.SOURCE)
+_TASK_KEYS = (TEXT, "data", "tokenizer", "objective", "masking", "mask_rate", "eval.tokens", factors.SOURCE)
 _BUDGET_KEYS = ("steps", "batch_size", "seq_len")
 # Methods compete at equal scale. Scales compete only when nothing else differs.
 _SCALE_KEYS = ("size", "depth", "width", *_BUDGET_KEYS)
@@ -70,7 +70,8 @@ def compare(runs: Iterable[Run]) -> Comparison:
         rival_keys = [key for key in keys if key != RATE]
     warnings = [*_unfairness(runs, table), *_confounds(groups, keys), *_rate_warnings(rates), *repeats]
     notes = [*factors.consequences(table, keys), *_counting_notes(groups)]
-    return Comparison(keys, metric, groups, _differences(rivals, rival_keys), rates, warnings, notes)
+    differences = _differences(rivals, rival_keys, dict(zip(runs, table, strict=True)))
+    return Comparison(keys, metric, groups, differences, rates, warnings, notes)
 
 
 def _group(
@@ -129,12 +130,24 @@ def _rate_sweeps(groups: list[Group], keys: list[str]) -> list[RateSweep]:
     return sweeps
 
 
-def _differences(groups: list[Group], keys: list[str]) -> list[Difference]:
-    task = [key for key in keys if key.partition(".")[0] in _TASK_KEYS]
+def _task_keys(table: Sequence[Settings]) -> list[str]:
+    """Those that differ, be it only because a size preset brings its own mask rate."""
+    every = dict.fromkeys(key for settings in table for key in settings)
+    known = [key for key in every if key in _TASK_KEYS or key.partition(".")[0] in _TASK_KEYS]
+    return [key for key in known if factors.varies(table, key)]
+
+
+def _differences(groups: list[Group], keys: list[str], settings: Mapping[Run, Settings]) -> list[Difference]:
+    task_keys = _task_keys(list(settings.values()))
+    tasks: dict[Hashable, list[Group]] = {}
+    for group in groups:
+        # A run that crashed early lacks its text.
+        fullest = max((settings[run] for run in group.runs), key=len)
+        tasks.setdefault(identity(fullest, task_keys), []).append(group)
     scale = [key for key in keys if key in _SCALE_KEYS]
-    blocks = _split(groups, task + scale)
+    blocks = [block for task in tasks.values() for block in _split(task, scale)]
     if all(len(block) == 1 for block in blocks):
-        blocks = _split(groups, task)
+        blocks = list(tasks.values())
     return [
         difference(group, best)
         for block in blocks
@@ -151,7 +164,7 @@ def _unfairness(runs: Sequence[Run], table: Sequence[Settings]) -> Iterator[str]
             f"{key} {', '.join(map(shown, seen))}" for key, seen in values.items() if len(seen) > 1
         )
 
-    if tasks := spread(_TASK_KEYS):
+    if tasks := spread(_task_keys(table)):
         yield f"The runs differ in data or task ({tasks}), so their losses are not on one scale."
     elif len({round(floor, 6) for run in runs if (floor := number(run.summary.get("floor_loss")))}) > 1:
         yield "The runs differ in their floors, so they were not scored on the same data."
@@ -184,8 +197,11 @@ def _rate_warnings(rates: list[RateSweep]) -> Iterator[str]:
         if sweep.best and sweep.edge:
             rate = shown(sweep.best.settings[RATE])
             yield f"{sweep.label}: the best rate, {rate}, is at the grid's edge: the {sweep.edge} tried."
-    if len({tuple(group.settings[RATE] for group in sweep.groups) for sweep in rates}) > 1:
-        yield "The methods were tried at different rates, so their LR sensitivities do not compare."
+    grids = {
+        tuple(one.settings[RATE] for one in sweep.groups if one.capped_loss is not None) for sweep in rates
+    }
+    if len(grids - {()}) > 1:
+        yield "The methods have results at different rates, so their LR sensitivities do not compare."
 
 
 def _counting_notes(groups: list[Group]) -> Iterator[str]:

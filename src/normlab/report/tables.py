@@ -68,7 +68,7 @@ def comparison_tables(comparison: Comparison) -> list[TextTable]:
             [_rate_row(sweep, methods) for sweep in comparison.rates],
         ),
         TextTable(
-            f"Difference in {metric} from the best of the same task and scale ± 95% interval",
+            f"Difference in {metric} from the best comparable group ± 95% interval",
             [*keys, "against", "difference", "seeds", "verdict"],
             [
                 [
