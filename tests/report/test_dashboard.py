@@ -43,8 +43,30 @@ def test_the_sentences_name_the_best_and_the_settings_under_which_all_failed(tmp
     assert best.startswith(f"The best is placement=pre depth=8: validation loss {loss:.3f}")
     assert failures == (
         "Both runs with placement=post and depth ≥ 4 stalled. "
-        "The first finding is vanishing, at step 8, in layers 0-1."
+        "The first finding is vanishing, which starts at step 8 and involves layers 0-1."
     )
+
+
+def test_the_best_is_held_against_the_other_depths_too(tmp_path):
+    for seed, gain in enumerate([1, 2, 3]):
+        make_run(tmp_path / f"a{seed}", gain=gain, placement="pre", depth=2, seed=seed)
+        make_run(tmp_path / f"b{seed}", gain=3.5 - gain, placement="pre", depth=4, seed=seed)
+        make_run(tmp_path / f"c{seed}", "stalled", placement="post", depth=2, seed=seed)
+    assert told(tmp_path)[1].endswith("It cannot be told apart from placement=pre depth=4.")
+
+
+def test_runs_without_a_verdict_are_not_said_to_have_failed(tmp_path):
+    make_run(tmp_path / "a", placement="pre")
+    make_run(tmp_path / "b", "stalled", placement="post")
+    make_run(tmp_path / "c", placement="post", seed=1, summary={"status": "interrupted"})
+    assert told(tmp_path)[2].startswith("The judged run with placement=post stalled.")
+
+
+def test_a_run_that_two_folders_hold_counts_once(tmp_path):
+    for name, seed in (("night-1/a", 0), ("night-2/a", 0), ("night-2/b", 1)):
+        make_run(tmp_path / name, seed=seed)
+    assert told(tmp_path)[0] == "2 runs that differ in seed: 2 learned."
+    assert "night-2/a repeats" in Dashboard([tmp_path]).write(tmp_path / "page.html").read_text("utf-8")
 
 
 def test_runs_on_different_texts_have_no_best(tmp_path):

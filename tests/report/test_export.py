@@ -8,7 +8,9 @@ import pytest
 from PIL import Image
 
 from normlab.cli.main import main
+from normlab.errors import RunError
 from normlab.report import figures
+from normlab.report.export import export
 from normlab.report.palette import colour_of
 from normlab.runs import Run, load_runs
 from synthetic import make_run
@@ -107,3 +109,26 @@ def test_a_plot_is_saved_under_a_name_given_as_text(tmp_path):
     plot = figures.over_time([Run(make_run(tmp_path / "run"))])
     assert plot.save(f"{tmp_path}/paper/loss", ["csv"]) == [tmp_path / "paper" / "loss.csv"]
     assert len(pd.read_csv(tmp_path / "paper" / "loss.csv"))
+
+
+def test_an_export_removes_its_own_stale_files_and_no_others(exported, tmp_path):
+    paper = shutil.copytree(exported / "paper", tmp_path / "paper", ignore=shutil.ignore_patterns("main.*"))
+    (paper / "frontier.pdf").write_text("touched up")
+    (paper / "loss_by_depth.pdf").write_text("the user's own")
+    # With no steps there is nothing to draw.
+    shutil.rmtree(make_run(tmp_path / "run") / "history")
+    written = {path.name for path in export([Run(tmp_path / "run")], paper)}
+    left = {path.name for path in paper.glob("[!.]*")}
+    assert left == written | {"frontier.pdf", "loss_by_depth.pdf"}
+
+
+def test_panels_by_a_setting_that_does_not_differ_are_one_and_a_typo_is_refused(tmp_path):
+    runs = [Run(make_run(tmp_path / "run"))]
+    assert len(figures.over_time(runs, split="depth").figure.axes) == 1
+    with pytest.raises(RunError, match="no setting dpeth"):
+        figures.over_time(runs, split="dpeth")
+
+
+def test_a_frontier_is_not_labelled_by_a_setting_that_it_pools(tmp_path):
+    runs = [Run(make_run(tmp_path / str(lr), lr=lr, stop_dead=lr > 0.5)) for lr in (0.1, 1.0)]
+    assert [row["configuration"] for row in figures.frontier(runs).rows] == ["all runs"]

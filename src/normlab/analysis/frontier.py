@@ -10,7 +10,7 @@ from normlab.analysis.record import number
 from normlab.config import EXECUTION_KEYS
 from normlab.runs import Run
 
-_WITHIN_A_CELL = EXECUTION_KEYS | {"lr", "stop_dead"}
+WITHIN_A_CELL = EXECUTION_KEYS | {"lr", "stop_dead"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def brackets(runs: Iterable[Run]) -> list[Bracket]:
 
 
 def _shared(run: Run) -> dict[str, Any]:
-    return {str(key): value for key, value in run.config.items() if key not in _WITHIN_A_CELL}
+    return {str(key): value for key, value in run.config.items() if key not in WITHIN_A_CELL}
 
 
 def _bracket(runs: list[Run]) -> Bracket:

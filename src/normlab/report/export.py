@@ -1,5 +1,7 @@
 """Write every figure that the runs allow as PDF, PNG and CSV, and the tables as LaTeX and CSV."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,7 +12,9 @@ from normlab.report.figures.canvas import cell, save_rows
 from normlab.report.lineup import Entry, Lineup
 from normlab.report.tables import TextTable
 from normlab.runs import Run
+from normlab.runs.folder import write_json
 
+_MANIFEST = ".normlab-export.json"
 _MOST_HEAT_MAPS = 24
 _MOST_LINES_IN_OVERVIEW = 16
 
@@ -20,18 +24,44 @@ def export(runs: Sequence[Run], folder: Path, statistics: Sequence[str] = ()) ->
     lineup = Lineup(runs)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        yield from _tables(lineup, folder)
-        for name, draw in _figures(lineup, statistics):
-            try:
-                plot = draw()
-            except RunError:
-                # These runs have nothing for this figure: no rate was swept, say.
-                continue
-            yield from plot.save(folder / name)
+        earlier, written = _manifest(folder), {}
+        for path in _write(lineup, folder, statistics):
+            written[path.name] = _hash(path)
+            # At once, so that an export that is cut short still knows its files.
+            write_json(folder / _MANIFEST, earlier | written)
+            yield path
+        for path in list(folder.iterdir()):
+            # Left in place, it would pass for a figure of these runs.
+            is_stale = path.name in earlier and path.name not in written
+            if is_stale and path.is_file() and _hash(path) == earlier[path.name]:
+                path.unlink()
+        write_json(folder / _MANIFEST, written)
     except OSError as error:
         raise NormlabError(
             f"Cannot write into {folder}: {error.strerror}. Choose another --export."
         ) from error
+
+
+def _manifest(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / _MANIFEST).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _write(lineup: Lineup, folder: Path, statistics: Sequence[str]) -> Iterator[Path]:
+    yield from _tables(lineup, folder)
+    for name, draw in _figures(lineup, statistics):
+        try:
+            plot = draw()
+        except RunError:
+            # These runs have nothing for this figure: no rate was swept, say.
+            continue
+        yield from plot.save(folder / name)
 
 
 def _figures(lineup: Lineup, statistics: Sequence[str]) -> Iterator[tuple[str, Callable[[], figures.Plot]]]:

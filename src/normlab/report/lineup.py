@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from normlab.analysis import Group, compare, differing_keys, ending, settings_table
 from normlab.analysis.comparison import RATE
 from normlab.analysis.factors import SEED, shown
-from normlab.analysis.frontier import Bracket, brackets
+from normlab.analysis.frontier import WITHIN_A_CELL, Bracket, brackets
 from normlab.analysis.record import number
 from normlab.analysis.words import printable
+from normlab.errors import RunError
 from normlab.report.palette import INK, colour_of, colours_of
 from normlab.runs import Run
 
@@ -54,6 +55,9 @@ class Lineup:
     def __init__(self, runs: Iterable[Run]) -> None:
         runs = list(runs)
         self.comparison = compare(runs)
+        # A copy of a run is not another seed; the comparison's warnings name it.
+        counted = {run for group in self.comparison.groups for run in group.runs}
+        runs = [run for run in runs if run in counted]
         self.loss_label = "Validation loss" if self.comparison.metric == "val_loss" else "Final training loss"
         keys, table = differing_keys(runs), settings_table(runs)
         self.values = {key: _in_order([settings.get(key) for settings in table]) for key in keys}
@@ -114,6 +118,14 @@ class Lineup:
             return None
         return max(fit, key=lambda key: len(self.values[key]), default=None)
 
+    def panel_key(self, asked: str | None, besides: str | None = None) -> str | None:
+        """The setting that was asked for, or else `split_key`. One that does not differ makes one panel."""
+        if not asked:
+            return self.split_key(besides)
+        if asked not in self.keys and not any(asked in entry.run.config for entry in self.entries):
+            raise RunError(f"The runs have no setting {asked} to give panels.")
+        return asked if asked in self.keys else None
+
     @property
     def map_columns(self) -> str | None:
         """The setting that a stability map has across, unless the reader chooses."""
@@ -122,7 +134,7 @@ class Lineup:
     def frontier(self) -> list[FrontierRow]:
         """The brackets of the cells that were tried at several rates. Seeds that agree share a row."""
         entry_of = {entry.run: entry for entry in self.entries}
-        keys = [key for key in self.swept if key != RATE]
+        keys = [key for key in self.swept if key not in WITHIN_A_CELL]
         alike = defaultdict(list)
         for bracket in brackets(entry_of):
             if len({run.config[RATE] for run in bracket.runs}) > 1:

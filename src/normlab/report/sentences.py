@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 
 from normlab.analysis import ENDINGS, Explanation, name_layers
-from normlab.analysis.groups import NOT_APART, best_of
+from normlab.analysis.groups import NOT_APART, best_of, difference
 from normlab.analysis.record import number
 from normlab.analysis.words import count
 from normlab.report.lineup import Entry, Lineup
@@ -54,11 +54,9 @@ def _best(lineup: Lineup) -> Iterator[str]:
     gap = None if best.floor is None else best.loss.mean - best.floor
     floor = "" if gap is None else f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
     sentence = f"The best is {best.label}: {lineup.loss_label.lower()} {best.loss}{seeds}{floor}."
-    close = [
-        one.group.label
-        for one in comparison.differences
-        if one.against is best and one.verdict.startswith(NOT_APART) and one.group.counts["learned"]
-    ]
+    # Against every group: the comparison's own differences stay within one scale, and at the best rates.
+    others = [group for group in comparison.groups if group is not best and group.counts["learned"]]
+    close = [group.label for group in others if difference(group, best).verdict.startswith(NOT_APART)]
     if close and best.loss.n == 1:
         sentence += " With one seed, its lead over the others that learned may be chance."
     elif close:
@@ -89,7 +87,14 @@ def _failures(lineup: Lineup) -> Iterator[str]:
         if not held & left:
             break
         left -= held
-        who = "The run" if len(held) == 1 else "Both runs" if len(held) == 2 else f"All {len(held)} runs"
+        run = "run" if len(judged) == len(lineup.entries) else "judged run"
+        who = (
+            f"The {run}"
+            if len(held) == 1
+            else f"Both {run}s"
+            if len(held) == 2
+            else f"All {len(held)} {run}s"
+        )
         yield f"{who} with {words} {_how(held)}.{_sign(held)}"
     if left:
         yield f"{count(len(left), 'other run' if left < failed else 'run')} {_how(left)}.{_sign(left)}"
@@ -124,7 +129,7 @@ def _sign(entries: set[Entry]) -> str:
     when = f"step {early}" if early == late else f"steps {early} to {late}"
     layers = name_layers(layer for found in same for layer in found["layers"])
     share = "The" if len(same) == len(entries) else f"In {len(same)} of the {len(entries)}, the"
-    return f" {share} first finding is {kind}, at {when}{layers and ', in ' + layers}."
+    return f" {share} first finding is {kind}, which starts at {when}{layers and ' and involves ' + layers}."
 
 
 def _crashes(entries: list[Entry]) -> Iterator[str]:

@@ -25,7 +25,7 @@ def over_time(runs: Runs, column: str = "loss", split: str | None = None) -> Plo
     lineup = canvas.lineup_of(runs)
     if column not in CURVES or not (curves := curves_of(lineup, column)):
         raise RunError(f"No run has {column} on record.")
-    split = split or lineup.split_key()
+    split = lineup.panel_key(split)
     parts, styles = canvas.split(lineup, split, list(curves)), Styles(lineup, split)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
     rows = []

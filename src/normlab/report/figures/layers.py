@@ -37,7 +37,7 @@ def against_depth(
     found = {name: profiles for name in columns if (profiles := profiles_of(lineup, name, step))}
     if not found:
         raise RunError(f"No run has {' or '.join(columns)} on record.")
-    split = split or lineup.split_key()
+    split = lineup.panel_key(split)
     parts, styles = canvas.split(lineup, split, lineup.entries), Styles(lineup, split)
     # With several panels for each statistic, each statistic is a row.
     layout: dict[str, Any] = {"across": len(parts), "sharey": "row"} if len(parts) > 1 else {}

@@ -32,7 +32,7 @@ def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
     others = lineup.telling(other for other in lineup.swept if other != key)
     if key not in lineup.swept or all(len(lineup.by([key], one)) < 2 for one in lineup.by(others, x_of)):
         raise RunError(f"No method ran at several numeric values of {key}.")
-    split = split or lineup.split_key(besides=key)
+    split = lineup.panel_key(split, besides=key)
     parts, styles = canvas.split(lineup, split, list(x_of)), Styles(lineup, split, key)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
     known = [y for entry in x_of for y in (entry.loss, entry.floor) if y is not None] or [0]

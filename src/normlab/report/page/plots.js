@@ -5,7 +5,7 @@ const SOFT = "#586272";
 const DASHES = ["", "7,4", "2,3", "10,3,2,3", "14,5", "6,3,2,3,2,3"];
 const MARKS = {
   diverged: { symbol: "x", sign: "✕", words: "diverged here" },
-  stalled: { symbol: "triangle-down", sign: "▼", words: "stalled: the first sign, or else the end" },
+  stalled: { symbol: "triangle-down", sign: "▼", words: "stalled: where vanishing starts, else token collapse, else the end" },
   crashed: { symbol: "square", sign: "■", words: "crashed here" },
 };
 const PLOT_OPTIONS = {
