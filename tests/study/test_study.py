@@ -3,6 +3,7 @@ import json
 import math
 
 import pytest
+from pydantic import ValidationError
 
 import normlab
 from normlab.cli import library
@@ -10,9 +11,11 @@ from normlab.cli.grid import expand
 from normlab.cli.study import read_study
 from normlab.errors import ConfigError
 from normlab.study.measures import MEASURES
-from normlab.study.spec import Claim, Study
+from normlab.study.scanned import Scanned
+from normlab.study.spec import Claim, Drawing, Study
+from normlab.study.trained import Trained
 from normlab.study.verdicts import Sample, conclude
-from normlab.study.writeup import Evidence, write_study
+from normlab.study.writeup import Evidence, write_index, write_study
 from normlab.training.launch import launch
 from support import QUICK, configure
 from support import normlab as command
@@ -119,6 +122,51 @@ def test_measures_equal_the_same_read_from_the_data_frames(tmp_path):
     assert measured["lens_falls"] == pytest.approx((last.lens_loss.diff() < 0).sum() / 3)
     assert measured["deep_drop"] == pytest.approx(last.drop_loss_delta[2:].median())
     assert measured["fold_error"] < -4
+
+
+@pytest.mark.parametrize(
+    ("check", "message"),
+    [({"of": {"nrom": "a"}, "above": 0}, "no setting nrom"), ({"above": 1, "below": 0}, "nothing lies")],
+)
+def test_a_check_that_could_never_hold_is_refused_before_the_runs(check, message):
+    with pytest.raises(ValidationError, match=message):
+        claim(check)
+
+
+def test_a_scan_refuses_what_only_training_uses():
+    with pytest.raises(ValidationError, match="a scan takes no"):
+        Study(question="", design="", claims=[], scan=True, ranking=True)
+
+
+def test_a_check_of_a_scan_may_name_a_setting_that_is_not_swept():
+    check = {"label": "", "measure": "stream_growth", "of": {"norm": "layernorm"}, "above": -9}
+    study = Study(question="", design="", claims=[Claim(claim="", refuted_if="", checks=[check])], scan=True)
+    assert conclude(study.claims[0], Scanned([configure(*QUICK)], study).samples()).verdict == "supported"
+
+
+def test_a_figures_unknown_option_is_refused_before_the_runs():
+    with pytest.raises(ValidationError, match="no option colum; it takes column, split"):
+        Drawing(kind="over_time", caption="", options={"colum": "gap"})
+
+
+def test_the_write_up_names_texts_a_lone_rate_and_a_figure_that_is_left_out(tmp_path):
+    environment = dict.fromkeys(["hardware", "threads", "python", "torch"], "")
+    trials = []
+    for text in "ab":
+        config = configure(*QUICK, f"data.path={text}.txt")
+        summary = {"environment": environment, "code_hash": "", "data_hash": text}
+        trials.append((config, normlab.Run(make_run(tmp_path / text, summary=summary, **config.flat()))))
+    drawing = Drawing(kind="over_time", caption="", options={"column": "lose"})
+    study = Study(question="", design="", claims=[], figures={"mine": drawing})
+    page = "\n".join(Trained({"": trials}, {"": trials}).evidence(study, tmp_path).sections)
+    assert "mine is not drawn. No run has lose on record." in page
+    assert "| a.txt | 0.001 | 1 learned |" in page and "| only |" in page
+
+
+def test_the_index_never_replaces_a_readme_of_the_users(tmp_path):
+    (tmp_path / "README.md").write_text("# Results\n\nMy notes.")
+    write_index(tmp_path, [])
+    assert (tmp_path / "README.md").read_text() == "# Results\n\nMy notes."
 
 
 STUDY = """

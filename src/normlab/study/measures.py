@@ -139,7 +139,7 @@ MEASURES = {
         _peak_gradient,
     ),
     "lens_falls": Measure(
-        "of the layers", "share of the layers that lower the logit lens's loss", _lens_falls
+        "of the layers", "share of the layers after the first that lower the logit lens's loss", _lens_falls
     ),
     "deep_drop": Measure(
         "nats", "median cost of dropping one layer of the deeper half", lambda run, _: _drop_by_half(run)[1]

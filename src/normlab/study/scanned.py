@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from normlab.analysis.factors import varies
 from normlab.config import Config
 from normlab.data import load_corpus
 from normlab.errors import ConfigError
@@ -30,8 +31,12 @@ class Scanned:
         self._frame = scan(configs)
 
     def samples(self) -> list[Sample]:
+        table = [config.flat() for config in self._configs]
+        # A row holds only the settings that were swept, and a check may name others too.
+        shared = {key: value for key, value in table[0].items() if not varies(table, key)}
+
         def sample(row: dict[Any, Any]) -> Sample:
-            settings = {key: value for key, value in row.items() if key in self._configs[0].flat()}
+            settings = shared | {key: value for key, value in row.items() if key in table[0]}
             return Sample("", settings, lambda name: math.log10(row[name]) if row[name] > 0 else math.nan)
 
         return [sample(row) for row in self._frame.to_dict("records")]

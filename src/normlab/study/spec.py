@@ -1,12 +1,22 @@
 """The `study` block of an experiment file. It fixes the tests before any run is made."""
 
-from typing import Any, Literal, Self
+import inspect
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from normlab.config import Config
 from normlab.config.section import Positive, Section, Whole
 
-Settings = dict[str, Any]
+
+def _known(settings: dict[str, Any]) -> dict[str, Any]:
+    for key in settings:
+        if key.partition(".")[0] not in Config.model_fields:
+            raise ValueError(f"there is no setting {key}")
+    return settings
+
+
+Settings = Annotated[dict[str, Any], AfterValidator(_known)]
 
 
 class Check(Section):
@@ -27,6 +37,8 @@ class Check(Section):
     def _have_a_bound(self) -> Self:
         if self.above is None and self.below is None:
             raise ValueError("a check needs `above`, `below` or both")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError(f"nothing lies above {self.above:g} and below {self.below:g}")
         return self
 
 
@@ -61,6 +73,15 @@ class Drawing(Section):
     options: dict[str, Any] = Field(default_factory=dict)
     """Arguments of the function of that name in normlab.report.figures."""
 
+    @model_validator(mode="after")
+    def _have_known_options(self) -> Self:
+        from normlab.report import figures
+
+        _, *known = inspect.signature(getattr(figures, self.kind)).parameters
+        if unknown := [name for name in self.options if name not in known]:
+            raise ValueError(f"{self.kind} has no option {unknown[0]}; it takes {', '.join(known) or 'none'}")
+        return self
+
 
 class Study(Section):
     question: str
@@ -71,3 +92,10 @@ class Study(Section):
     scan: bool = False
     """Measure at initialisation, as `normlab scan` does, and do not train."""
     ranking: bool = False
+
+    @model_validator(mode="after")
+    def _suit_a_scan(self) -> Self:
+        parts = any(check.part is not None for claim in self.claims for check in claim.checks)
+        if self.scan and (self.tune or self.figures or self.ranking or parts):
+            raise ValueError("a scan takes no `tune`, `figures` or `ranking`, and its checks no `part`")
+        return self

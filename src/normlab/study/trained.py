@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from normlab.analysis import Group, compare, difference
-from normlab.analysis.frontier import brackets
+from normlab.analysis.factors import shown
 from normlab.analysis.groups import best_of
 from normlab.config import Config
 from normlab.errors import RunError
@@ -54,8 +54,11 @@ class Trained:
     def evidence(self, study: Study, folder: Path) -> Evidence:
         """Also saves the figures and the CSV tables in `folder`."""
         sections = ["## Figures"]
-        sections += [text for name, how in study.figures.items() if (text := self._draw(how, folder / name))]
-        sections.append("## Tables")
+        sections += [self._draw(drawing, folder / name) for name, drawing in study.figures.items()]
+        sections += [
+            "## Tables",
+            "A loss is the mean over the seeds, ± its 95% interval where there are several.",
+        ]
         tabled = self._as_one_part() if study.ranking else self
         for part in tabled.final:
             title = f"### {part}\n\n" if part else ""
@@ -76,16 +79,16 @@ class Trained:
         )
         return Trained(final, tuning)
 
-    def _draw(self, drawing: Drawing, stem: Path) -> str | None:
+    def _draw(self, drawing: Drawing, stem: Path) -> str:
         runs = self.runs(drawing.tuning, drawing.part)
         runs = [
             run for run in runs if all(run.config.get(key) == value for key, value in drawing.where.items())
         ]
         try:
             plot = getattr(figures, drawing.kind)(runs, **drawing.options)
-        except RunError:
-            # Overrides have taken away what this figure shows.
-            return None
+        except RunError as error:
+            # Overrides may have taken away what this figure shows.
+            return f"The figure {stem.name} is not drawn. {error}"
         plot.save(stem, formats=("png", "csv"))
         caption = drawing.caption.strip()
         if stopped := sum(run.summary["status"] == "stopped" for run in runs):
@@ -99,11 +102,20 @@ class Trained:
         groups, best = list(comparison.groups), best_of(comparison.groups)
         if ranking:
             groups.sort(key=lambda group: group.capped_loss or float("inf"))
-        rows = []
+        rows, lucky = [], []
         for group in groups:
             config = configs[group.runs[0].path]
-            row = [*(listed([config.flat().get(key, "-")]) for key in keys), _rate(config), group.outcomes]
-            row += [_loss(group), f"{group.floor:.3f}", *self._rates(part, config)]
+            row = [*(shown(group.settings[key]) for key in keys), _rate(config), group.outcomes]
+            row += [_loss(group), f"{group.floor:.3f}"]
+            if self.tuning:
+                learned_at = {
+                    other.lr: run.summary["outcome"] == "learned"
+                    for other, run in self.tuning[part]
+                    if cell_of(other) == cell_of(config)
+                }
+                row += _place_in_grid(config.lr, learned_at)
+                if learned_at[config.lr] and group.counts["learned"] < len(group.runs):
+                    lucky.append(group.label)
             if ranking and best:
                 against = difference(group, best)
                 delta = f"{against.delta:+.3f}, " if against.delta else ""
@@ -113,31 +125,12 @@ class Trained:
         header += ["rate in the grid", "highest rate that learned in tuning"] * bool(self.tuning)
         header += ["against the best"] * bool(ranking and best)
         table = tables.markdown_table(tables.TextTable("", header, rows))
-        if lucky := [group.label for group in groups if self._failed_at_a_rate_that_had_learned(part, group)]:
+        if lucky:
             table += (
                 f"\n\nThe chosen rate learned on the tuning seed but not on every fresh one for: {'; '.join(lucky)}. "
                 "One seed's best rate can be fragile, and another rate might change a verdict."
             )
         return table
-
-    def _failed_at_a_rate_that_had_learned(self, part: str, group: Group) -> bool:
-        config = next(config for config, run in self.final[part] if run.path == group.runs[0].path)
-        return group.counts["learned"] < len(group.runs) and any(
-            (cell_of(other), other.lr, run.summary["outcome"]) == (cell_of(config), config.lr, "learned")
-            for other, run in self.tuning.get(part, ())
-        )
-
-    def _rates(self, part: str, config: Config) -> list[str]:
-        if not self.tuning:
-            return []
-        tried = [(other.lr, run) for other, run in self.tuning[part] if cell_of(other) == cell_of(config)]
-        rates = [rate for rate, _ in tried]
-        place = {min(rates): "lowest", max(rates): "highest"}.get(config.lr, "inside")
-        highest = brackets(run for _, run in tried)[0].learned
-        return [
-            place,
-            "none" if highest is None else f"{highest:g}" + " (top of the grid)" * (highest == max(rates)),
-        ]
 
     def _conditions(self, study: Study) -> dict[str, str]:
         runs = self.runs()
@@ -158,6 +151,14 @@ class Trained:
 def _rate(config: Config) -> str:
     in_blocks = f" (blocks {config.lr * config.block_lr_scale:g})" * (config.block_lr_scale != 1)
     return f"{config.lr:g}{in_blocks}"
+
+
+def _place_in_grid(rate: float, learned_at: Mapping[float, bool]) -> list[str]:
+    """Where the chosen rate lies among those tried, and the highest that learned."""
+    low, high = min(learned_at), max(learned_at)
+    place = "only" if low == high else {low: "lowest", high: "highest"}.get(rate, "inside")
+    top = max((tried for tried, learned in learned_at.items() if learned), default=None)
+    return [place, "none" if top is None else f"{top:g}" + " (top of the grid)" * (top == high)]
 
 
 def _loss(group: Group) -> str:

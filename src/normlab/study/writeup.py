@@ -14,6 +14,7 @@ from normlab.study.spec import Check, Study
 from normlab.study.verdicts import Conclusion, Result
 
 CONCLUSION = "conclusion.json"
+_INDEX_HEADER = "| claim | verdict | key number | study |"
 _SMALL = (
     "These are small models, trained for a few hundred steps on little text. "
     "A verdict here is evidence about this scale, and no more than a hint about larger ones."
@@ -75,20 +76,17 @@ def write_study(
 
 def write_index(root: Path, names: Iterable[str]) -> None:
     """One table over the studies of these names that have a conclusion under `root`."""
-    lines = [
-        "# Results",
-        "",
-        _SMALL,
-        "",
-        "| claim | verdict | key number | study |",
-        "| --- | --- | --- | --- |",
-    ]
+    index = root / "README.md"
+    # With `out=.`, or a results folder of the user's own, the README is theirs.
+    if index.exists() and _INDEX_HEADER.encode() not in index.read_bytes():
+        return
+    lines = ["# Results", "", _SMALL, "", _INDEX_HEADER, "| --- | --- | --- | --- |"]
     for name in names:
         if (path := root / name / CONCLUSION).exists():
             for claim in json.loads(path.read_text(encoding="utf-8"))["claims"]:
                 row = markdown_table(TextTable("", list(claim.values()), [])).splitlines()[0]
                 lines.append(f"{row} [{name}]({name}/README.md) |")
-    (root / "README.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    index.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def listed(values: Iterable[Any]) -> str:
