@@ -186,3 +186,18 @@ def test_gradient_of_zero_is_not_given_a_ratio(tmp_path):
         "gradient is exactly 0."
         in explain(write_run(tmp_path, curve(FLOOR), layers={"grad_norm": norms})).headline
     )
+
+
+@pytest.mark.parametrize(
+    ("setting", "last_loss", "noted"),
+    [
+        ("seed=0", 9, True),
+        ("seed=0", np.nan, False),
+        ("attention.fused=false", 9, False),
+        ("attention=realformer", 9, False),
+    ],
+)
+def test_nan_in_the_backward_pass_may_be_the_fused_kernels(tmp_path, setting, last_loss, noted):
+    metrics = {"grad_norm": [1, np.nan]}
+    run = write_run(tmp_path, [5.6, last_loss], config=configure(setting).flat(), metrics=metrics)
+    assert any("attention.fused=false" in note for note in explain(run).notes) == noted

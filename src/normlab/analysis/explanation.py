@@ -1,5 +1,6 @@
 """The post-mortem of a run: its events in order, and what to try next."""
 
+import math
 import textwrap
 from dataclasses import dataclass
 from itertools import pairwise
@@ -46,7 +47,7 @@ class Explanation:
     suggestions: list[Suggestion]
     """The most promising first."""
     notes: list[str]
-    """What the record lacks."""
+    """What the record lacks, or leaves in doubt."""
 
     def text(self, width: int = 100) -> str:
         def wrapped(words: str, indent: str = "") -> str:
@@ -118,4 +119,16 @@ def _notes(record: Record) -> list[str]:
         notes.append(f"The run is {summary['status']} at step {record.last}, so this may change.")
     if record.last and not record.run.layer_columns:
         notes.append("Nothing was recorded per layer (probe.every=0), so no layer can be named.")
+    if _may_be_the_kernels(record):
+        notes.append(
+            "The gradient's size and its NaN may come from the fused attention kernel, which fails at huge "
+            "logits; a run with attention.fused=false tells."
+        )
     return notes
+
+
+def _may_be_the_kernels(record: Record) -> bool:
+    config = record.run.config
+    is_fused = config.get("attention") == "standard" and config.get("attention.fused") is not False
+    in_backward = record.last and record.broken()[-1] and math.isfinite(record.loss[-1])
+    return bool(is_fused and in_backward and config.get("precision") != "fp16")
