@@ -14,6 +14,7 @@ from normlab.study.measures import MEASURES
 from normlab.study.scanned import Scanned
 from normlab.study.spec import Claim, Drawing, Study
 from normlab.study.trained import Trained
+from normlab.study.tuning import best_rates
 from normlab.study.verdicts import Sample, conclude
 from normlab.study.writeup import Evidence, write_index, write_study
 from normlab.training.launch import launch
@@ -161,6 +162,17 @@ def test_the_write_up_names_texts_a_lone_rate_and_a_figure_that_is_left_out(tmp_
     page = "\n".join(Trained({"": trials}, {"": trials}).evidence(study, tmp_path).sections)
     assert "mine is not drawn. No run has lose on record." in page
     assert "| a.txt | 0.001 | 1 learned |" in page and "| only |" in page
+
+
+def test_each_text_has_its_own_best_rate(tmp_path):
+    trials = [
+        (
+            configure(f"data.path={text}", f"lr={lr}"),
+            normlab.Run(make_run(tmp_path / f"{text}{lr}", gain=gain)),
+        )
+        for text, lr, gain in [("a", 0.1, 3), ("a", 0.2, 1), ("b", 0.1, 1), ("b", 0.2, 2)]
+    ]
+    assert list(best_rates(trials).values()) == [0.1, 0.2]
 
 
 def test_the_index_never_replaces_a_readme_of_the_users(tmp_path):

@@ -5,15 +5,14 @@ from collections.abc import Iterable
 from normlab.analysis import Group
 from normlab.analysis.groups import best_of
 from normlab.config import Config
+from normlab.config.request import request_of
 from normlab.runs import Run
-from normlab.training.identity import deciding_settings
 
 Trial = tuple[Config, Run]
 
 
 def cell_of(config: Config) -> str:
-    settings = deciding_settings(config.flat())
-    return repr({key: value for key, value in settings.items() if key not in ("lr", "seed", "stop_dead")})
+    return request_of(config, "out", "lr", "seed", "stop_dead")
 
 
 def best_rates(trials: Iterable[Trial]) -> dict[str, float]:
