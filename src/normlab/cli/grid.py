@@ -8,7 +8,7 @@ from typing import Any
 
 from normlab.cli.compose import compose
 from normlab.cli.experiment import Experiment, load_experiment
-from normlab.cli.overrides import MOST_RUNS, axes, is_for_hydra, single_values
+from normlab.cli.overrides import MOST_RUNS, axes, is_for_hydra, refuse_several, single_values
 from normlab.config import Config
 from normlab.config.overrides import key_of
 from normlab.config.request import request_of
@@ -29,6 +29,11 @@ class Grid:
     """Overrides of Hydra's own settings, such as the launcher."""
 
     @property
+    def is_one_run(self) -> bool:
+        """One cell was asked for, and no launcher."""
+        return len(self.parts) == 1 and not (self.swept or self.hydra)
+
+    @property
     def configs(self) -> list[Config]:
         """Every run once, even if several parts hold it."""
         return list({request_of(config): config for part in self.parts.values() for config in part}.values())
@@ -44,10 +49,10 @@ def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
     if experiment:
         typed["experiment"] = [experiment.name]
     parts = {name: part | typed for name, part in (experiment.parts if experiment else {"": {}}).items()}
-    sweep = sweep or (experiment is not None and _count(experiment.parts.values()) > 1)
-    for key, values in typed.items():
-        if len(values) > 1 and not sweep:
-            raise ConfigError(f"{key} has {len(values)} values. Add -m to sweep over them.")
+    # Narrowed to one cell, it still drops its own settings that this cell has no use for.
+    has_grid = experiment is not None and _count(experiment.parts.values()) > 1
+    if not (sweep or has_grid):
+        refuse_several(typed)
     if (count := _count(parts.values())) > MOST_RUNS:
         raise ConfigError(f"This sweep has {count:,} runs; the limit is {MOST_RUNS:,}. Split it.")
 
@@ -56,14 +61,18 @@ def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
         grid.hydra += [f"{key}={values[0]}" for key, values in part.items() if is_for_hydra(key)]
         ours = {key: values for key, values in part.items() if not is_for_hydra(key)}
         grid.swept += [key for key, values in ours.items() if len(values) > 1]
-        grid.parts[name] = _cells(ours, count > 1, grid.notes)
+        grid.parts[name] = _cells(ours, has_grid or count > 1, grid.notes)
     grid.swept, grid.notes, grid.hydra = (
         list(dict.fromkeys(x)) for x in (grid.swept, grid.notes, grid.hydra)
     )
     if not grid.configs:
-        raise Refused("No cell of this sweep can run.\n" + "\n".join(grid.notes))
+        raise nothing_to_run(grid.notes)
     _refuse_unused(typed, grid)
     return grid
+
+
+def nothing_to_run(reasons: Iterable[str]) -> Refused:
+    return Refused("\n".join(["No cell of this sweep can run.", *dict.fromkeys(reasons)]))
 
 
 def varied(config: Config, **settings: Any) -> Config:

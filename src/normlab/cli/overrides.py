@@ -98,7 +98,11 @@ def _swept(override: Override, text: str) -> list[Any]:
 
 def single_values(overrides: Iterable[str]) -> dict[str, Any]:
     values = axes(overrides)
+    refuse_several(values)
+    return {key: options[0] for key, options in values.items()}
+
+
+def refuse_several(values: dict[str, list[Any]]) -> None:
     for key, options in values.items():
         if len(options) > 1:
             raise ConfigError(f"{key} has {len(options)} values. Add -m to sweep over them.")
-    return {key: options[0] for key, options in values.items()}

@@ -13,14 +13,15 @@ from normlab.cli.grid import Grid, varied
 from normlab.config import EXECUTION_KEYS, Config
 from normlab.config.overrides import command, key_of
 from normlab.config.request import request_of
-from normlab.errors import ConfigError
+from normlab.errors import ConfigError, Refused
 from normlab.study.measures import COUNTS, MEASURES
 from normlab.study.spec import Study
 from normlab.study.tuning import Trial, best_rates, cell_of
 from normlab.study.verdicts import Sample, conclude
 from normlab.study.writeup import Evidence, write_index, write_study
-from normlab.sweep.jobs import Swept, sweep_name
+from normlab.sweep.jobs import sweep_name
 from normlab.tracking.console import plain_console
+from normlab.training.plan import ranks
 
 Parts = Mapping[str, Sequence[Config]]
 _DEFAULT_OUT = Path("results/runs")
@@ -28,12 +29,16 @@ _COUNT_BOUNDS = {True: [(0, None), (None, 1)], False: [(0, None), (None, 0)]}
 
 
 class _Unfinished(Exception):
-    def __init__(self, swept: Swept) -> None:
-        self.swept = swept
+    def __init__(self, exit_code: int) -> None:
+        self.exit_code = exit_code
 
 
 def run_study(grid: Grid, experiment: Experiment, typed: Sequence[str]) -> int:
     study = read_study(experiment)
+    if ranks() > 1:
+        raise Refused("A study cannot run under torchrun. Without it, its runs are spread over the GPUs.")
+    if study.scan and grid.hydra:
+        raise Refused(f"{grid.hydra[0]} has no effect: this study trains nothing, and runs on this machine.")
     changes = _changes(experiment, typed)
     out = Path(grid.configs[0].out).expanduser()
     root = out.parent if out == _DEFAULT_OUT else out
@@ -43,7 +48,7 @@ def run_study(grid: Grid, experiment: Experiment, typed: Sequence[str]) -> int:
     try:
         samples, evidence = (_scan if study.scan else _train)(study, grid, folder)
     except _Unfinished as unfinished:
-        return sweep.conclude(unfinished.swept)
+        return unfinished.exit_code
 
     conclusions = [conclude(claim, samples) for claim in study.claims]
     own_text = ["data.path=TEXT"] if _needs_text(experiment) else []
@@ -125,7 +130,11 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
         }
         tuning = _run(trials, grid, "to choose each cell's rate")
         best = best_rates(trial for part in tuning.values() for trial in part)
-        parts = {name: [varied(c, lr=best[cell_of(c)]) for c in part] for name, part in parts.items()}
+        # A cell whose model refused to be built has no rate.
+        parts = {
+            name: [varied(c, lr=best[cell_of(c)]) for c in part if cell_of(c) in best]
+            for name, part in parts.items()
+        }
     trained = Trained(_run(parts, grid, "for the verdicts"), tuning)
     sweep.show_results(
         trained.runs(), Path(grid.configs[0].out).expanduser() / f"{sweep_name(grid.configs)}.html"
@@ -138,9 +147,9 @@ def _run(parts: Parts, grid: Grid, purpose: str) -> dict[str, list[Trial]]:
     configs = {request_of(config): config for part in parts.values() for config in part}
     sweep.announce(f"{count(len(configs), 'run')} {purpose}.", grid.notes)
     swept = sweep.run_configs(list(configs.values()), grid.hydra, sweep_name(grid.configs), grid.notes)
+    if exit_code := sweep.conclude(swept):
+        raise _Unfinished(exit_code)
     runs = {request_of(job.config): run for job in swept.jobs if (run := job.run())}
-    if swept.exit_code:
-        raise _Unfinished(swept)
     return {
         name: [(configs[key], runs[key]) for key in dict.fromkeys(map(request_of, part)) if key in runs]
         for name, part in parts.items()

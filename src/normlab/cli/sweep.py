@@ -5,7 +5,7 @@ from pathlib import Path
 
 from normlab.analysis import compare
 from normlab.analysis.words import count, printable
-from normlab.cli.grid import Grid
+from normlab.cli.grid import Grid, nothing_to_run
 from normlab.config import Config
 from normlab.config.overrides import key_of
 from normlab.errors import Refused
@@ -52,9 +52,12 @@ def run_configs(
     progress = SweepProgress(keys, said, growing=bool(follow_up))
     configs = in_group(configs, group or sweep_name(configs)) if rank() == 0 else []
     try:
-        return run(Roster(configs, progress, follow_up))
+        swept = run(Roster(configs, progress, follow_up))
     finally:
         progress.end()
+    if swept.jobs and all(job.refused for job in swept.jobs):
+        raise nothing_to_run(str(job.error) for job in swept.jobs)
+    return swept
 
 
 def _runner(configs: list[Config], hydra: Sequence[str]) -> Callable[[Roster], Swept]:

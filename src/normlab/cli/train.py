@@ -51,13 +51,15 @@ def main(argv: list[str]) -> int:
     if flags.cfg:
         import yaml
 
+        for note in grid.notes:
+            print(note, file=sys.stderr)
         yaml.safe_dump_all([c.flat() for c in grid.configs], sys.stdout, sort_keys=False, allow_unicode=True)
         return 0
     if grid.experiment and grid.experiment.study:
         from normlab.cli.study import run_study
 
         return run_study(grid, grid.experiment, overrides)
-    if len(grid.configs) == 1 and not (grid.swept or grid.hydra):
+    if grid.is_one_run:
         return run_one(grid.configs[0])
     from normlab.cli.sweep import run_grid
 

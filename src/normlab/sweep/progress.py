@@ -87,7 +87,7 @@ class SweepProgress:
         self._open.pop(job, None)
         self._running.pop(job, None)
         self._over += 1
-        word, detail = "skipped" if job.refused else "crashed", ""
+        word, detail = "skipped" if job.refused else "crashed" if job.error else "interrupted", ""
         if run and not job.refused:
             word = run.summary["status"] if job.error else ending(run)
             if not job.error and run.summary.get("val_loss") is not None:
