@@ -80,11 +80,6 @@ def run_one(config: Config) -> int:
         launch(config, stop=stop)
         return 0
     terminal = Terminal()
-    if any(override.startswith("wandb.") for override in config.overrides):
-        from normlab.sweep.jobs import Job
-
-        # `launch` would fill a finished run into the project on its record, not the one asked for.
-        Job.of(config, terminal.note)
     launched = launch(config, terminal, stop)
     run = Run(launched.path)
     if run.summary["status"] == "interrupted":

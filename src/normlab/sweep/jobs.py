@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from normlab.config import Config
-from normlab.config.overrides import key_of
 from normlab.config.request import request_of
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
 from normlab.sweep.slots import step_cost
-from normlab.tracking import fill_mirrors
+from normlab.training.launch import fill_loggers
 from normlab.training.plan import ENDED, make_plan
 
 
@@ -38,7 +37,7 @@ class Job:
         if job.reused:
             # Whoever else holds the folder is doing the same.
             with contextlib.suppress(RunError), RunWriter(job.path):
-                fill_mirrors(job.path, config.logger, notify, _wandb_place(config))
+                fill_loggers(job.path, config, notify)
         return job
 
     @property
@@ -72,12 +71,6 @@ class Job:
             if writer.summary["status"] == "running":
                 writer.crash(error + "\n")
                 writer.update(status=status)
-
-
-def _wandb_place(config: Config) -> dict[str, str]:
-    """What the command or its sweep names. A default must not replace what a run has on record."""
-    named = {*map(key_of, config.overrides), "wandb.group"}
-    return {f"wandb.{name}": value for name, value in config.wandb if value and f"wandb.{name}" in named}
 
 
 @dataclass

@@ -3,10 +3,12 @@
 import contextlib
 import shutil
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from normlab.config import Config
+from normlab.config.overrides import key_of
 from normlab.errors import NormlabError, RunError
 from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
@@ -42,10 +44,18 @@ def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
             listener.note(f"The earlier run is kept in {writer.set_aside()}")
         existing = writer.existing()
         if existing and existing.summary["status"] in ENDED:
-            fill_mirrors(plan.path, config.logger, listener.note)
+            fill_loggers(plan.path, config, listener.note)
             if ranks() == 1:
                 return Launched(plan.path, trained=False)
         return Launched(plan.path, _train_or_record_crash(plan, writer, existing, listener, stop))
+
+
+def fill_loggers(path: Path, config: Config, notify: Callable[[str], None]) -> None:
+    """Give a run that has ended the loggers that it lacks. The caller holds the folder's lock."""
+    # What the command or its sweep names. A default must not replace what the run has on record.
+    named = {*map(key_of, config.overrides), "wandb.group"}
+    place = {f"wandb.{name}": value for name, value in config.wandb if value and f"wandb.{name}" in named}
+    fill_mirrors(path, config.logger, notify, place)
 
 
 def _train_or_record_crash(
