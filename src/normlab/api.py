@@ -3,10 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from normlab.cli.compose import compose
-from normlab.cli.overrides import single_values
+from normlab.cli.grid import expand
 from normlab.cli.resume import recorded_config
-from normlab.errors import RunError
+from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
 from normlab.runs import Run
 from normlab.training import checkpoints
@@ -14,9 +13,14 @@ from normlab.training import checkpoints
 
 def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
     """A fresh encoder from command-line overrides: token ids [B, T] to logits [B, T, V]."""
-    return Encoder(
-        compose(single_values([overrides] if isinstance(overrides, str) else overrides)), vocab_size
-    )
+    grid = expand([overrides] if isinstance(overrides, str) else overrides)
+    if not grid.is_one_run:
+        several = ", ".join([*grid.swept, *grid.hydra]) or "the experiment's parts"
+        raise ConfigError(f"build_model makes one model, but these settings make a sweep: {several}.")
+    [config] = grid.configs
+    if config.resume is not None:
+        raise Refused("resume= has no effect on build_model, whose weights are new. Use normlab.load_model.")
+    return Encoder(config, vocab_size)
 
 
 def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> Encoder:

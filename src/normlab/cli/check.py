@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
 
     grid = expand(overrides)
     for override in overrides:
-        if key_of(override).partition(".")[0] not in _MODEL_KEYS:
+        if key_of(override).lstrip("+").partition(".")[0] not in _MODEL_KEYS:
             raise Refused(f"{override} has no effect on the checks. They take: {', '.join(_MODEL_KEYS)}.")
     for note in grid.notes:
         print(note)
