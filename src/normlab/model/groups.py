@@ -1,7 +1,11 @@
 """Sort parameters by what they are, never by their names, so that a user's method is treated like ours."""
 
+from collections.abc import Iterable
+from operator import attrgetter
+
 from torch import nn
 
+from normlab.errors import ConfigError
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.norms.base import Norm
@@ -35,7 +39,19 @@ def decayed(model: Encoder) -> set[nn.Parameter]:
     """Matrices decay; vectors, norms and what a method exempts do not."""
     exempt = _in_norms(model)
     for module in model.modules():
-        exempt.update(getattr(module, name) for name in getattr(module, "no_decay", ()))
+        for name in getattr(module, "no_decay", ()):
+            exempt.update(_named(module, name))
     if not model.placement.decay_embeddings:
         exempt.update(model.embedding.parameters(), () if model.positions is None else [model.positions])
     return {p for p in model.parameters() if p.ndim >= 2 and p not in exempt}
+
+
+def _named(module: nn.Module, name: str) -> Iterable[nn.Parameter]:
+    try:
+        part = attrgetter(name)(module)
+    except AttributeError:
+        raise ConfigError(
+            f"{type(module).__name__}.no_decay={module.no_decay!r}: there is no {name}. "
+            'Give a tuple of the names of parameters or modules, such as ("gate",).'
+        ) from None
+    return part.parameters() if isinstance(part, nn.Module) else [part]

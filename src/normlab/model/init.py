@@ -37,4 +37,5 @@ def base_std(matrix: Tensor, config: Config) -> float:
 @torch.no_grad()
 def fill(matrix: Tensor, config: Config, layer: int, role: str, std: float | None = None) -> None:
     generator = torch.Generator().manual_seed(derived_seed(config.seed, layer, role))
-    matrix.copy_(torch.randn(matrix.shape, generator=generator) * (std or base_std(matrix, config)))
+    std = base_std(matrix, config) if std is None else std
+    matrix.copy_(torch.randn(matrix.shape, generator=generator) * std)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from normlab.errors import ConfigError
 from normlab.model.site import Site
 
 __all__ = ["Connection", "Placement", "Site"]
@@ -17,7 +18,7 @@ class Connection(nn.Module):
     """
 
     no_decay: ClassVar[tuple[str, ...]] = ()
-    """Names of this module's matrices that weight decay must leave alone. Vectors never decay."""
+    """Names of this module's matrices or sub-modules that weight decay must leave alone. Vectors never decay."""
 
     def read(self, stream: Tensor) -> tuple[Tensor, Any]:
         """The branch's input [B, T, D], and a memo that `write` gets back."""
@@ -25,7 +26,7 @@ class Connection(nn.Module):
 
     def write(self, stream: Tensor, update: Tensor, memo: Any) -> Tensor:
         """The next stream, with the shape, dtype and strides of this one."""
-        raise NotImplementedError
+        raise ConfigError(f"{type(self).__name__} must define write(stream, update, memo).")
 
 
 class Placement(nn.Module):
@@ -44,7 +45,7 @@ class Placement(nn.Module):
         self.norm = site.norm() if self.final_norm else None
 
     def connection(self, site: Site) -> Connection:
-        raise NotImplementedError
+        raise ConfigError(f"{type(self).__name__} must define connection(site).")
 
     def connections(self, attention: Site, ffn: Site) -> tuple[Connection, Connection]:
         """Both of a block's connections, for a method in which they share something."""
