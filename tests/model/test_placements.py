@@ -139,6 +139,12 @@ def test_meaningless_combination_is_refused(settings):
         configure(*settings.split())
 
 
+def test_keel_refuses_a_factor_on_no_shortcut():
+    small("placement=keel shortcut=none")
+    with pytest.raises(Refused, match=r"placement\.alpha=4 has no effect"):
+        small("placement=keel shortcut=none placement.alpha=4")
+
+
 def test_a_sweep_skips_and_collapses_and_says_so():
     grid = expand(["placement=pre,rezero", "norm=layernorm,rmsnorm,batchnorm", "objective=clm"])
     cells = [(config.placement.name, config.norm.name) for config in grid.configs]

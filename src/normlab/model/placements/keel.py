@@ -5,6 +5,7 @@ In the first block, attention is plain Pre-LN and the FFN has alpha = 1.
 
 from torch import Tensor
 
+from normlab.errors import Refused
 from normlab.model.placements.base import Connection, Placement, Site
 from normlab.model.placements.post import PostConnection
 from normlab.model.placements.pre import PreConnection
@@ -23,6 +24,8 @@ class KeelConnection(PostConnection):
 class Keel(Placement):
     def __init__(self, site: Site, alpha: float | None) -> None:
         super().__init__(site)
+        if alpha is not None and site.config.shortcut.name == "none":
+            raise Refused(f"placement.alpha={alpha:g} has no effect: shortcut=none drops what it scales.")
         self.alpha = float(2 * site.depth if alpha is None else alpha)
 
     def connection(self, site: Site) -> Connection:
