@@ -304,3 +304,14 @@ def test_blocks_may_return_tuples_and_work_in_place(tmp_path):
     assert layers.stream_rms.tolist() == pytest.approx([2**0.5, 5**0.5])
     assert layers.stream_grad_norm.tolist() == [4, 4]
     assert layers.angular_distance[0] == pytest.approx(0.25)
+
+
+def test_a_block_may_transpose_the_stream_for_its_attention_alone(tmp_path):
+    class Block(nn.TransformerEncoderLayer):
+        def _sa_block(self, x, *masks, **options):
+            return super()._sa_block(x.transpose(0, 1), *masks, **options).transpose(0, 1)
+
+    model = Stock()
+    for block in model.encoder.layers:
+        block.__class__, block.self_attn.batch_first = Block, False
+    assert_same_record(*(train(each, tmp_path, steps=1, loss_of=loss_of) for each in (model, Stock())))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 import normlab
 from normlab.analysis import explain
@@ -64,6 +65,13 @@ def test_blocks_can_be_given_as_modules_by_name_or_by_class():
         assert list(find_blocks(model, blocks).values()) == list(layers)
 
 
+def on_two_gpus(model):
+    wrapped = nn.DataParallel(nn.Identity())
+    wrapped.module, wrapped.device_ids = model, [0, 1]
+    return wrapped
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -75,6 +83,10 @@ def test_blocks_can_be_given_as_modules_by_name_or_by_class():
         (lambda model: {"blocks": [unit()]}, "not a module of the model"),
         (lambda model: {"blocks": [model.head, model.head]}, "twice"),
         (lambda model: {"floor_loss": math.nan}, "finite number"),
+        (lambda model: {"optimizer": [torch.optim.SGD(model.parameters())]}, "optimizer= is a list"),
+        (lambda model: {"scaler": True}, "scaler= is a bool"),
+        (lambda model: {"model": torch.jit.script(nn.Sequential(unit(), unit()))}, "TorchScript"),
+        (lambda model: {"model": on_two_gpus(model)}, "DistributedDataParallel works"),
     ],
 )
 def test_bad_arguments_are_refused_and_leave_nothing(arguments, message, tmp_path):
@@ -98,6 +110,43 @@ def test_misplaced_steps_are_refused(tmp_path):
     with pytest.raises(RunError, match="closed"):
         probe.step(loss)
     assert Run(probe.path).metrics.loss.tolist() == [loss.item()]
+
+
+@pytest.mark.parametrize("first_scale", [2.0**8, 2.0**127])
+def test_a_step_after_the_optimisers_is_refused(first_scale, tmp_path):
+    """With the larger scale the first step overflows, and the scaler skips the optimiser's."""
+    model = Stock()
+    optimizer = torch.optim.AdamW(model.parameters())
+    scaler = torch.amp.GradScaler("cpu", first_scale, backoff_factor=2.0**-100)
+    with (
+        pytest.raises(ConfigError, match="before the optimiser"),
+        normlab.Probe(model, tmp_path, scaler=scaler) as probe,
+    ):
+        for step in range(2):
+            optimizer.zero_grad()
+            loss = 1e3 * copying_loss(model, step)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            probe.step(loss)
+    assert Run(probe.path).last_step == (first_scale > 2.0**8)
+    assert not _global_optimizer_pre_hooks
+
+
+def test_a_closure_and_another_models_optimiser_may_step_first(tmp_path):
+    model, critic = Stock(), nn.Linear(23, 1)
+    own, other = (torch.optim.SGD(each.parameters()) for each in (model, critic))
+
+    def closure():
+        loss = critic(model(torch.tensor([[1, 2]]))).sum()
+        loss.backward()
+        other.step()
+        probe.step(loss)
+
+    with normlab.Probe(model, tmp_path) as probe:
+        own.step(closure)
+        own.step(closure)
+    assert Run(probe.path).last_step == 2
 
 
 def test_a_model_on_several_devices_is_refused(tmp_path):
@@ -165,6 +214,50 @@ def test_frozen_blocks_have_no_gradient_rather_than_a_vanished_one(tmp_path):
     assert np.isnan(run.grid("grad_norm")[1]).all(0).tolist() == [True, False, False]
     assert np.isfinite(run.grid("stream_rms")[1]).all()
     assert (run.summary["outcome"], run.summary["findings"]) == ("learned", [])
+
+
+def test_frozen_matrices_are_left_out_of_the_gradient_columns(tmp_path):
+    model, whole = Stock(), train(Stock(), tmp_path, steps=1).layers
+    model.encoder.layers[0].self_attn.requires_grad_(False)
+    model.encoder.layers[1].requires_grad_(False)
+    for name, parameter in model.encoder.layers[2].named_parameters():
+        parameter.requires_grad_("bias" in name)
+    layers = train(model, tmp_path, steps=1).layers
+    assert layers.attn_grad_norm.isna().tolist() == [True, True, False]
+    assert layers[["query_grad_norm", "qk_grad_rms_over_eps"]].isna().all(axis=None)
+    assert layers[["grad_rms_over_eps", "min_grad_rms_over_eps", "update_ratio"]][1:].isna().all(axis=None)
+    ffn = whole.loc[0, ["ffn_in_grad_norm", "ffn_out_grad_norm"]] / math.sqrt(16 * 32) / 1e-8
+    assert layers.grad_rms_over_eps[0] == pytest.approx(math.sqrt((ffn**2).mean()), rel=1e-5)
+    assert layers.min_grad_rms_over_eps[0] == pytest.approx(ffn.min(), rel=1e-5)
+    for column in ("stream_grad_norm", "weight_norm"):
+        np.testing.assert_allclose(layers[column], whole[column], rtol=1e-5)
+
+
+def test_matrices_that_blocks_share_count_in_the_first(tmp_path):
+    model = Stock(2)
+    first, second = model.encoder.layers
+    second.self_attn, second.linear1, second.linear2 = first.self_attn, first.linear1, first.linear2
+    layers = train(model, tmp_path, steps=1).layers[["weight_norm", "min_grad_rms_over_eps", "update_ratio"]]
+    assert (layers.loc[0] > 0).all()
+    assert layers.loc[1].isna().all()
+
+
+def test_layers_are_numbered_as_the_model_calls_them(tmp_path):
+    def in_turn(model, step):
+        x = torch.ones(2, 4)
+        for first, second in zip(model.firsts, model.seconds, strict=True):
+            x = second(first(x))
+        return x.sum()
+
+    torch.manual_seed(0)
+    model = holder(**{name: nn.ModuleList([unit(), unit()]) for name in ("firsts", "seconds")})
+    model.seconds[0][2].bias.data[0] = math.nan
+    size = math.hypot(*(model.seconds[0][index].weight.norm().item() for index in (0, 2)))
+    run = train(model, tmp_path, steps=1, loss_of=in_turn)
+    assert run.summary["blocks"] == ["firsts.0", "seconds.0", "firsts.1", "seconds.1"]
+    assert run.summary["findings"][0]["layers"] == [1]
+    assert run.layers.stream_rms.isna().tolist() == [False, True, True, True]
+    assert run.layers.weight_norm[1] == pytest.approx(size)
 
 
 def test_a_cut_gradient_reads_as_zero_below_the_cut(tmp_path):

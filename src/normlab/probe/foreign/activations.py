@@ -35,6 +35,7 @@ class Call:
     details: Columns = field(default_factory=dict)
     entering: Tensor | None = None
     norm_inputs: list[Tensor] = field(default_factory=list)
+    """These and `entering` are copies, since the block may write into them."""
 
 
 class Activations:
@@ -45,6 +46,8 @@ class Activations:
         self._handles = self._padding.handles
         self._spying = ExitStack()
         self._open: dict[int, Call] = {}
+        self._called: dict[int, None] = {}
+        self._order = list(range(len(blocks)))
         self._latest: list[Call | None] = [None] * len(blocks)
         self._reached: list[list[Call]] = [[] for _ in blocks]
         self._time_first = [
@@ -66,14 +69,20 @@ class Activations:
         for handle in self._handles:
             handle.remove()
 
+    def has_gradients(self) -> bool:
+        return any(self._reached)
+
+    def follow_the_calls(self) -> list[int]:
+        """From now on, give the blocks in the order of their first calls, if all have been called."""
+        if len(self._called) == len(self._order):
+            self._order = list(self._called)
+        return self._order
+
     def collect(self, device: torch.device, loss_scale: Tensor | float) -> tuple[Columns, Columns]:
         """The cheap and the dear columns of the calls since the last time."""
         self._spying.close()
         # A block that no gradient reaches, being frozen or cut off, still has an output.
-        layers = [
-            reached or ([last] if last else [])
-            for reached, last in zip(self._reached, self._latest, strict=True)
-        ]
+        layers = [self._reached[i] or ([last] if (last := self._latest[i]) else []) for i in self._order]
         self._latest, self._reached = [None] * len(layers), [[] for _ in layers]
         if not any(layers):
             return {}, {}
@@ -102,27 +111,30 @@ class Activations:
         return cheap, dear
 
     def _enter(self, layer: int, block: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        self._called.setdefault(layer)
         self._open.pop(layer, None)
         if not (torch.is_grad_enabled() or block.training):
             return
         call = self._open[layer] = Call()
         if self.detailed:
             if (entering := first_stream([args, kwargs])) is not None and entering.ndim == 3:
-                # A copy, since the block may write into its input.
-                call.entering = self._first_rows(layer, entering)[0].clone()
+                call.entering = entering.detach().clone()
             self._spying.enter_context(AttentionSpy(partial(self._on_attention, layer, call)))
 
     def _on_norm(self, layer: int, norm: nn.Module, args: Any) -> None:
         call = self._open.get(layer)
-        if call is not None and call.entering is not None and (given := first_stream(args)) is not None:
-            x, real = self._first_rows(layer, given)
-            if x.shape == call.entering.shape:
-                call.norm_inputs.append(statistics.rms(x[None], real)[0])
+        if call is None or call.entering is None:
+            return
+        if (given := first_stream(args)) is not None and given.shape == call.entering.shape:
+            call.norm_inputs.append(given.detach().clone())
 
     def _on_attention(self, layer: int, call: Call, logits: Tensor) -> None:
         if ATTENTION_COLUMNS[0] in call.details:
             # In a decoder the first attention is the block's own; the second looks at the encoder.
             return
+        if call.entering is not None and len(call.entering) != call.entering.shape[1] == logits.shape[-1]:
+            # The tokens come second, whatever the block does to suit an attention with batch_first=False.
+            self._time_first[layer] = False
         real = None if call.entering is None else self._padding.real(layer)
         if real is not None:
             real = real[statistics.first_rows(len(real)), statistics.sampled_queries(real.shape[1])]
@@ -138,19 +150,24 @@ class Activations:
         call.size = norms([x if real is None else x.where(real[..., None], 0)])[0]
         call.values = x.numel() if real is None else real.sum() * x.shape[-1]
         if call.entering is not None and x.ndim == 3:
-            self._add_details(call, call.entering, *self._first_rows(layer, output))
+            self._add_details(layer, call, call.entering, output)
+        call.entering, call.norm_inputs = None, []
         self._latest[layer] = call
         if output.grad_fn is not None:
             output.register_hook(partial(self._on_gradient, layer, call))
 
-    def _add_details(self, call: Call, entering: Tensor, leaving: Tensor, real: Tensor | None) -> None:
-        call.entering = None
+    def _add_details(self, layer: int, call: Call, entering: Tensor, leaving: Tensor) -> None:
+        def rows(x: Tensor) -> Tensor:
+            return self._first_rows(layer, x)[0][None]
+
+        real = self._first_rows(layer, entering)[1]
         if entering.shape == leaving.shape:
-            found = statistics.geometry(entering[None], leaving[None], real)[0]
+            found = statistics.geometry(rows(entering), rows(leaving), real)[0]
             call.details |= zip(GEOMETRY_COLUMNS, found, strict=True)
         # Only with one norm for each is it plain which sub-layer a norm serves.
         if len(call.norm_inputs) == len(NORM_INPUT_COLUMNS):
-            call.details |= zip(NORM_INPUT_COLUMNS, call.norm_inputs, strict=True)
+            sizes = (statistics.rms(rows(x), real)[0] for x in call.norm_inputs)
+            call.details |= zip(NORM_INPUT_COLUMNS, sizes, strict=True)
 
     def _on_gradient(self, layer: int, call: Call, gradient: Tensor | None) -> None:
         if gradient is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import torch
 from torch import nn
 
 from normlab.errors import ConfigError
@@ -14,7 +15,7 @@ _PEER_SHARE = 0.25
 
 
 def find_blocks(model: nn.Module, blocks: Blocks) -> dict[str, nn.Module]:
-    """The blocks by their names in the model, from the input side."""
+    """The blocks by their names in the model, as they were listed or defined."""
     names = {module: name for name, module in model.named_modules()}
     chosen = _guess(model) if blocks is None else _given(model, blocks)
     if not chosen:
@@ -25,6 +26,8 @@ def find_blocks(model: nn.Module, blocks: Blocks) -> dict[str, nn.Module]:
     for block in chosen:
         if not isinstance(block, nn.Module) or block not in names:
             raise ConfigError(f"blocks= holds a {type(block).__name__} that is not a module of the model.")
+        if isinstance(block, torch.jit.ScriptModule):
+            raise ConfigError("A TorchScript block takes no hooks. Probe the model that it was made from.")
     if len(set(chosen)) < len(chosen):
         raise ConfigError("blocks= holds a module twice. List a shared block once; all its calls count.")
     return {names[block]: block for block in chosen}

@@ -19,6 +19,7 @@ from normlab.config.probe import ProbeConfig
 from normlab.errors import ConfigError, RunError
 from normlab.probe.foreign.activations import Activations
 from normlab.probe.foreign.blocks import Blocks, find_blocks
+from normlab.probe.foreign.order import StepOrder
 from normlab.probe.foreign.recorder import Recorder
 from normlab.probe.foreign.weights import Columns, Weights
 from normlab.probe.statistics import NORM_INPUT_COLUMNS
@@ -62,6 +63,10 @@ class Probe:
     ) -> None:
         self._model = model = _unwrapped(model)
         self._blocks = find_blocks(model, blocks)
+        if optimizer is not None and not hasattr(optimizer, "param_groups"):
+            raise ConfigError(f"optimizer= is a {type(optimizer).__name__}. Give one optimiser.")
+        if scaler is not None and not hasattr(scaler, "is_enabled"):
+            raise ConfigError(f"scaler= is a {type(scaler).__name__}. Give the loop's GradScaler.")
         self._optimizer, self._scaler = optimizer, scaler
         floor_loss = _checked_floor(floor_loss)
         self._steps, self._closed, self.path = 0, False, None
@@ -82,6 +87,7 @@ class Probe:
         self.path = self._recorder.writer.path
         self._activations = Activations(model, self._blocks)
         self._activations.detailed = True
+        self._order = StepOrder(model, self._activations.has_gradients)
 
     def __enter__(self) -> Self:
         return self
@@ -113,6 +119,7 @@ class Probe:
         loss = torch.as_tensor(loss)
         if loss.numel() != 1:
             raise ConfigError(f"probe.step needs one loss, not a tensor of shape {tuple(loss.shape)}.")
+        self._order.check()
         weights = self._weights or self._begin()
         loss_scale, still_scaled = self._loss_scale(weights.device)
         whole, layers = weights.gradients(loss_scale if still_scaled else 1.0)
@@ -121,7 +128,9 @@ class Probe:
 
         streams, inside = self._activations.collect(weights.device, loss_scale)
         if streams:
-            streams["stream_grad_norm"] = weights.unless_frozen(streams["stream_grad_norm"])
+            # A gradient may well pass through a frozen block, on its way to one that trains.
+            reaching = streams["stream_grad_norm"]
+            streams["stream_grad_norm"] = reaching.where(reaching != 0, weights.unless_frozen(reaching))
         elif step == 1:
             self._recorder.writer.update(notes=[_NO_STREAMS])
         self._recorder.add("layers", step, layers | streams)
@@ -135,7 +144,9 @@ class Probe:
         self._recorder.end_step(step)
 
     def _begin(self) -> Weights:
-        weights = self._weights = Weights(self._model, list(self._blocks.values()))
+        listed = list(self._blocks)
+        names = [listed[place] for place in self._activations.follow_the_calls()]
+        weights = self._weights = Weights(self._model, [self._blocks[name] for name in names])
         environment = {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
@@ -144,7 +155,7 @@ class Probe:
             "threads": torch.get_num_threads(),
         }
         parameters = sum(p.numel() for p in self._model.parameters())
-        self._recorder.writer.update(parameters=parameters, environment=environment)
+        self._recorder.writer.update(blocks=names, parameters=parameters, environment=environment)
         return weights
 
     def _scalars(self, loss: Tensor, whole: Columns) -> Columns:
@@ -183,6 +194,7 @@ class Probe:
         if closed or self.path is None:
             return
         self._activations.detach()
+        self._order.handle.remove()
         try:
             self._record_update(completed=status == "finished")
         finally:
@@ -192,6 +204,11 @@ class Probe:
 def _unwrapped(model: nn.Module) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise ConfigError(f"Probe needs a torch.nn.Module, not a {type(model).__name__}.")
+    if isinstance(model, nn.DataParallel) and len(model.device_ids) > 1:
+        # Its replicas would share the hooks, each from a thread of its own.
+        raise ConfigError(
+            "Probe cannot follow DataParallel over several GPUs. DistributedDataParallel works."
+        )
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(model.module)
     compiled = dict(model.named_children()).get("_orig_mod")

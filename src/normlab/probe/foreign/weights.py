@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normlab.errors import ConfigError
-from normlab.probe.foreign.anatomy import dissect
+from normlab.probe.foreign.anatomy import Matrix, dissect
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
 from normlab.probe.matrices import MATRIX_COLUMNS, ROLES, Matrices
 from normlab.probe.norms import norms
@@ -38,8 +38,7 @@ class Weights:
             [p for p in self._parameters if p not in seen],
         )
         self._flat = [matrix for block in self._blocks for matrix in block.matrices]
-        layers = [[(m.role, m.cut(m.parameter)) for m in block.matrices] for block in self._blocks]
-        self._matrices = Matrices(layers, self.device) if self._flat else None
+        self._matrices = self._table([block.matrices for block in self._blocks]) if self._flat else None
         self._snapshot: Sequence[Tensor] = []
 
     def gradients(self, loss_scale: Tensor | float) -> tuple[Columns, Columns]:
@@ -53,9 +52,10 @@ class Weights:
             "grad_norm": self._gradients.total(measured),
             "outer_grad_norm": self._gradients.outside(measured),
         }
-        layers = dict(
-            zip(GRADIENT_COLUMNS, self.unless_frozen(self._gradients.by_layer(measured).T), strict=True)
-        )
+        total, *parts = self._gradients.by_layer(measured).T
+        groups = zip(*((block.attention, block.ffn, block.rest) for block in self._blocks), strict=True)
+        columns = [total, *map(_unless_all_frozen, parts, groups)]
+        layers = dict(zip(GRADIENT_COLUMNS, map(self.unless_frozen, columns), strict=True))
         if not self.has_attention:
             del layers["attn_grad_norm"], layers["ffn_grad_norm"]
         return whole, layers
@@ -63,18 +63,13 @@ class Weights:
     def before_update(self, loss_scale: Tensor | float, eps: float | None) -> Columns:
         if self._matrices is None:
             return {}
-        zero = torch.zeros(1, device=self.device)
-        gradients = [
-            zero if m.parameter.grad is None else m.cut(m.parameter.grad.to_dense()) for m in self._flat
-        ]
-        table = self._matrices.gradients(gradients, eps or math.nan, loss_scale)
         self._snapshot = self._matrices.snapshot(self._current())
         roles = {matrix.role for matrix in self._flat}
         absent = [f"{role}_grad_norm" for role in ROLES if role not in roles]
         absent += [] if {"query", "key"} <= roles else ["qk_grad_rms_over_eps"]
         absent += [] if "other" not in roles else ["min_grad_rms_over_eps"]
         absent += [] if eps else [name for name in MATRIX_COLUMNS if name.endswith("eps")]
-        columns = zip(MATRIX_COLUMNS[:-2], self.unless_frozen(table.T), strict=True)
+        columns = zip(MATRIX_COLUMNS[:-2], self._matrix_gradients(loss_scale, eps or math.nan), strict=True)
         return {name: values for name, values in columns if name not in absent}
 
     def after_update(self) -> Columns:
@@ -82,17 +77,46 @@ class Weights:
             return {}
         snapshot, self._snapshot = self._snapshot, []
         size, ratio = self._matrices.update(snapshot, self._current()).T
-        return {"weight_norm": size, "update_ratio": self.unless_frozen(ratio)}
+        return {
+            "weight_norm": _unless(size, [not block.matrices for block in self._blocks]),
+            "update_ratio": _unless(ratio, [not layer for layer in self._trained()]),
+        }
 
     def unless_frozen(self, values: Tensor) -> Tensor:
-        """[..., layers], with NaN for frozen blocks: a zero would read as a gradient that vanished."""
-        frozen = [not any(p.requires_grad for p in own) for own in self._own]
-        return (
-            values.masked_fill(torch.tensor(frozen, device=self.device), math.nan) if any(frozen) else values
-        )
+        """NaN for the blocks with nothing of their own to train."""
+        return _unless(values, [not any(p.requires_grad for p in own) for own in self._own])
+
+    def _trained(self) -> list[list[Matrix]]:
+        """Asked anew each time, since a loop may thaw its layers one by one."""
+        return [[m for m in block.matrices if m.parameter.requires_grad] for block in self._blocks]
+
+    def _matrix_gradients(self, loss_scale: Tensor | float, eps: float) -> Tensor:
+        """[MATRIX_COLUMNS but the last two, layers], of the matrices that train."""
+        trained, zero = self._trained(), torch.zeros(1, device=self.device)
+        gradients = [
+            zero if m.parameter.grad is None else m.cut(m.parameter.grad.to_dense())
+            for layer in trained
+            for m in layer
+        ]
+        if not gradients:
+            return zero.new_full((len(MATRIX_COLUMNS) - 2, len(trained)), math.nan)
+        table = self._table(trained).gradients(gradients, eps, loss_scale)
+        return _unless(table.T, [not layer for layer in trained])
+
+    def _table(self, layers: list[list[Matrix]]) -> Matrices:
+        return Matrices([[(m.role, m.cut(m.parameter)) for m in layer] for layer in layers], self.device)
 
     def _current(self) -> list[Tensor]:
         return [matrix.cut(matrix.parameter) for matrix in self._flat]
+
+
+def _unless(values: Tensor, absent: list[bool]) -> Tensor:
+    """[..., layers], with NaN where there is nothing to measure: a zero would read as one that vanished."""
+    return values.masked_fill(torch.tensor(absent, device=values.device), math.nan) if any(absent) else values
+
+
+def _unless_all_frozen(values: Tensor, groups: Sequence[list[nn.Parameter]]) -> Tensor:
+    return _unless(values, [bool(group) and not any(p.requires_grad for p in group) for group in groups])
 
 
 def _only_device(model: nn.Module) -> torch.device:
