@@ -39,3 +39,9 @@ def test_a_missing_mandatory_method_is_named(own, base, name, monkeypatch):
     monkeypatch.setattr(own, name, getattr(base, name))
     with pytest.raises(ConfigError, match=f"{own.__name__} must define {name}"), torch.no_grad():
         small()(*batch())
+
+
+def test_streams_on_another_axis_than_the_first_are_refused(monkeypatch):
+    monkeypatch.setattr(Pre, "enter", lambda self, embedded: torch.stack([embedded, embedded], dim=2))
+    with pytest.raises(ConfigError, match=r"\(3, 7, 2, 16\).*\[S, B, T, D\]"):
+        small().embed(*batch())

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from normlab.config import Config
 from normlab.config.rules import UNUSED_OPTION
-from normlab.errors import Refused
+from normlab.errors import ConfigError, Refused
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
 from normlab.model.init import OUTSIDE_BLOCKS, Linear, base_std, derived_seed, fill
@@ -99,6 +99,12 @@ class Encoder(nn.Module):
             rotation = rotations(length, config.heads, head_width, config.rope_base, x.dtype, x.device)
         self.batch.real = real = None if real is None else real.bool()
         stream = self.placement.enter(F.dropout(x, config.dropout, self.training))
+        # Layer drop joins and splits streams along the batch, which it must be able to find.
+        if stream.shape[-3:-1] != tokens.shape:
+            raise ConfigError(
+                f"placement={config.placement.name}: enter() gives the shape {tuple(stream.shape)} for tokens "
+                f"of {tuple(tokens.shape)}. Give [B, T, D], or [S, B, T, D] for several streams."
+            )
         return Flow(stream, real, rotation, None if real is None else self._allowed(real))
 
     def through(self, block: nn.Module, flow: Flow) -> Flow:
