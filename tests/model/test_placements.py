@@ -58,6 +58,7 @@ def test_shortcut_dropout_masks_without_rescaling():
         ("placement=layerscale placement.scale=1", "placement=pre"),
         ("placement=mixln placement.post_share=0", "placement=pre"),
         ("placement=post attention=realformer depth=1", "placement=post depth=1"),
+        ("attention.fused=false", "attention.fused=true"),
         ("norm=groupnorm norm.groups=1", "norm=layernorm"),
         ("norm=prepbn", "norm=layernorm init=normal"),
         ("norm=prepbn norm.init=llama", "norm=rmsnorm norm.eps=1e-5 init=normal"),
@@ -76,6 +77,7 @@ def test_every_option_changes_the_model():
     ]
     with torch.no_grad():
         logits = {s: scrambled(small(s, "depth=4"))(*batch()) for s in SHIPPED + VARIANTS + parameters}
+    del logits["attention.fused=false"]  # Another kernel for the same model.
     for first, second in itertools.combinations(logits, 2):
         assert not torch.allclose(logits[first], logits[second], atol=1e-4), (first, second)
 
