@@ -162,7 +162,8 @@ def test_a_setting_that_only_the_workers_can_refuse_is_reported_once(tmp_path, c
 
 def test_signals_end_a_sweep_with_all_its_processes_and_lose_nothing(tmp_path, monkeypatch):
     armed = with_faults(tmp_path, monkeypatch)
-    settings = ["norm=faulty", "norm.fault=slow", "steps=120", "checkpoint.every=0", "jobs=2"]
+    settings = ["norm=faulty", "norm.fault=slow", "steps=120", "checkpoint.every=0"]
+    grid = ["seed=0,1,2", "jobs=2", "out=runs"]
     endings = [
         (signal.SIGKILL, os.kill),
         # Ctrl-C reaches the whole process group, and `kill` only the sweep.
@@ -171,7 +172,7 @@ def test_signals_end_a_sweep_with_all_its_processes_and_lose_nothing(tmp_path, m
     ]
     for number, send in endings:
         forget_slowed()
-        with started("train", "-m", *SETTINGS, *settings, "seed=0,1,2", "out=runs") as process:
+        with started("train", "-m", *SETTINGS, *settings, *grid) as process:
             slowed(2)
             family = process.children(recursive=True)
             send(process.pid, number)
@@ -184,7 +185,7 @@ def test_signals_end_a_sweep_with_all_its_processes_and_lose_nothing(tmp_path, m
             saved = [max(run.checkpoints, default=0) == run.last_step for run in load_runs("runs")]
             assert saved.count(True) >= 2
     armed.unlink()
-    assert sweep(*settings, "seed=0,1,2", "out=runs") == 0
+    assert sweep(*settings, *grid) == 0
     assert train(*SETTINGS, *settings, "out=alone")[0] == 0
     assert_identical(load_runs("runs")[0], only_run(tmp_path / "alone"))
 
