@@ -1,5 +1,7 @@
 """What sweeps and studies refuse, skip and tell apart."""
 
+import shutil
+
 import pytest
 
 from normlab.cli.grid import expand
@@ -7,7 +9,7 @@ from normlab.cli.main import main
 from normlab.runs import load_runs
 from normlab.sweep.jobs import sweep_name
 from processes import train
-from support import QUICK
+from support import QUICK, ROOT
 
 # With Hydra's basic launcher no workers have to start.
 BRIEF = [*QUICK, "depth=1", "steps=2", "device=cpu", "hydra/launcher=basic"]
@@ -74,3 +76,11 @@ def test_any_cell_of_an_experiment_can_be_run_alone(experiment):
     assert grid.is_one_run
     assert grid.configs[0].flat() == expand(["experiment=mine"]).configs[0].flat()
     assert main(["train", "--cfg", "experiment=mine", "init=xavier", "init_std=0.2"]) == 2
+
+
+def test_a_run_from_a_sweep_resumes_without_the_sweeps_jobs(tmp_path, capsys):
+    run = shutil.copytree(ROOT / "tests/stored/format1", tmp_path / "run")
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("jobs: auto", "jobs: 4"))
+    assert main(["train", "--cfg", f"resume={run}"]) == 0
+    assert "jobs: auto" in capsys.readouterr().out
+    assert main(["train", "--cfg", "-m", "jobs=4"]) == 0

@@ -47,6 +47,7 @@ from support import child_env, configure
         ("experiment=nonesuch", ["nonesuch", "warmup"]),
         ("-m hydra.launcher.timeout_min=1,2", ["one value"]),
         ("resume_step=3", ["resume="]),
+        ("jobs=4 --cfg", ["no effect", "threads=4"]),
         ("data.id=owner/name --cfg", ["no effect", "data=hub"]),
         ("data=local data.id=owner/name --cfg", ["data=local needs data.path"]),
         ("data=hub data.path=text.txt --cfg", ["data=hub needs data.id"]),

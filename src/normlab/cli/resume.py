@@ -18,7 +18,7 @@ _FIXED = {
     *("activation", "bias", "positions", "rope_base", "init", "init_std", "embedding_std", "seed"),
     *("data", "tokenizer", "objective", "masking", "mask_rate", "seq_len", "eval.tokens"),
 }
-_NOT_INHERITED = ("fresh", "resume", "resume_step", "out")
+_NOT_INHERITED = ("fresh", "resume", "resume_step", "out", "jobs")
 
 
 def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Config:

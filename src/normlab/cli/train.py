@@ -5,6 +5,7 @@ import sys
 
 from normlab.cli import library
 from normlab.config import GROUPS, Config
+from normlab.errors import Refused
 
 _DESCRIPTION = """\
 Train an encoder and record its gradients layer by layer.
@@ -48,6 +49,10 @@ def main(argv: list[str]) -> int:
     from normlab.cli.grid import expand
 
     grid = expand(overrides, sweep=flags.multirun)
+    jobs = grid.configs[0].jobs
+    # With -m or an experiment it is a limit, which holds however few the runs are.
+    if jobs not in ("auto", 1) and grid.is_one_run and not (flags.multirun or grid.experiment):
+        raise Refused(f"jobs={jobs} has no effect on a single run. For its CPU threads, use threads={jobs}.")
     if flags.cfg:
         import yaml
 
