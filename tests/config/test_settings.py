@@ -18,7 +18,7 @@ from support import child_env, configure
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ("norm=rmsnrom", ["rmsnrom", "Did you mean rmsnorm", "layernorm"]),
+        ("norm=rmsnrom", ["rmsnrom", "Did you mean rmsnorm", "layernorm", "./configs/norm/"]),
         ("depth=0", ["depth=0", "greater than or equal to 1"]),
         ("depth=2.5", ["depth=2.5", "integer"]),
         ("depth=true", ["should be a number"]),

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
+from normlab.config import METHOD_GROUPS
 from normlab.config.method import About
 from normlab.errors import ConfigError
 
@@ -48,7 +49,10 @@ def choose(key: str, typed: str, names: Iterable[str]) -> str:
     for name in names:
         if name.lower() == typed.lower():
             return name
-    raise ConfigError(f"{key}={typed} is unknown.{suggestion(typed, names)}\nChoices: {', '.join(names)}.")
+    own = f"\nYour own are read from ./configs/{key}/." * (key in METHOD_GROUPS)
+    raise ConfigError(
+        f"{key}={typed} is unknown.{suggestion(typed, names)}\nChoices: {', '.join(names)}.{own}"
+    )
 
 
 def suggestion(typed: str, names: Iterable[str]) -> str:
