@@ -4,7 +4,8 @@ study:
   design: >
     Twelve layers with no norm, so that nothing else bounds the gradients, with AdamW and clipping at 1 or none.
     With an init of std 0.02 the stack starts sound. Its two rates are those of 3e-3, 1e-2 and 3e-2 at which an
-    unclipped run on seed 0 diverged. With Xavier init it has exploded before the first step. Gradients are
+    unclipped run on seed 0 diverged. With Xavier init it has exploded before the first step, and a run that stays
+    near that huge first loss counts as stalled, not as diverged. Gradients are
     recorded before clipping, so a lower peak means that clipping kept the weights from making it. Attention is
     unfused, as the fused kernel's gradients go wrong when the logits blow up.
   claims:

@@ -3,10 +3,11 @@ study:
   design: >
     Three placements at 6, 12 and 24 layers with Xavier init, each at its own best rate. The base init decides
     how large the branches start, so the shallow comparison is repeated with BERT's init (std 0.02). The
-    claims about deep stacks are checked at 24 layers; the table shows where the trouble starts.
-  tune: {rates: [3e-4, 1e-3, 3e-3, 1e-2]}
+    claims about deep stacks are checked at 24 layers; the table shows where the trouble starts. Three seeds
+    choose each rate, since a single one favours rates that fail on others.
+  tune: {rates: [3e-4, 1e-3, 3e-3, 1e-2], seeds: [0, 10, 20]}
   claims:
-    - claim: Past about 12 layers Pre-LN is the safer choice
+    - claim: Past about 12 layers Pre-LN is the safer choice (checked at 24)
       refuted_if: at 24 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
       checks:
         - label: Loss at 24 layers, Post-LN minus Pre-LN
@@ -67,7 +68,7 @@ study:
       part: xavier
       tuning: true
       options: {split: depth}
-      caption: Final loss against the rate at each depth, with Xavier init, on the seed that chose the rate.
+      caption: Final loss against the rate at each depth, with Xavier init, on the seeds that chose the rate.
     gradients:
       kind: against_depth
       part: xavier

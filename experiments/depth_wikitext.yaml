@@ -4,9 +4,9 @@ study:
     Three placements at 24 layers with Xavier init, each at its own best rate. TEXT is the validation file of
     WikiText-2 (Merity et al. 2016, arXiv:1609.07843; text by Wikipedia's contributors), which normlab splits
     again into training and validation documents.
-  tune: {rates: [3e-4, 1e-3, 3e-3, 1e-2]}
+  tune: {rates: [3e-4, 1e-3, 3e-3, 1e-2], seeds: [0, 10, 20]}
   claims:
-    - claim: Past about 12 layers Pre-LN is the safer choice (WikiText-2)
+    - claim: Past about 12 layers Pre-LN is the safer choice (checked at 24, WikiText-2)
       refuted_if: at 24 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
       checks:
         - label: Loss at 24 layers, Post-LN minus Pre-LN

@@ -2,7 +2,7 @@ study:
   question: Do the two best-known results about initialisation hold in a real encoder?
   design: >
     No training: three placements from 6 to 96 layers with Xavier init, measured on the first batch. Over this
-    16-fold range, 1/sqrt(depth) is -0.60 decades, and 0.15 decades (40%) is allowed either way. Xiong et al. 2020
+    16-fold range, 1/sqrt(depth) is -0.60 decades, and 0.15 decades (a factor of 1.4) is allowed either way. Xiong et al. 2020
     (arXiv:2002.04745) bound the gradient of the last FFN matrix. DeepNet (arXiv:2203.00555) bounds the update
     that comes from the blocks' matrices, so a step of all parameters is tested apart.
   scan: true

@@ -2,8 +2,9 @@ study:
   question: Does Post-LN need a warm-up where Pre-LN does not, and does Pre-LN get to a given loss sooner?
   design: >
     Twelve layers with BERT's init (std 0.02), each placement with no warm-up and with 100 steps of it,
-    and each of the four at its own best rate.
-  tune: {rates: [1e-3, 3e-3, 1e-2]}
+    and each of the four at its own best rate. Three seeds choose that rate, since a single one favours rates
+    that fail on others.
+  tune: {rates: [1e-3, 3e-3, 1e-2], seeds: [0, 10, 20]}
   claims:
     - claim: Post-LN needs warm-up
       refuted_if: Post-LN at its best rate without warm-up ends within 0.05 nats of Post-LN with it.
@@ -35,7 +36,7 @@ study:
     rates:
       kind: loss_against
       tuning: true
-      caption: Final loss against the rate, on the seed that chose it.
+      caption: Final loss against the rate, on the seeds that chose it.
 
 size: tiny
 eval.every: 1000

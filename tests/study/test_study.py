@@ -185,7 +185,7 @@ STUDY = """
 study:
   question: Is a | b?
   design: Two rates.
-  tune: {rates: [1e-9, 1e-2]}
+  tune: {rates: [1e-9, 1e-2], seeds: [0, 7]}
   ranking: true
   claims:
     - claim: Both fall under 5 nats
@@ -195,6 +195,19 @@ study:
     loss: {kind: over_time, caption: The loss.}
 grid: {placement: "pre,post", seed: "1,2"}
 """
+
+
+def test_a_rate_that_fails_on_one_tuning_seed_loses_to_a_steady_one(tmp_path):
+    losses = {(1e-3, 0): 2.9, (1e-3, 1): 2.9, (3e-3, 0): 2.7, (3e-3, 1): 3.3}
+    trials = [
+        (
+            configure(f"lr={lr}", f"seed={seed}"),
+            normlab.Run(make_run(tmp_path / f"{lr}-{seed}", lr=lr, seed=seed, summary={"val_loss": loss})),
+        )
+        for (lr, seed), loss in losses.items()
+    ]
+    assert list(best_rates(trials[::2]).values()) == [3e-3]
+    assert list(best_rates(trials).values()) == [1e-3]
 
 
 def test_a_study_tunes_concludes_and_writes_itself_up(tmp_path):
@@ -207,11 +220,13 @@ def test_a_study_tunes_concludes_and_writes_itself_up(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     runs = normlab.load_runs(tmp_path / "results" / "runs")
     assert sorted((run.config["seed"], run.config["lr"]) for run in runs) == sorted(
-        [(0, 1e-9), (0, 0.01), (1, 0.01), (2, 0.01)] * 2
+        [(0, 1e-9), (0, 0.01), (7, 1e-9), (7, 0.01), (1, 0.01), (2, 0.01)] * 2
     )
 
     folder = tmp_path / "results" / "mine"
-    losses = [r.summary["val_loss"] for r in runs if r.config["placement"] == "post" and r.config["seed"]]
+    losses = [
+        r.summary["val_loss"] for r in runs if r.config["placement"] == "post" and r.config["seed"] in (1, 2)
+    ]
     [concluded] = json.loads((folder / "conclusion.json").read_text())["claims"]
     assert f"{sum(losses) / 2:.3f} ± " in concluded["key"]
     assert runs[0].summary["data_hash"] in (folder / "README.md").read_text()

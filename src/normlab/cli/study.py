@@ -114,17 +114,19 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
     tuning: dict[str, list[Trial]] = {}
     if study.tune:
         typed_rates = [c.lr for c in grid.configs if "lr" in map(key_of, c.overrides)]
-        rates, seed = sorted(set(typed_rates or study.tune.rates)), study.tune.seed
-        if any(c.seed == seed for c in grid.configs):
+        rates, seeds = sorted(set(typed_rates or study.tune.rates)), study.tune.seeds
+        if shared := [c.seed for c in grid.configs if c.seed in seeds]:
+            others = [str(seed) for seed in range(1, len(seeds) + 4) if seed not in seeds][:3]
             raise ConfigError(
-                f"seed={seed} chooses this study's rates, so it would flatter them. Use other seeds, "
-                f"such as seed={seed + 1},{seed + 2},{seed + 3}."
+                f"seed={shared[0]} chooses this study's rates, so it would flatter them. Use other seeds, "
+                f"such as seed={','.join(others)}."
             )
         trials = {
             name: [
                 varied(c, lr=rate, seed=seed, stop_dead=study.tune.stop_dead)
                 for c in {cell_of(c): c for c in part}.values()
                 for rate in rates
+                for seed in seeds
             ]
             for name, part in parts.items()
         }

@@ -55,10 +55,10 @@ class Claim(Section):
 
 
 class Tuning(Section):
-    """Every cell tries the same rates on one seed, and then runs its own seeds at its best."""
+    """Every cell tries the same rates on the same seeds, and then runs its own seeds at its best."""
 
     rates: list[Positive] = Field(min_length=2)
-    seed: Whole = 0
+    seeds: list[Whole] = Field(default=[0], min_length=1)
     stop_dead: bool = True
     """A run that is clearly dead cannot have the best rate."""
 

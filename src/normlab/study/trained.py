@@ -14,7 +14,7 @@ from normlab.report import figures, tables
 from normlab.runs import Run
 from normlab.study.measures import MEASURES
 from normlab.study.spec import Drawing, Study
-from normlab.study.tuning import Trial, cell_of
+from normlab.study.tuning import Trial, cell_of, rates_by_cell
 from normlab.study.verdicts import Sample
 from normlab.study.writeup import Evidence, listed
 
@@ -102,16 +102,15 @@ class Trained:
         groups, best = list(comparison.groups), best_of(comparison.groups)
         if ranking:
             groups.sort(key=lambda group: group.capped_loss or float("inf"))
-        rows, lucky = [], []
+        rows, lucky, tried = [], [], rates_by_cell(self.tuning.get(part, []))
         for group in groups:
             config = configs[group.runs[0].path]
             row = [*(shown(group.settings[key]) for key in keys), _rate(config), group.outcomes]
             row += [_loss(group), f"{group.floor:.3f}"]
             if self.tuning:
                 learned_at = {
-                    other.lr: run.summary["outcome"] == "learned"
-                    for other, run in self.tuning[part]
-                    if cell_of(other) == cell_of(config)
+                    rate.settings["lr"]: rate.counts["learned"] == len(rate.runs)
+                    for rate in tried[cell_of(config)]
                 }
                 row += _place_in_grid(config.lr, learned_at)
                 if learned_at[config.lr] and group.counts["learned"] < len(group.runs):
@@ -122,13 +121,13 @@ class Trained:
                 row.append("-" if group is best else delta + against.verdict)
             rows.append(row)
         header = [*keys, "lr", "outcomes", "validation loss", "floor"]
-        header += ["rate in the grid", "highest rate that learned in tuning"] * bool(self.tuning)
+        header += ["rate in the grid", "highest rate at which every tuning seed learned"] * bool(self.tuning)
         header += ["against the best"] * bool(ranking and best)
         table = tables.markdown_table(tables.TextTable("", header, rows))
         if lucky:
             table += (
-                f"\n\nThe chosen rate learned on the tuning seed but not on every fresh one for: {'; '.join(lucky)}. "
-                "One seed's best rate can be fragile, and another rate might change a verdict."
+                f"\n\nThe chosen rate learned in tuning but not on every fresh seed for: {'; '.join(lucky)}. "
+                "A best rate can be fragile, and another rate might change a verdict."
             )
         return table
 
@@ -138,7 +137,8 @@ class Trained:
         tuning = self.runs(tuning=True)
         if study.tune:
             rates = listed(sorted(run.config["lr"] for run in tuning))
-            conditions["rates tried"] = f"{rates}, for every cell, on seed {study.tune.seed}"
+            seeds = f"seed{'s' * (len(study.tune.seeds) > 1)} {listed(study.tune.seeds)}"
+            conditions["rates tried"] = f"{rates}, for every cell, on {seeds}"
             conditions["rates tried"] += ", stopping dead runs early" * study.tune.stop_dead
         conditions["runs"] = str(len({run.path for run in runs + tuning}))
         for key in ("data_hash", "code_hash"):

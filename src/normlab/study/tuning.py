@@ -17,7 +17,17 @@ def cell_of(config: Config) -> str:
 
 def best_rates(trials: Iterable[Trial]) -> dict[str, float]:
     """By `cell_of`. A cell that diverged at every rate gets the lowest."""
-    cells: dict[str, list[Group]] = {}
-    for config, run in sorted(trials, key=lambda trial: trial[0].lr):
-        cells.setdefault(cell_of(config), []).append(Group({"lr": config.lr}, [run]))
-    return {cell: (best_of(groups) or groups[0]).settings["lr"] for cell, groups in cells.items()}
+    return {
+        cell: (best_of(groups) or groups[0]).settings["lr"] for cell, groups in rates_by_cell(trials).items()
+    }
+
+
+def rates_by_cell(trials: Iterable[Trial]) -> dict[str, list[Group]]:
+    """A group of seeds for each rate, lowest first. Parts may share a run, which counts once."""
+    cells: dict[str, dict[float, dict[int, Run]]] = {}
+    for config, run in trials:
+        cells.setdefault(cell_of(config), {}).setdefault(config.lr, {})[config.seed] = run
+    return {
+        cell: [Group({"lr": rate}, list(rates[rate].values())) for rate in sorted(rates)]
+        for cell, rates in cells.items()
+    }
