@@ -14,6 +14,7 @@ from contenders import DEEP, STEPS_ONLY
 from lockstep import print_table, race
 
 MB = 1e6
+RECORDING_RACES = 3
 UNRECORDED = ["probe.every=0", "logger=none"]
 
 
@@ -22,24 +23,21 @@ def ours(*overrides):
 
 
 def recording(small):
-    """Whole default runs, so that the occasional probes and those at the end count too."""
-    runs = {
-        "Pre-LN, probe.every=0 logger=none": ours(*DEEP, *small, *UNRECORDED),
-        "Pre-LN, default probes and TensorBoard": ours(*DEEP, *small),
+    """Whole default runs, so that the occasional probes and those at the end count too.
+
+    Two like processes can differ by a few percent throughout, so the race is run several times.
+    """
+    runs = {"plain": ours(*DEEP, *small, *UNRECORDED), "recorded": ours(*DEEP, *small)}
+    races = [race(runs, warm_up=0).values() for _ in range(RECORDING_RACES)]
+    costs = {
+        "the median second of a run": [recorded.over(plain) - 1 for plain, recorded in races],
+        "the whole run": [recorded.seconds / plain.seconds - 1 for plain, recorded in races],
     }
-    timings = race(runs, warm_up=0)
-    plain = next(iter(timings.values()))
     rows = [
-        [
-            name,
-            t,
-            f"{t.over(plain) - 1:+.1%}",
-            f"{t.seconds:.1f}",
-            f"{t.seconds / plain.seconds - 1:+.1%}",
-        ]
-        for name, t in timings.items()
+        [name, f"{statistics.median(more):+.1%}", ", ".join(f"{one:+.1%}" for one in more)]
+        for name, more in costs.items()
     ]
-    print_table(["a whole run at depth 48", "ms a step, median (quartiles)", "more", "seconds", "more"], rows)
+    print_table(["default probes and TensorBoard over none, depth 48", "median", "each race"], rows)
 
 
 def norms_and_death(small):
