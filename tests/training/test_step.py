@@ -117,10 +117,11 @@ def test_the_first_step_records_the_same_whatever_the_execution(change):
 
 @pytest.mark.parametrize(("precision", "scale"), [("fp16", 2**8), ("fp16", 2**12), ("bf16", None)])
 def test_half_precision_records_unscaled_norms(precision, scale):
-    stepper, batches = set_up(f"precision={precision}")
+    # Rounding can tip a ReLU over its kink, which changes the gradient itself.
+    stepper, batches = set_up(f"precision={precision}", "activation=gelu")
     if scale:
         stepper.scaler = torch.amp.GradScaler("cpu", init_scale=scale)
-    (_, half), (_, full) = take(stepper, batches), take(*set_up())
+    (_, half), (_, full) = take(stepper, batches), take(*set_up("activation=gelu"))
     for name in LAYER_COLUMNS:
         np.testing.assert_allclose(half[name], full[name], rtol=0.01 if scale else 0.05, err_msg=name)
 
