@@ -6,14 +6,14 @@ study:
     that fail on others.
   tune: {rates: [1e-3, 3e-3, 1e-2], seeds: [0, 10, 20]}
   claims:
-    - claim: Post-LN needs warm-up
+    - claim: Post-LN needs warm-up (to reach its best loss)
       refuted_if: Post-LN at its best rate without warm-up ends within 0.05 nats of Post-LN with it.
       checks:
         - label: Post-LN's loss, no warm-up minus warm-up
           of: {placement: post, warmup: 0}
           minus: {warmup: 100}
           above: 0.05
-    - claim: Pre-LN does not need warm-up
+    - claim: Pre-LN does not need warm-up (to reach its best loss)
       refuted_if: going without warm-up costs Pre-LN 0.05 nats or more.
       checks:
         - label: Pre-LN's loss, no warm-up minus warm-up
