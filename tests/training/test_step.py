@@ -150,7 +150,8 @@ def test_compiled_blocks_record_the_same_and_share_checkpoints(monkeypatch):
 
 def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     """On the meta device tensors have no values, so whatever would wait for a GPU raises."""
-    on_cpu, batches = set_up("accumulate=2")
+    # In PyTorch 2.11 that device misshapes a norm over one entry, which SwiGLU's two input matrices avoid.
+    on_cpu, batches = set_up("accumulate=2", "activation=swiglu")
     # That device lacks a fused AdamW, a generator, a scaler and autocast.
     monkeypatch.setattr("normlab.training.optimizer.adamw", lambda *_, **__: None)
     monkeypatch.setattr(machine, "seed_dropout", lambda *_: None)
