@@ -31,7 +31,7 @@ study:
   figures:
     loss:
       kind: over_time
-      options: {column: gap}
+      options: {column: gap, split: warmup}
       caption: Training loss minus the floor, each cell at its best rate.
     rates:
       kind: loss_against

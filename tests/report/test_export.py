@@ -132,3 +132,16 @@ def test_panels_by_a_setting_that_does_not_differ_are_one_and_a_typo_is_refused(
 def test_a_frontier_is_not_labelled_by_a_setting_that_it_pools(tmp_path):
     runs = [Run(make_run(tmp_path / str(lr), lr=lr, stop_dead=lr > 0.5)) for lr in (0.1, 1.0)]
     assert [row["configuration"] for row in figures.frontier(runs).rows] == ["all runs"]
+
+
+def test_a_legend_with_a_few_long_labels_stays_inside_the_figure(tmp_path):
+    cells = [("post", 0.001, 0), ("post", 0.003, 100), ("pre", 0.003, 0), ("pre", 0.003, 100)]
+    runs = [
+        Run(
+            make_run(tmp_path / str(n), "stalled", summary={"findings": []}, placement=name, lr=lr, warmup=up)
+        )
+        for n, (name, lr, up) in enumerate(cells)
+    ]
+    figure = figures.over_time(runs, column="gap").figure
+    [legend] = figure.legends
+    assert legend.get_window_extent().width <= figure.bbox.width

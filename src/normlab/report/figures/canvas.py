@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -184,13 +183,18 @@ class Styles:
                 [], [], color=SOFT, linestyle=self.line(first)["linestyle"]
             )
         if handles := handles | self.extra:
-            # About 14 letters to the inch, and six for the sample.
-            fit = max(1, int(figure.get_figwidth() * 14 / (np.mean([len(text) for text in handles]) + 8)))
-            columns = math.ceil(len(handles) / math.ceil(len(handles) / fit))
-            labels = list(map(plain, handles))
-            # The panels leave room for two rows; more would squeeze them.
-            more_rows = max(0, math.ceil(len(handles) / columns) - 2)
-            figure.set_figheight(figure.get_figheight() + 0.19 * more_rows)
-            figure.legend(
-                handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4
-            )
+            _add_legend(figure, handles)
+
+
+def _add_legend(figure: Figure, handles: dict[str, Line2D]) -> None:
+    """In as few rows as fit the figure's width."""
+    labels = list(map(plain, handles))
+    for columns in dict.fromkeys(math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1)):
+        legend = figure.legend(
+            handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4
+        )
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
+    # The panels leave room for two rows; more would squeeze them.
+    figure.set_figheight(figure.get_figheight() + 0.19 * max(0, math.ceil(len(labels) / columns) - 2))
