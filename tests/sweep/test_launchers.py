@@ -8,7 +8,7 @@ import pytest
 
 from normlab.cli.main import main
 from normlab.runs import load_runs
-from processes import assert_identical, finish, slowed, started, train, until, with_faults
+from processes import assert_identical, finish, is_alive, slowed, started, train, until, with_faults
 from support import QUICK
 
 SETTINGS = [*QUICK, "dropout=0.1"]
@@ -26,10 +26,15 @@ def test_a_preempted_job_is_requeued_from_its_checkpoint_and_outlasts_a_killed_o
         # Slurm sends SIGTERM first, and then the warning that submitit asked for.
         job.send_signal(signal.SIGTERM)
         until(lambda: list(out.glob("*/checkpoints/*.pt")))
+        # The scheduler is held, or it could restart the job before we have looked.
+        scheduler = job.parent()
+        scheduler.suspend()
         job.send_signal(signal.SIGUSR2)
-        until(lambda: not job.is_running())
+        until(lambda: not is_alive(job))
+        until(lambda: [run.summary["status"] for run in load_runs(out)] == ["interrupted"] * 2)
         saved = max(step for run in load_runs(out) for step in run.checkpoints)
         armed.unlink()
+        scheduler.resume()
         code, output = finish(process)
     assert (code, "1 run failed: The job ended without a result" in output) == (1, True), output
     runs = {run.config["norm.fault"]: run for run in load_runs(out)}
