@@ -20,6 +20,8 @@ _BUDGET_KEYS = ("steps", "batch_size", "seq_len")
 # Methods compete at equal scale. Scales compete only when nothing else differs.
 _SCALE_KEYS = ("size", "depth", "width", *_BUDGET_KEYS)
 
+Edge = Literal["lowest", "highest", "only"]
+
 
 @dataclass(frozen=True)
 class RateSweep:
@@ -30,7 +32,7 @@ class RateSweep:
     """By rising rate."""
     best: Group | None
     """None when no run has a loss."""
-    edge: Literal["lowest", "highest", "only"] | None
+    edge: Edge | None
     """Set when the best rate has no tried rate on one side, so that a better one may lie there."""
     sensitivity: float | None
     """Mean over the rates of the capped loss minus the best (Wortsman et al. 2023, arXiv:2309.14322)."""
@@ -108,6 +110,15 @@ def _split(groups: Iterable[Group], keys: Sequence[str]) -> list[list[Group]]:
     return list(parts.values())
 
 
+def edge_of(rate: float, tried: Sequence[float]) -> Edge | None:
+    """None for a rate with others on both sides."""
+    if len(tried) == 1:
+        return "only"
+    if rate == min(tried):
+        return "lowest"
+    return "highest" if rate == max(tried) else None
+
+
 def _rate_sweeps(groups: list[Group], keys: list[str]) -> list[RateSweep]:
     others = [key for key in keys if key != RATE]
     methods = _split((group for group in groups if number(group.settings.get(RATE)) is not None), others)
@@ -120,9 +131,7 @@ def _rate_sweeps(groups: list[Group], keys: list[str]) -> list[RateSweep]:
         scored = [group for group in tried if group.capped_loss is not None]
         losses = [group.capped_loss for group in tried if group.capped_loss is not None]
         best = best_of(scored)
-        edge: Literal["lowest", "highest", "only"] | None = None
-        if best and best in (scored[0], scored[-1]):
-            edge = "only" if len(scored) == 1 else "lowest" if best is scored[0] else "highest"
+        edge = edge_of(best.settings[RATE], [group.settings[RATE] for group in scored]) if best else None
         sensitivity = statistics.fmean(losses) - min(losses) if best and len(losses) > 1 else None
         sweeps.append(
             RateSweep({key: tried[0].settings[key] for key in others}, tried, best, edge, sensitivity)

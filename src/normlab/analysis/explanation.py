@@ -78,9 +78,11 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     outcome, reason = decide(record)
     found = sorted([*causes(record), *signs(record)], key=lambda sign: sign.step)
     sound = "No layer shows a fault." if run.layer_columns and outcome in ("learned", "stalled") else ""
-    headline = f"{outcome.capitalize()}. {reason} {_first_trouble(found) if found else sound}".strip()
+    events = _events(found)
+    trouble = _first_trouble(found, events[0].when) if found else sound
+    headline = f"{outcome.capitalize()}. {reason} {trouble}".strip()
     suggestions = suggest(record, outcome, found)
-    return Explanation(run.name, outcome, headline, _events(found), suggestions, _notes(record))
+    return Explanation(run.name, outcome, headline, events, suggestions, _notes(record))
 
 
 def _events(found: list[Sign]) -> list[Event]:
@@ -96,7 +98,7 @@ def _are_tied(sign: Sign, later: Sign) -> bool:
     return later.earliest <= sign.step and not sign.kind == later.kind == "non_finite"
 
 
-def _first_trouble(found: list[Sign]) -> str:
+def _first_trouble(found: list[Sign], when: str) -> str:
     first, *others = found
     layers = first.first_layers or first.layers
     where = ", which starts" * (layers != first.layers) + f" in {name_layers(layers)}" * bool(layers)
@@ -106,7 +108,7 @@ def _first_trouble(found: list[Sign]) -> str:
         if _are_tied(first, sign)
     )
     tie = f", tied with {' and '.join(tied)}" if tied else ""
-    return f"The first event is {first.kind}{where} at {_events([first])[0].when}{tie}."
+    return f"The first event is {first.kind}{where} at {when}{tie}."
 
 
 def _notes(record: Record) -> list[str]:

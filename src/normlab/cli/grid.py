@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from normlab.cli.compose import compose
@@ -33,7 +34,7 @@ class Grid:
         """One cell was asked for, and no launcher."""
         return len(self.parts) == 1 and not (self.swept or self.hydra)
 
-    @property
+    @cached_property
     def configs(self) -> list[Config]:
         """Every run once, even if several parts hold it."""
         return list({request_of(config): config for part in self.parts.values() for config in part}.values())

@@ -88,13 +88,7 @@ def _failures(lineup: Lineup) -> Iterator[str]:
             break
         left -= held
         run = "run" if len(judged) == len(lineup.entries) else "judged run"
-        who = (
-            f"The {run}"
-            if len(held) == 1
-            else f"Both {run}s"
-            if len(held) == 2
-            else f"All {len(held)} {run}s"
-        )
+        who = {1: f"The {run}", 2: f"Both {run}s"}.get(len(held), f"All {len(held)} {run}s")
         yield f"{who} with {words} {_how(held)}.{_sign(held)}"
     if left:
         yield f"{count(len(left), 'other run' if left < failed else 'run')} {_how(left)}.{_sign(left)}"

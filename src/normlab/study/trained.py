@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from normlab.analysis import Group, compare, difference
+from normlab.analysis.comparison import edge_of
 from normlab.analysis.factors import shown
 from normlab.analysis.groups import best_of
 from normlab.config import Config
@@ -155,10 +156,9 @@ def _rate(config: Config) -> str:
 
 def _place_in_grid(rate: float, learned_at: Mapping[float, bool]) -> list[str]:
     """Where the chosen rate lies among those tried, and the highest that learned."""
-    low, high = min(learned_at), max(learned_at)
-    place = "only" if low == high else {low: "lowest", high: "highest"}.get(rate, "inside")
+    place = edge_of(rate, list(learned_at)) or "inside"
     top = max((tried for tried, learned in learned_at.items() if learned), default=None)
-    return [place, "none" if top is None else f"{top:g}" + " (top of the grid)" * (top == high)]
+    return [place, "none" if top is None else f"{top:g}" + " (top of the grid)" * (top == max(learned_at))]
 
 
 def _loss(group: Group) -> str:
