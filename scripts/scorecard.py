@@ -11,14 +11,14 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from normlab.analysis import forecast, is_dead, judge
-from normlab.analysis.record import Record
-from normlab.cli.compose import compose
-from normlab.cli.overrides import single_values
+from normlab.config.compose import compose
 from normlab.config.overrides import spell
+from normlab.config.parse import single_values
+from normlab.judge import forecast, is_dead, judge
+from normlab.judge.record import Record
 from normlab.report.tables import TextTable, markdown_table
 from normlab.runs import Run
-from normlab.training.launch import launch
+from normlab.train.launch import launch
 
 CALL_AT = 0.25
 FIRST_SEED = 100

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from normlab.analysis import judge
+from normlab.judge import judge
 from normlab.runs import Run, RunWriter
 
 FLOOR = 3.4

@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from normlab.cli import library
+from normlab.config import search_path
 from normlab.model.encoder import Encoder
 from support import configure
 
@@ -15,7 +15,7 @@ DEFAULTS = {"norm=layernorm", "shortcut=identity", "attention=standard"}
 SHIPPED = [
     choice
     for group in ("norm", "placement", "shortcut", "attention")
-    for path in sorted((library.CONFIGS / group).glob("*.yaml"))
+    for path in sorted((search_path.CONFIGS / group).glob("*.yaml"))
     if (choice := f"{group}={path.stem}") not in DEFAULTS
 ]
 VARIANTS = [

@@ -154,7 +154,7 @@ def forget_slowed():
 
 
 def last_state(run):
-    from normlab.training import checkpoints
+    from normlab.train import checkpoints
 
     state = checkpoints.load(run.checkpoints[max(run.checkpoints)])
     moments = {f"{name} {key}": t for name, own in state["optimizer"].items() for key, t in own.items()}

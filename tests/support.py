@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from normlab.cli.compose import compose
-from normlab.cli.overrides import single_values
+from normlab.config.compose import compose
+from normlab.config.parse import single_values
 
 ROOT = Path(__file__).resolve().parents[1]
 # A run of these takes a fraction of a second.

@@ -8,14 +8,14 @@ from support import ROOT
 
 PACKAGE = ROOT / "src" / "normlab"
 LAYERS = (
-    *("errors", "config", "runs", "analysis", "data", "model", "probe", "tracking", "training"),
-    *("conformance", "report", "sweep", "study", "cli", "api"),
+    *("errors", "config", "runs", "data", "model", "optim", "judge", "compare", "probe", "loggers", "train"),
+    *("external", "conformance", "report", "sweep", "experiments", "api", "cli"),
 )
 ONLY_IN = {
-    "hydra": {"cli"},
-    "omegaconf": {"cli"},
-    "torch": {"model", "probe", "training", "conformance", "sweep", "study", "cli", "api"},
-    "torch.distributed": {"probe", "training", "sweep"},
+    "hydra": {"config", "sweep"},
+    "omegaconf": {"config", "sweep"},
+    "torch": {"model", "optim", "probe", "train", "external", "conformance", "sweep", "experiments"},
+    "torch.distributed": {"probe", "train", "external", "sweep"},
 }
 
 

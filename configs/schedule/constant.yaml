@@ -1,3 +1,3 @@
-_target_: normlab.training.schedules.constant
+_target_: normlab.optim.schedules.constant
 about:
   formula: linear warm-up, then lr

@@ -1,4 +1,4 @@
-_target_: normlab.training.schedules.cosine
+_target_: normlab.optim.schedules.cosine
 final: 0.0
 about:
   formula: linear warm-up, then half a cosine down to final * lr

@@ -1,4 +1,4 @@
-_target_: normlab.training.schedules.linear
+_target_: normlab.optim.schedules.linear
 final: 0.0
 about:
   formula: linear warm-up, then a straight line down to final * lr

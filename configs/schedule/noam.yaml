@@ -1,4 +1,4 @@
-_target_: normlab.training.schedules.noam
+_target_: normlab.optim.schedules.noam
 about:
   formula: lr * min(t / warmup, sqrt(warmup / t))
   origin: Vaswani et al. 2017, arXiv:1706.03762

@@ -1,4 +1,4 @@
-_target_: normlab.training.schedules.wsd
+_target_: normlab.optim.schedules.wsd
 decay: 0.2
 final: 0.0
 about:

@@ -11,13 +11,13 @@ import torch
 from lockstep import print_table
 
 from normlab.data import Batches, load_corpus
+from normlab.loggers.mirror import Mirrors
 from normlab.probe.details import Details
 from normlab.probe.evaluation import Evaluation
 from normlab.probe.streams import StreamWatch
-from normlab.tracking.mirror import Mirrors
-from normlab.training import machine
-from normlab.training.step import Stepper
-from normlab.training.world import World
+from normlab.train import machine
+from normlab.train.step import Stepper
+from normlab.train.world import World
 
 OPERATIONS = {
     "matrix products": ("::mm", "::addmm"),

@@ -5,10 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from normlab.cli.compose import compose
-from normlab.cli.overrides import single_values
-from normlab.tracking.console import Listener
-from normlab.training.launch import launch
+from normlab.config.compose import compose
+from normlab.config.parse import single_values
+from normlab.loggers.console import Listener
+from normlab.train.launch import launch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -95,9 +95,9 @@ def peer(build, overrides, pause):
     from torch import nn
 
     from normlab.data import Batches, load_corpus
+    from normlab.optim.schedules import learning_rate
     from normlab.probe.batch import DeviceBatch
-    from normlab.training import machine
-    from normlab.training.schedules import learning_rate
+    from normlab.train import machine
 
     config = configure(overrides)
     corpus, device = load_corpus(config), machine.choose_device(config)

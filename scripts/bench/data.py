@@ -28,8 +28,8 @@ def write_text(path: Path, size: int) -> None:
 
 def prepare(overrides: list[str]) -> None:
     """Everything that a run does with its data before the first step, the floor included."""
-    from normlab.cli.compose import compose
-    from normlab.cli.overrides import single_values
+    from normlab.config.compose import compose
+    from normlab.config.parse import single_values
     from normlab.data import Batches, load_corpus
 
     config = compose(single_values(overrides))

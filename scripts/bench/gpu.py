@@ -13,9 +13,9 @@ from lockstep import print_table, race
 from steps import compare, matmul_rate
 
 from normlab.data import Batches, load_corpus
-from normlab.training import machine
-from normlab.training.step import Stepper
-from normlab.training.world import World
+from normlab.train import machine
+from normlab.train.step import Stepper
+from normlab.train.world import World
 
 BASE = ["size=base", "depth=48"]
 CHECKED_STEPS = 4

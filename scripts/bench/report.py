@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
+from normlab.loggers import open_mirrors
 from normlab.runs import RunWriter
-from normlab.tracking import open_mirrors
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 import synthetic

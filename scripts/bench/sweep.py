@@ -18,7 +18,7 @@ import time
 import psutil
 
 from normlab import load_runs
-from normlab.cli.compose import compose
+from normlab.config.compose import compose
 from normlab.data import load_corpus
 from normlab.sweep.slots import usable_cores
 

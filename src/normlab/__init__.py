@@ -7,11 +7,11 @@ from normlab.errors import NormlabError
 
 if TYPE_CHECKING:
     from normlab.api import build_model, load_model
+    from normlab.external.probe import Probe
     from normlab.model.folding import fold_norms
     from normlab.model.norms.base import Norm
     from normlab.model.placements.base import Connection, Placement, Site
     from normlab.model.shortcuts.base import Shortcut
-    from normlab.probe.foreign.probe import Probe
     from normlab.runs import Run, load_runs
 
 __version__ = "0.1.0"
@@ -35,7 +35,7 @@ _HOMES = {
     "Connection": "normlab.model.placements.base",
     "Norm": "normlab.model.norms.base",
     "Placement": "normlab.model.placements.base",
-    "Probe": "normlab.probe.foreign.probe",
+    "Probe": "normlab.external.probe",
     "Run": "normlab.runs",
     "Shortcut": "normlab.model.shortcuts.base",
     "Site": "normlab.model.placements.base",

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from normlab.cli.grid import expand
-from normlab.cli.resume import recorded_config
 from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
 from normlab.runs import Run
-from normlab.training import checkpoints
+from normlab.runs.resume import recorded_config
+from normlab.sweep.grid import expand
+from normlab.train import checkpoints
 
 
 def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:

@@ -36,6 +36,6 @@ def test_no_runs_is_a_short_error(tmp_path, capsys):
     assert capsys.readouterr().err.count("error: ") == 2
 
 
-def test_analysis_imports_nothing_heavy():
-    code = "import sys, normlab.analysis; print({'torch', 'pandas', 'scipy'} & set(sys.modules))"
+def test_comparing_imports_nothing_heavy():
+    code = "import sys, normlab.compare; print({'torch', 'pandas', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], env=child_env(), text=True) == "set()\n"

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from normlab.cli.grid import expand
 from normlab.cli.main import main
 from normlab.runs import load_runs
+from normlab.sweep.grid import expand
 from normlab.sweep.jobs import sweep_name
 from processes import train
 from support import QUICK, ROOT

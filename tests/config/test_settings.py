@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from normlab.cli import library
-from normlab.cli.grid import expand
 from normlab.cli.main import main
-from normlab.config import GROUPS, rules
+from normlab.config import GROUPS, rules, search_path
 from normlab.config.overrides import command, spell
 from normlab.errors import ConfigError, Refused
+from normlab.sweep.grid import expand
 from support import child_env, configure
 
 
@@ -102,7 +101,7 @@ def test_a_printed_command_gives_the_same_text_back(text):
 
 @pytest.mark.parametrize("group", ["norm", "placement", "shortcut", "attention", "schedule", "size"])
 def test_a_recorded_configuration_composes_again(group):
-    for option in library.options(group):
+    for option in search_path.options(group):
         config = configure(f"{group}={option}")
         inert = rules.inert_keys(config)
         again = configure(*(spell(key, value) for key, value in config.flat().items() if key not in inert))

@@ -6,8 +6,8 @@ import json
 import pandas as pd
 import pytest
 
-from normlab.cli.compose import compose
 from normlab.config import rules
+from normlab.config.compose import compose
 from normlab.data.source import MAX_RECORD
 from normlab.errors import ConfigError, DataError
 from support import configure

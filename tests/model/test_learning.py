@@ -4,7 +4,7 @@ import pytest
 
 from methods import SHIPPED
 from normlab import load_runs
-from normlab.training.launch import launch
+from normlab.train.launch import launch
 from support import configure
 
 ABLATIONS = ("norm=none", "shortcut=")

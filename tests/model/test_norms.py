@@ -11,8 +11,8 @@ from broken_methods import Sound
 from methods import SHIPPED, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.norms.base import Norm
-from normlab.training.launch import launch
-from normlab.training.optimizer import AdamW
+from normlab.optim.optimizer import AdamW
+from normlab.train.launch import launch
 from support import QUICK, configure
 
 

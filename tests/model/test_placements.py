@@ -9,10 +9,10 @@ from torch import nn
 
 import normlab
 from methods import SHIPPED, VARIANTS, VOCAB, batch, scrambled, small
-from normlab.cli.grid import expand
 from normlab.errors import Refused
 from normlab.model.groups import decayed
-from normlab.training.launch import launch
+from normlab.sweep.grid import expand
+from normlab.train.launch import launch
 from support import QUICK, configure
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from methods import SHIPPED, VOCAB, small
-from normlab.training.optimizer import AdamW
+from normlab.optim.optimizer import AdamW
 
 STORED = Path(__file__).with_name("curves.json")
 PLACEMENTS = [choice for choice in SHIPPED if choice.startswith("placement=")]

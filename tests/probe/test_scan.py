@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 
-from normlab.cli.grid import expand
 from normlab.cli.main import main
 from normlab.data import Batches, load_corpus
 from normlab.model.encoder import Encoder
@@ -14,7 +13,8 @@ from normlab.report import scan as report
 from normlab.runs import Run
 from normlab.runs.columns import SCAN, SCAN_PROFILE
 from normlab.sweep import scan as sweep
-from normlab.training.launch import launch
+from normlab.sweep.grid import expand
+from normlab.train.launch import launch
 from probing import loss_of
 from support import configure
 

@@ -5,8 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from normlab.analysis import explain
 from normlab.cli.main import main
+from normlab.judge import explain
 from normlab.report import traces
 from normlab.report.dashboard import Dashboard
 from normlab.report.digest import Digest

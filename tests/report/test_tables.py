@@ -9,7 +9,7 @@ from numpy import nan
 from rich.console import Console
 
 from histories import write_cell
-from normlab.analysis import compare
+from normlab.compare import compare
 from normlab.report.tables import print_comparison, to_csv, to_latex, to_markdown
 
 NAMES = [

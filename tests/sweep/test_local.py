@@ -111,7 +111,7 @@ def test_runs_share_a_wandb_group_that_the_same_command_finds_again(tmp_path):
         out = tmp_path / str(len(list(tmp_path.iterdir())))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                pool.Pool, "run", lambda self: seen.extend(self._roster.waiting) or self._roster.result()
+                pool.Pool, "run", lambda self: seen.extend(self._queue.waiting) or self._queue.result()
             )
             seen = []
             assert sweep("logger=wandb", f"out={out}", *settings) == 0

@@ -1,1 +1,1 @@
-"""One file per command. The only package that knows Hydra and the command line."""
+"""Argument parsing and printing, one file per command."""

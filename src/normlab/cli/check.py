@@ -32,8 +32,8 @@ def main(argv: list[str]) -> int:
     )
     overrides = parser.parse_args(argv).overrides
 
-    from normlab.cli.grid import expand
     from normlab.config.overrides import key_of
+    from normlab.sweep.grid import expand
 
     grid = expand(overrides)
     for override in overrides:

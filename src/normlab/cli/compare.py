@@ -21,8 +21,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--format", choices=["terminal", "csv", "markdown", "latex"], default="terminal")
     arguments = parser.parse_intermixed_args(argv)
 
-    from normlab.analysis import compare
-    from normlab.analysis.words import printable
+    from normlab.compare import compare
+    from normlab.judge.formatting import printable
     from normlab.report import tables
     from normlab.runs import survey
 

@@ -17,9 +17,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("thresholds", nargs="*", metavar="judge.KEY=VALUE", help="judge by other thresholds")
     arguments = parser.parse_args(argv)
 
-    from normlab.analysis import explain
-    from normlab.analysis.record import thresholds_of
-    from normlab.analysis.words import printable
+    from normlab.judge import explain
+    from normlab.judge.formatting import printable
+    from normlab.judge.record import thresholds_of
     from normlab.runs import survey
 
     runs, skipped = survey(arguments.run)

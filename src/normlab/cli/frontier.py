@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from normlab.errors import ConfigError
 
 if TYPE_CHECKING:
-    from normlab.cli.grid import Grid
     from normlab.config import Config
     from normlab.report.tables import TextTable
     from normlab.runs import Run
     from normlab.sweep.frontier import Result, Search
+    from normlab.sweep.grid import Grid
     from normlab.sweep.jobs import Job
 
 _DESCRIPTION = """\
@@ -53,7 +53,7 @@ def main(argv: list[str]) -> int:
     if not _FINEST <= flags.within < math.inf:
         raise ConfigError(f"--within {flags.within:g}: give a factor of at least {_FINEST}.")
 
-    from normlab.cli.grid import expand
+    from normlab.sweep.grid import expand
 
     grid = expand(["stop_dead=true", *overrides])
     if "lr" in grid.swept:
@@ -73,12 +73,12 @@ def main(argv: list[str]) -> int:
 
 
 def _search(grid: "Grid", search: "Search") -> int:
-    from normlab.analysis.words import count
-    from normlab.cli import sweep
-    from normlab.cli.grid import varied
     from normlab.config.request import request_of
+    from normlab.judge.formatting import count
     from normlab.report.tables import print_table
+    from normlab.sweep import run as sweep
     from normlab.sweep.frontier import result_of
+    from normlab.sweep.grid import varied
     from normlab.sweep.jobs import in_group, sweep_name
     from normlab.sweep.progress import leader_console
 
@@ -108,9 +108,9 @@ def _search(grid: "Grid", search: "Search") -> int:
 
 
 def _table(runs: list["Run"], search: "Search") -> "TextTable":
-    from normlab.analysis import differing_keys, settings_table
-    from normlab.analysis.factors import shown
-    from normlab.analysis.frontier import brackets
+    from normlab.compare import differing_keys, settings_table
+    from normlab.compare.factors import shown
+    from normlab.compare.frontier import brackets
     from normlab.report.tables import TextTable
     from normlab.sweep.frontier import result_of
 

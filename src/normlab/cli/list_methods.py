@@ -6,8 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from normlab.cli import library
-from normlab.config import METHOD_GROUPS
+from normlab.config import METHOD_GROUPS, search_path
 from normlab.config.overrides import spell
 from normlab.errors import ConfigError
 
@@ -17,10 +16,10 @@ def main(argv: list[str]) -> int:
         prog="normlab list", description="List the methods with their formulas, those in ./configs included."
     )
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"only these: {', '.join(METHOD_GROUPS)}")
-    groups = [library.choose("group", group, METHOD_GROUPS) for group in parser.parse_args(argv).groups]
+    groups = [search_path.choose("group", group, METHOD_GROUPS) for group in parser.parse_args(argv).groups]
     width = min(max(shutil.get_terminal_size().columns, 60), 140)
     for group in groups or METHOD_GROUPS:
-        options = dict(sorted(library.options(group).items()))
+        options = dict(sorted(search_path.options(group).items()))
         indent = max(map(len, options)) + 4
         print(f"{group}=")
         for name, path in options.items():
@@ -40,14 +39,14 @@ def main(argv: list[str]) -> int:
 
 def _facts(group: str, path: Path) -> Iterator[str]:
     try:
-        content = library.read_yaml(path)
-        about = library.about(content, path)
+        content = search_path.read_yaml(path)
+        about = search_path.about(content, path)
     except ConfigError as error:
         yield str(error)
         return
     yield about.formula or "(no formula under `about`)"
     yield about.origin
-    if library.CONFIGS not in path.parents:
+    if search_path.CONFIGS not in path.parents:
         yield f"your own: {path}"
     defaults = {f"{group}.{key}": value for key, value in content.items() if key not in ("_target_", "about")}
     for label, settings in (("parameters", defaults), ("also sets", about.prescribes)):

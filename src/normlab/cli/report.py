@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     if output.suffix.lower() not in (".html", ".htm"):
         raise NormlabError(f"-o takes a file that ends in .html, not {output}.")
 
-    from normlab.analysis.words import printable
+    from normlab.judge.formatting import printable
     from normlab.report.dashboard import Dashboard
 
     dashboard = Dashboard(arguments.folders)

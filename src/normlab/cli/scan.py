@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
     flags, overrides = parser.parse_known_args(argv)
     _refuse_training_settings(overrides)
 
-    from normlab.cli.grid import expand
+    from normlab.sweep.grid import expand
 
     grid = expand(overrides)
     _scan(grid.configs, grid.notes, _stem(flags.output))
@@ -74,7 +74,7 @@ def _scan(configs: list[Config], notes: list[str], stem: Path) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from normlab.analysis.words import printable
+    from normlab.judge.formatting import printable
     from normlab.report import scan as report
     from normlab.report.tables import print_table
     from normlab.sweep.scan import scan

@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from normlab.cli import library
-from normlab.config import GROUPS, Config
+from normlab.config import GROUPS, Config, search_path
 from normlab.errors import Refused
 
 _DESCRIPTION = """\
@@ -24,9 +23,9 @@ Not listed above: judge.*, data.*, the methods' parameters and the size presets'
 
 class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
-        choices = [f"  {group}: {', '.join(sorted(library.options(group)))}" for group in GROUPS]
-        choices.append(f"  experiment: {', '.join(sorted(library.experiments()))}")
-        defaults = (library.CONFIGS / "config.yaml").read_text(encoding="utf-8").partition("\n\n")[2]
+        choices = [f"  {group}: {', '.join(sorted(search_path.options(group)))}" for group in GROUPS]
+        choices.append(f"  experiment: {', '.join(sorted(search_path.experiments()))}")
+        defaults = (search_path.CONFIGS / "config.yaml").read_text(encoding="utf-8").partition("\n\n")[2]
         settings = ["Other settings:", "", defaults, _UNLISTED]
         return "\n".join([super().format_help(), "Choices:", *choices, "", *settings])
 
@@ -46,7 +45,7 @@ def main(argv: list[str]) -> int:
         # Hydra spells it `--cfg job`.
         overrides = [override for override in overrides if override != "job"]
 
-    from normlab.cli.grid import expand
+    from normlab.sweep.grid import expand
 
     grid = expand(overrides, sweep=flags.multirun)
     jobs = grid.configs[0].jobs
@@ -61,12 +60,12 @@ def main(argv: list[str]) -> int:
         yaml.safe_dump_all([c.flat() for c in grid.configs], sys.stdout, sort_keys=False, allow_unicode=True)
         return 0
     if grid.experiment and grid.experiment.study:
-        from normlab.cli.study import run_study
+        from normlab.experiments.run import run_study
 
         return run_study(grid, grid.experiment, overrides)
     if grid.is_one_run:
         return run_one(grid.configs[0])
-    from normlab.cli.sweep import run_grid
+    from normlab.sweep.run import run_grid
 
     return run_grid(grid)
 
@@ -74,11 +73,11 @@ def main(argv: list[str]) -> int:
 def run_one(config: Config) -> int:
     import shlex
 
+    from normlab.loggers.console import Terminal
     from normlab.runs import Run
-    from normlab.tracking.console import Terminal
-    from normlab.training.launch import launch
-    from normlab.training.plan import rank
-    from normlab.training.stop import StopRequest
+    from normlab.train.launch import launch
+    from normlab.train.plan import rank
+    from normlab.train.stop import StopRequest
 
     stop = StopRequest()
     if rank() > 0:

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from normlab.analysis import Explanation, explain, name_layers
-from normlab.analysis.factors import shown
-from normlab.analysis.record import number
-from normlab.analysis.suggestions import own_overrides
+from normlab.compare.factors import shown
 from normlab.config.overrides import command
+from normlab.judge import Explanation, explain, name_layers
+from normlab.judge.record import number
+from normlab.judge.suggestions import own_overrides
 from normlab.report import traces
 from normlab.report.packing import rounded
 from normlab.report.traces import Curve, Grid

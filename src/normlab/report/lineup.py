@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from normlab.analysis import Group, compare, differing_keys, ending, settings_table
-from normlab.analysis.comparison import RATE
-from normlab.analysis.factors import SEED, shown
-from normlab.analysis.frontier import WITHIN_A_CELL, Bracket, brackets
-from normlab.analysis.record import number
-from normlab.analysis.words import printable
+from normlab.compare import Group, compare, differing_keys, ending, settings_table
+from normlab.compare.comparison import RATE
+from normlab.compare.factors import SEED, shown
+from normlab.compare.frontier import WITHIN_A_CELL, Bracket, brackets
 from normlab.errors import RunError
+from normlab.judge.formatting import printable
+from normlab.judge.record import number
 from normlab.report.palette import INK, colour_of, colours_of
 from normlab.runs import Run
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from normlab.tracking.colours import HEAT, NOT_FINITE
+from normlab.loggers.colours import HEAT, NOT_FINITE
 
 __all__ = ["COLOURS", "HEAT", "INK", "NOT_FINITE", "SURVIVAL", "colour_of", "colours_of"]
 

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 
-from normlab.analysis import ENDINGS, Explanation, name_layers
-from normlab.analysis.groups import NOT_APART, best_of, difference
-from normlab.analysis.record import number
-from normlab.analysis.words import count
+from normlab.compare import ENDINGS
+from normlab.compare.groups import NOT_APART, best_of, difference
+from normlab.judge import Explanation, name_layers
+from normlab.judge.formatting import count
+from normlab.judge.record import number
 from normlab.report.lineup import Entry, Lineup
 from normlab.runs import Run
 

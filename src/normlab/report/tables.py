@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from normlab.analysis import ENDINGS, Comparison, Group, Interval, RateSweep
-from normlab.analysis.comparison import RATE
-from normlab.analysis.factors import label, shown
-from normlab.analysis.words import printable
+from normlab.compare import ENDINGS, Comparison, Group, Interval, RateSweep
+from normlab.compare.comparison import RATE
+from normlab.compare.factors import label, shown
+from normlab.judge.formatting import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

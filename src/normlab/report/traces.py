@@ -7,11 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from normlab.analysis import ending
-from normlab.analysis.record import number
+from normlab.compare import ending
+from normlab.judge.record import number
+from normlab.loggers.thinning import representatives, window_starts
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS, METRICS, Column
-from normlab.tracking.thinning import representatives, window_starts
 
 GAP = "gap"
 LOSSES = ("loss", GAP, "val_loss")

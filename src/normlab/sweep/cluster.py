@@ -9,14 +9,14 @@ from pathlib import Path
 from types import FrameType
 
 from normlab.config import Config
+from normlab.loggers.console import Terminal
 from normlab.runs import Run, RunWriter
 from normlab.runs.folder import atomic_file
 from normlab.sweep.jobs import Job
 from normlab.sweep.worker import Done
-from normlab.tracking.console import Terminal
-from normlab.training.launch import launch_plan
-from normlab.training.plan import ENDED, make_plan
-from normlab.training.stop import StopRequest
+from normlab.train.launch import launch_plan
+from normlab.train.plan import ENDED, make_plan
+from normlab.train.stop import StopRequest
 
 
 @dataclass(frozen=True)

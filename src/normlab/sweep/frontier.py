@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from normlab.analysis import collapsed
+from normlab.judge import collapsed
 from normlab.runs import Run
 
 Result = Literal["learned", "collapsed", "neither"]

@@ -12,8 +12,8 @@ from normlab.config.request import request_of
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
 from normlab.sweep.slots import step_cost
-from normlab.training.launch import fill_loggers
-from normlab.training.plan import ENDED, make_plan
+from normlab.train.launch import fill_loggers
+from normlab.train.plan import ENDED, make_plan
 
 
 @dataclass(eq=False)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 
-from normlab.analysis.words import count
+from normlab.judge.formatting import count
+from normlab.sweep.job_queue import JobQueue
 from normlab.sweep.jobs import Job, Swept
-from normlab.sweep.roster import Roster
 from normlab.sweep.slots import Slot, memory_needed, slots, usable_memory
 from normlab.sweep.worker import Done, Worker, find_hardware, train
-from normlab.training.stop import StopRequest, listening
+from normlab.train.stop import StopRequest, listening
 
 _TICK_S = 0.25
 
@@ -21,8 +21,8 @@ class _Busy:
 
 
 class Pool:
-    def __init__(self, roster: Roster) -> None:
-        self._roster, self._progress = roster, roster.progress
+    def __init__(self, queue: JobQueue) -> None:
+        self._queue, self._progress = queue, queue.progress
         self._busy: list[_Busy] = []
         self._free: list[Slot] = []
         self._stop = StopRequest()
@@ -30,16 +30,16 @@ class Pool:
     def run(self) -> Swept:
         """Ctrl-C and SIGTERM have the running jobs save and stop; a second Ctrl-C does not wait."""
         try:
-            if self._roster.waiting:
+            if self._queue.waiting:
                 with listening(self._stop):
                     self._work()
         finally:
             for busy in self._busy:
                 busy.worker.close(patience=0)
-        return self._roster.result(self._stop.signal)
+        return self._queue.result(self._stop.signal)
 
     def _work(self) -> None:
-        waiting = self._roster.waiting
+        waiting = self._queue.waiting
         self._free = slots(waiting[0].config, find_hardware(waiting[0].config))
         gpus = {slot.gpu for slot in self._free} - {None}
         where = (
@@ -79,4 +79,4 @@ class Pool:
             job.error, job.refused = message.error, message.refused
         elif not self._stop.signal:
             job.record_death(exit_code)
-        self._roster.over(job, stopping=bool(self._stop.signal))
+        self._queue.over(job, stopping=bool(self._stop.signal))

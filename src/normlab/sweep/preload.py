@@ -15,18 +15,18 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
-_PACKAGES = ("model", "probe", "training", "analysis")
+_PACKAGES = ("model", "probe", "optim", "train", "judge")
 _MODULES = (
     # Compiling, `recompute` and DDP import it.
     "torch._dynamo",
     "normlab.sweep.worker",
-    "normlab.tracking.tensorboard",
-    "normlab.tracking.picture",
+    "normlab.loggers.tensorboard",
+    "normlab.loggers.picture",
 )
 
 
 def _load() -> None:
-    from normlab.training.identity import own_code
+    from normlab.runs.identity import own_code
 
     # Every module is imported now, so that a file edited during the sweep changes neither a run nor its hash.
     own_code()

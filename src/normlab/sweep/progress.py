@@ -11,14 +11,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from normlab.analysis import ending
-from normlab.analysis.factors import label
-from normlab.analysis.words import count, printable
+from normlab.compare import ending
+from normlab.compare.factors import label
+from normlab.judge.formatting import count, printable
+from normlab.loggers.console import OUTCOME_STYLES, plain_console
 from normlab.runs import Run
 from normlab.sweep.jobs import Job
 from normlab.sweep.slots import step_cost
-from normlab.tracking.console import OUTCOME_STYLES, plain_console
-from normlab.training.plan import rank
+from normlab.train.plan import rank
 
 _LONGEST_SILENCE_S = 30
 _REDRAW_S = 0.2

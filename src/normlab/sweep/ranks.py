@@ -15,38 +15,38 @@ from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
 from normlab.errors import NormlabError
+from normlab.sweep.job_queue import JobQueue
 from normlab.sweep.jobs import Job, Swept
 from normlab.sweep.progress import SweepProgress
-from normlab.sweep.roster import Roster
 from normlab.sweep.worker import Done, Message, Relay
-from normlab.training.launch import launch
-from normlab.training.plan import rank, ranks, restarts
-from normlab.training.stop import StopRequest, listening
-from normlab.training.world import World, backend
+from normlab.train.launch import launch
+from normlab.train.plan import rank, ranks, restarts
+from normlab.train.stop import StopRequest, listening
+from normlab.train.world import World, backend
 
 _groups = itertools.count()
 
 
-def run_on_ranks(roster: Roster, device: torch.device) -> Swept:
-    """Every rank calls it. The first one's roster decides, so only that rank needs to see the run folders."""
+def run_on_ranks(queue: JobQueue, device: torch.device) -> Swept:
+    """Every rank calls it. The first one's queue decides, so only that rank needs to see the run folders."""
     stop = StopRequest()
-    if roster.waiting:
-        roster.progress.use(1, f"one after another on {ranks()} ranks")
+    if queue.waiting:
+        queue.progress.use(1, f"one after another on {ranks()} ranks")
     with listening(stop):
         while True:
             with _own_group(device) as world:
                 if world.any(stop.signal is not None):
-                    return roster.result(stop.signal or signal.SIGTERM)
-                job = world.from_leader(roster.waiting[0] if roster.waiting else None)
+                    return queue.result(stop.signal or signal.SIGTERM)
+                job = world.from_leader(queue.waiting[0] if queue.waiting else None)
             if job is None:
-                return roster.result()
+                return queue.result()
             if rank() == 0:
-                job = roster.waiting.pop(0)
+                job = queue.waiting.pop(0)
             with _own_group(device):
-                done = _attempt(job, roster.progress, stop)
+                done = _attempt(job, queue.progress, stop)
             job.error, job.refused = done.error, done.refused
             if rank() == 0:
-                roster.over(job, stopping=bool(stop.signal))
+                queue.over(job, stopping=bool(stop.signal))
 
 
 def _attempt(job: Job, progress: SweepProgress, stop: StopRequest) -> Done:

@@ -15,7 +15,7 @@ from normlab.errors import ConfigError, NormlabError, Refused
 from normlab.runs.columns import SCAN, SCAN_PROFILE
 from normlab.sweep.slots import Slot, memory_needed, slots, step_cost, usable_memory
 from normlab.sweep.worker import Worker, find_hardware
-from normlab.training.stop import StopRequest
+from normlab.train.stop import StopRequest
 
 Notify = Callable[[str], None]
 Result = dict[str, Any] | Refused
@@ -126,7 +126,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
     from normlab.model.init import derived_seed
     from normlab.probe.batch import DeviceBatch
     from normlab.probe.start import measure_start
-    from normlab.training import machine
+    from normlab.train import machine
 
     device = machine.choose_device(config)
     device = torch.device("cpu") if device.type == "mps" else device

@@ -17,12 +17,12 @@ from typing import Any
 
 from normlab.config import Config
 from normlab.errors import NormlabError, Refused
+from normlab.loggers.console import Listener
 from normlab.runs import Run
 from normlab.sweep.slots import Hardware, Slot, usable_cores, visible_gpus
-from normlab.tracking.console import Listener
-from normlab.training.launch import launch_plan
-from normlab.training.plan import make_plan
-from normlab.training.stop import StopRequest, listening
+from normlab.train.launch import launch_plan
+from normlab.train.plan import make_plan
+from normlab.train.stop import StopRequest, listening
 
 _EXIT_PATIENCE_S = 30
 # The fork server's socket lies in the temporary folder, and its whole path may have 107 bytes.

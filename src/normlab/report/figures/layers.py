@@ -11,12 +11,12 @@ from matplotlib.cm import ScalarMappable
 from numpy.typing import NDArray
 
 from normlab.errors import RunError
+from normlab.loggers.thinning import representatives
 from normlab.report import traces
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
 from normlab.report.lineup import Entry, Lineup
 from normlab.report.palette import HEAT, NOT_FINITE
-from normlab.tracking.thinning import representatives
 
 Profiles = dict[Entry, tuple[int, NDArray[Any]]]
 _HEAT_COLUMNS, _HEAT_ROWS = 150, 250

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from normlab.analysis.comparison import RATE
-from normlab.analysis.record import number
+from normlab.compare.comparison import RATE
 from normlab.errors import RunError
+from normlab.judge.record import number
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import SOFT, Plot, Runs, Styles
 from normlab.report.lineup import Entry

@@ -1,0 +1,23 @@
+"""Many runs: groups of seeds, their intervals, rankings and frontiers. Needs no torch."""
+
+from normlab.compare.comparison import Comparison, RateSweep, compare
+from normlab.compare.factors import differing_keys, settings_table
+from normlab.compare.groups import ENDINGS, Difference, Group, difference, ending
+from normlab.compare.intervals import Interval, interval, paired_difference, t_quantile
+
+__all__ = [
+    "ENDINGS",
+    "Comparison",
+    "Difference",
+    "Group",
+    "Interval",
+    "RateSweep",
+    "compare",
+    "difference",
+    "differing_keys",
+    "ending",
+    "interval",
+    "paired_difference",
+    "settings_table",
+    "t_quantile",
+]

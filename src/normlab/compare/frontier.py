@@ -1,0 +1,56 @@
+"""The highest learning rate that each configuration survives, read from runs that differ in `lr`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from normlab.config import EXECUTION_KEYS
+from normlab.judge.early_call import collapsed
+from normlab.judge.record import number
+from normlab.runs import Run
+
+WITHIN_A_CELL = EXECUTION_KEYS | {"lr", "stop_dead"}
+
+
+@dataclass(frozen=True)
+class Bracket:
+    settings: dict[str, Any]
+    """What the cell's runs share. Each seed is a cell of its own."""
+    learned: float | None
+    """The highest rate that learned."""
+    collapsed: float | None
+    """The lowest rate above that one which broke the run. A rate too low to learn in time does not count."""
+    runs: list[Run]
+    """The cell's runs that have ended, by rate."""
+
+    def describe(self) -> str:
+        if self.learned is None and self.collapsed is None:
+            return "no rate learned, and none collapsed"
+        if self.learned is None:
+            return f"no rate learned; collapses at {self.collapsed:.3g}"
+        if self.collapsed is None:
+            return f"learns at {self.learned:.3g}; no higher rate collapsed"
+        return f"learns at {self.learned:.3g}, collapses at {self.collapsed:.3g}"
+
+
+def brackets(runs: Iterable[Run]) -> list[Bracket]:
+    """One bracket for each set of runs that differ only in the rate. Runs that have not ended say nothing."""
+    cells = defaultdict(list)
+    for run in runs:
+        if run.summary["status"] in ("finished", "stopped") and number(run.config.get("lr")):
+            # No setting shows these. A branch took its first steps at its parent's rate.
+            origin = [run.summary.get(key) for key in ("data_hash", "code_hash", "parent")]
+            cells[repr([sorted(_shared(run).items()), origin])].append(run)
+    return [_bracket(sorted(cell, key=lambda run: run.config["lr"])) for cell in cells.values()]
+
+
+def _shared(run: Run) -> dict[str, Any]:
+    return {str(key): value for key, value in run.config.items() if key not in WITHIN_A_CELL}
+
+
+def _bracket(runs: list[Run]) -> Bracket:
+    learned = max((run.config["lr"] for run in runs if run.summary["outcome"] == "learned"), default=None)
+    higher = (run for run in runs if run.config["lr"] > (learned or 0))
+    broken = next((run.config["lr"] for run in higher if collapsed(run)), None)
+    return Bracket(_shared(runs[0]), learned, broken, runs)

@@ -1,0 +1,251 @@
+"""From one run's settings to a checked Config. No DictConfig leaves this module."""
+
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
+from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from normlab.config import GROUPS, METHOD_GROUPS, Config, rules, search_path
+from normlab.config.data import DataConfig, TokenizerConfig
+from normlab.config.judge import Thresholds
+from normlab.config.overrides import spell
+from normlab.config.schema import TEXT_KEYS
+from normlab.errors import ConfigError, Refused
+
+
+def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
+    """Weakest first: the defaults, the size preset, what the methods prescribe, then `asked`.
+
+    A setting that would have no effect is refused. With `collapse`, as in a sweep, it is dropped with a note.
+    """
+    asked, notes = dict(asked), []
+
+    def drop(key: str, reason: str) -> None:
+        complaint = f"{spell(key, asked.pop(key))} has no effect: {reason}."
+        if not collapse:
+            raise Refused(complaint)
+        notes.append(complaint)
+
+    config = _settle(asked, [])
+    for group in config.placement.about.ignores:
+        if asked.get(group, rules.UNUSED_OPTION[group]) != rules.UNUSED_OPTION[group]:
+            for key in [key for key in asked if key.partition(".")[0] == group]:
+                drop(key, f"placement={config.placement.name} does not use a {group}")
+    if collapse:
+        for key in [key for key in asked if key not in config.flat()]:
+            drop(key, _owner(key, config))
+    for key, reason in rules.inert_keys(config).items():
+        if key in asked:
+            drop(key, reason)
+
+    config = _settle(asked, notes)
+    for key in asked:
+        if key not in config.flat():
+            raise Refused(f"{spell(key, asked[key])} has no effect: {_owner(key, config)}.")
+    for conflict in rules.conflicts(config):
+        raise Refused(conflict)
+    overrides = tuple(spell(key, value) for key, value in asked.items())
+    return config.model_copy(update={"overrides": overrides, "notes": (*notes, *rules.cautions(config))})
+
+
+def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
+    chosen = {key: value for key, value in asked.items() if key in GROUPS}
+    chosen |= {group: rules.UNUSED_OPTION[group] for group in _choose(chosen)["placement"]["about"].ignores}
+    prescribed: dict[str, tuple[str, Any]] = {}
+    # The placement goes first, since it may choose the other methods.
+    for group in ("placement", *(group for group in METHOD_GROUPS if group != "placement")):
+        node = _choose(chosen)[group]
+        for key, value in node["about"].prescribes.items():
+            prescribed.setdefault(key, (f"{group}={node['name']}", value))
+            if key in GROUPS:
+                chosen.setdefault(key, search_path.choose(key, str(value), search_path.options(key)))
+
+    values = {key: value for key, (_, value) in prescribed.items()} | dict(asked)
+    config = _validate(_apply(_choose(chosen), {k: v for k, v in values.items() if k not in GROUPS}))
+    settings = config.flat()
+    for key, (method, value) in prescribed.items():
+        if key in asked and settings.get(key, value) != value:
+            notes.append(
+                f"{spell(key, asked[key])} overrides {spell(key, value)}, which {method} prescribes."
+            )
+    return config
+
+
+def _choose(chosen: Mapping[str, str]) -> dict[str, Any]:
+    files = [search_path.options(group).get(name) for group, name in chosen.items()]
+    edited = tuple(path and path.stat().st_mtime_ns for path in files)
+    return _compose_groups(Path.cwd(), tuple(sorted(chosen.items())), edited)
+
+
+def _register_own_options(chosen: Mapping[str, str]) -> None:
+    """Hand Hydra the chosen files from ./configs, so that a broken one blocks only the runs that use it."""
+    for group, name in chosen.items():
+        path = search_path.options(group)[search_path.choose(group, name, search_path.options(group))]
+        if search_path.CONFIGS not in path.parents:
+            package = "_global_" if group == "size" else group
+            ConfigStore.instance().store(name, search_path.read_yaml(path), group=group, package=package)
+            if str(Path.cwd()) not in sys.path:
+                # The method's Python file lies beside ./configs.
+                sys.path.append(str(Path.cwd()))
+
+
+@cache
+def _compose_groups(
+    cwd: Path, chosen: tuple[tuple[str, str], ...], edited: tuple[int | None, ...]
+) -> dict[str, Any]:
+    """Hydra's composition of the groups. It is the slow part, and a sweep repeats few choices of them."""
+    _register_own_options(dict(chosen))
+    # Not hydra.compose: its global state would clash with a caller that is itself a Hydra app.
+    loader = ConfigLoaderImpl(create_config_search_path(str(search_path.CONFIGS)))
+    try:
+        # Without Hydra's settings for itself, which take longer to compose than all of ours.
+        overrides = (
+            OverridesParser.create().parse_overrides([f"{k}={v}" for k, v in chosen]) if chosen else []
+        )
+        repository = CachingConfigRepository(loader.repository)
+        listed = create_defaults_list(
+            repository, "config", overrides, prepend_hydra=False, skip_missing=False
+        )
+        composed = loader._compose_config_from_defaults_list(listed.defaults, repository)
+    except HydraException as error:
+        raise ConfigError(str(error).split("\nConfig search path")[0].strip()) from None
+    choices = {group: str(name) for group, name in listed.overrides.known_choices.items()}
+    tree: dict[str, Any] = {}
+    for key in composed:
+        node = composed._get_node(key)
+        if node is not None:
+            tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
+    for group in GROUPS:
+        search_path.refuse_shadowed(group, choices[group])
+        tree[group] = choices[group] if group == "size" else {**tree.get(group, {}), "name": choices[group]}
+    for group in METHOD_GROUPS:
+        tree[group]["about"] = search_path.about(tree[group], search_path.options(group)[choices[group]])
+    # A key with a default in the schema can be set although no YAML names it.
+    for key, section in (("judge", Thresholds), ("data", DataConfig), ("tokenizer", TokenizerConfig)):
+        optional = {name: f.default for name, f in section.model_fields.items() if not f.is_required()}
+        tree[key] = optional | tree[key]
+    return tree
+
+
+def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Set the values and resolve interpolations. The user's own text stays out of the interpolation."""
+    tree = {key: dict(node) if isinstance(node, dict) else node for key, node in tree.items()}
+    known = _keys(tree)
+    texts = {key: value for key, value in values.items() if key in TEXT_KEYS and key in known}
+    for key, value in values.items():
+        if key not in known:
+            _check_known_elsewhere(key, known)
+        elif key not in texts:
+            _set(tree, key, value, check_kind=key.partition(".")[0] in METHOD_GROUPS)
+    about = {group: tree[group].pop("about") for group in METHOD_GROUPS}
+    try:
+        resolved = OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    assert isinstance(resolved, dict)
+    tree = {str(key): node for key, node in resolved.items()}
+    for key, value in texts.items():
+        _set(tree, key, None if value is None else str(value), check_kind=False)
+    for group in METHOD_GROUPS:
+        params = tree[group]
+        name = params.pop("name")
+        if "_target_" not in params:
+            raise ConfigError(
+                f"{search_path.options(group)[name]} needs a line like `_target_: my_file.MyClass`."
+            )
+        target = params.pop("_target_")
+        tree[group] = {
+            "group": group,
+            "name": name,
+            "target": target,
+            "params": params,
+            "about": about[group],
+        }
+    return tree
+
+
+def _set(tree: dict[str, Any], key: str, value: Any, check_kind: bool) -> None:
+    section, _, name = key.partition(".")
+    if check_kind:
+        value = _like(tree[section][name], key, value)
+    if name:
+        tree[section][name] = value
+    else:
+        tree[key] = value
+
+
+def _like(default: Any, key: str, value: Any) -> Any:
+    """A method's parameter has no schema, so its default gives the type."""
+    if isinstance(default, bool):
+        if not isinstance(value, bool):
+            raise ConfigError(f"{spell(key, value)}: should be true or false.")
+    elif isinstance(default, int | float):
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise ConfigError(f"{spell(key, value)}: should be a number.")
+        # One spelling for one value, or 1 and 1.0 would be two runs.
+        return int(value) if isinstance(default, int) and float(value).is_integer() else float(value)
+    return value
+
+
+def _keys(tree: Mapping[str, Any]) -> list[str]:
+    keys = [key for key, node in tree.items() if key in GROUPS or not isinstance(node, dict)]
+    for key, node in tree.items():
+        if isinstance(node, dict):
+            keys += [f"{key}.{name}" for name in node if name not in ("name", "about", "_target_")]
+    return keys
+
+
+def _options_with(key: str) -> list[str]:
+    group, _, name = key.partition(".")
+    if group not in GROUPS or group == "size" or name in ("about", "_target_", "defaults"):
+        return []
+    return [
+        option for option, path in search_path.options(group).items() if name in search_path.read_yaml(path)
+    ]
+
+
+def _check_known_elsewhere(key: str, known: list[str]) -> None:
+    if not _options_with(key):
+        prefix = key.partition(".")[0] + "."
+        siblings = [name for name in known if name.startswith(prefix)]
+        choices = siblings or [name for name in known if "." not in name]
+        raise ConfigError(
+            f"There is no setting {key}.{search_path.suggestion(key, known)}\nSettings: {', '.join(choices)}."
+        )
+
+
+def _owner(key: str, config: Config) -> str:
+    group = key.partition(".")[0]
+    return f"it belongs to {group}={' or '.join(_options_with(key))}, not to {group}={config.flat()[group]}"
+
+
+def _validate(tree: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        complaints: dict[str, list[str]] = {}
+        for problem in error.errors():
+            # A union reports once per member, with the member's type as the last part of the place.
+            place = [
+                str(part) for part in problem["loc"] if not str(part).startswith(("constrained-", "literal["))
+            ]
+            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if isinstance(problem["input"], dict) and problem["type"] == "value_error":
+                complaints.setdefault("", []).append(message)
+            else:
+                shown = "" if isinstance(problem["input"], dict) else f"={problem['input']}"
+                complaints.setdefault(f"{'.'.join(place)}{shown}: ", []).append(message)
+        lines = [f"{place}{', or '.join(messages).rstrip('.')}." for place, messages in complaints.items()]
+        raise ConfigError("\n".join(lines)) from None

@@ -1,0 +1,158 @@
+"""The numbers that a study's checks can ask of a run."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from normlab.compare import Group
+from normlab.config import Config
+from normlab.runs import Run
+
+_SMOOTHING_STEPS = 20
+_SMALLEST_FLOAT32 = 1e-38
+_TIMED_STEPS = 40
+COUNTS = ("learned", "diverged")
+
+
+@dataclass(frozen=True)
+class Measure:
+    unit: str
+    definition: str
+    of: Callable[[Run, Config], float]
+
+
+def _loss(run: Run, config: Config) -> float:
+    capped = Group({}, [run]).capped_loss
+    return math.nan if capped is None else capped
+
+
+def _steps_to_learn(run: Run, config: Config) -> float:
+    steps, loss = run.series("loss")
+    gap = np.convolve(loss - run.series("floor")[1], np.ones(_SMOOTHING_STEPS) / _SMOOTHING_STEPS)[
+        : len(loss)
+    ]
+    reached = steps[(gap <= -config.judge.margin) & (steps >= _SMOOTHING_STEPS)]
+    return float(reached[0] if len(reached) else config.steps)
+
+
+def _decades(value: float) -> float:
+    """A zero stands for whatever float32 has flushed away."""
+    return math.log10(max(value, _SMALLEST_FLOAT32)) if math.isfinite(value) else math.nan
+
+
+def _peak_gradient(run: Run, config: Config) -> float:
+    _, norms = run.series("grad_norm")
+    return _decades(max(norms[np.isfinite(norms)], default=math.nan))
+
+
+def _starvation(run: Run, config: Config) -> float:
+    _, norms = run.grid("grad_norm", after=max(0, run.last_step - _SMOOTHING_STEPS))
+    first, last = np.median(norms[:, [0, -1]], axis=0) if len(norms) else (0, 0)
+    return _decades(last) - _decades(first) if first or last else math.nan
+
+
+def _last_profile(run: Run, column: str) -> NDArray[np.float64]:
+    _, values = run.grid(column)
+    return values[-1] if len(values) else np.full(2, np.nan)
+
+
+def _lens_falls(run: Run, config: Config) -> float:
+    losses = _last_profile(run, "lens_loss")
+    return float(np.mean(np.diff(losses) < 0)) if np.isfinite(losses).all() else math.nan
+
+
+def _drop_by_half(run: Run) -> list[float]:
+    return [float(np.nanmedian(half)) for half in np.array_split(_last_profile(run, "drop_loss_delta"), 2)]
+
+
+def _step_ms(run: Run, config: Config) -> float:
+    """Timed afresh: the run itself shared the machine with others."""
+    from normlab.data import Batches, load_corpus
+    from normlab.train import machine
+    from normlab.train.step import Stepper
+    from normlab.train.world import World
+
+    corpus, seconds = load_corpus(config), []
+    with machine.cpu_for_training(threads=1):
+        stepper = Stepper(config, corpus.vocab_size, World(machine.choose_device(config)))
+        batch = Batches(corpus, config).train(1)
+        for step in range(1, _TIMED_STEPS + 1):
+            started = time.perf_counter()
+            # Reading the result waits for the device.
+            stepper(min(step, config.steps), batch).scalars.tolist()
+            seconds.append(time.perf_counter() - started)
+    return 1000 * min(seconds)
+
+
+def _fold_error(run: Run, config: Config) -> float:
+    import torch
+
+    from normlab.model.encoder import Encoder
+    from normlab.model.folding import fold_norms
+    from normlab.train import checkpoints
+
+    if config.steps not in run.checkpoints:
+        return math.nan
+    model = Encoder(config, run.summary["vocab_size"]).eval()
+    checkpoints.restore_weights(model, checkpoints.load(run.checkpoints[config.steps]))
+    generator = torch.Generator().manual_seed(0)
+    tokens = torch.randint(
+        run.summary["vocab_size"], (config.batch_size, config.seq_len), generator=generator
+    )
+    with torch.no_grad():
+        logits = model(tokens)
+        return _decades(float((fold_norms(model)(tokens) - logits).abs().max() / logits.abs().max()))
+
+
+MEASURES = {
+    "loss": Measure(
+        "nats", "final validation loss, at most the run's first loss (as for a diverged run)", _loss
+    ),
+    "learned": Measure(
+        "seeds",
+        "seeds whose validation loss ends `judge.margin` under the floor",
+        lambda run, _: run.summary["outcome"] == "learned",
+    ),
+    "diverged": Measure(
+        "seeds",
+        "seeds whose loss blows up or stops being finite",
+        lambda run, _: run.summary["outcome"] == "diverged",
+    ),
+    "steps_to_learn": Measure(
+        "steps",
+        f"first step at which the training loss, averaged over {_SMOOTHING_STEPS} steps, is `judge.margin` under "
+        "the floor; all the steps if it never is",
+        _steps_to_learn,
+    ),
+    "starvation": Measure(
+        "decades",
+        f"log10 of the last layer's gradient over the first's, in the last {_SMOOTHING_STEPS} steps",
+        _starvation,
+    ),
+    "peak_gradient": Measure(
+        "decades",
+        "log10 of the largest finite global gradient norm before clipping; a lower bound if the run then overflowed",
+        _peak_gradient,
+    ),
+    "lens_falls": Measure(
+        "of the layers", "share of the layers after the first that lower the logit lens's loss", _lens_falls
+    ),
+    "deep_drop": Measure(
+        "nats", "median cost of dropping one layer of the deeper half", lambda run, _: _drop_by_half(run)[1]
+    ),
+    "deep_minus_shallow_drop": Measure(
+        "nats",
+        "`deep_drop` minus the same for the shallower half",
+        lambda run, _: float(np.diff(_drop_by_half(run))[0]),
+    ),
+    "step_ms": Measure(
+        "ms", f"the fastest of {_TIMED_STEPS} steps on one thread, timed after the runs", _step_ms
+    ),
+    "fold_error": Measure(
+        "decades", "log10 of the largest relative change of a logit by folding", _fold_error
+    ),
+}

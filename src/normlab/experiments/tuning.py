@@ -1,0 +1,33 @@
+"""Each cell's best rate, from the runs that tried them."""
+
+from collections.abc import Iterable
+
+from normlab.compare import Group
+from normlab.compare.groups import best_of
+from normlab.config import Config
+from normlab.config.request import request_of
+from normlab.runs import Run
+
+Trial = tuple[Config, Run]
+
+
+def cell_of(config: Config) -> str:
+    return request_of(config, "out", "lr", "seed", "stop_dead")
+
+
+def best_rates(trials: Iterable[Trial]) -> dict[str, float]:
+    """By `cell_of`. A cell that diverged at every rate gets the lowest."""
+    return {
+        cell: (best_of(groups) or groups[0]).settings["lr"] for cell, groups in rates_by_cell(trials).items()
+    }
+
+
+def rates_by_cell(trials: Iterable[Trial]) -> dict[str, list[Group]]:
+    """A group of seeds for each rate, lowest first. Parts may share a run, which counts once."""
+    cells: dict[str, dict[float, dict[int, Run]]] = {}
+    for config, run in trials:
+        cells.setdefault(cell_of(config), {}).setdefault(config.lr, {})[config.seed] = run
+    return {
+        cell: [Group({"lr": rate}, list(rates[rate].values())) for rate in sorted(rates)]
+        for cell, rates in cells.items()
+    }

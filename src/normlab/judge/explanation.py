@@ -1,0 +1,136 @@
+"""The post-mortem of a run: its events in order, and what to try next."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+from itertools import pairwise
+
+from normlab.config.judge import Thresholds
+from normlab.judge.causes import causes
+from normlab.judge.findings import symptoms
+from normlab.judge.formatting import name_layers, printable
+from normlab.judge.outcome import Outcome, decide
+from normlab.judge.record import Record
+from normlab.judge.suggestions import Suggestion, suggest
+from normlab.judge.symptoms import Symptom
+from normlab.runs import Run
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    """A finding's kind, or weight_jump, jump, large_update, under_eps or blow_up."""
+    step: int
+    earliest: int
+    """Before `step` when the column is measured only now and then."""
+    layers: list[int]
+    text: str
+    tied: bool
+    """The record cannot tell whether this came before or after the previous event."""
+
+    @property
+    def when(self) -> str:
+        return f"step {self.step}" if self.earliest >= self.step else f"steps {self.earliest}-{self.step}"
+
+    @property
+    def title(self) -> str:
+        where = f", {name_layers(self.layers)}" if self.layers else ""
+        return f"{self.when}{where}: {self.kind}{' (tied with the event above)' if self.tied else ''}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str
+    outcome: Outcome
+    headline: str
+    events: list[Event]
+    suggestions: list[Suggestion]
+    """The most promising first."""
+    notes: list[str]
+    """What the record lacks, or leaves in doubt."""
+
+    def text(self, width: int = 100) -> str:
+        def wrapped(words: str, indent: str = "") -> str:
+            return textwrap.fill(
+                printable(words),
+                width,
+                initial_indent=indent,
+                subsequent_indent=indent,
+                break_on_hyphens=False,
+            )
+
+        lines = [printable(self.name), wrapped(self.headline), *map(wrapped, self.notes)]
+        if self.events:
+            lines += ["", "What happened, in order (layer 0 is on the input side):"]
+        for event in self.events:
+            lines += [f"  {event.title}", wrapped(event.text, " " * 6)]
+        if self.suggestions:
+            lines += ["", "Worth trying next:"]
+        for rank, suggestion in enumerate(self.suggestions, 1):
+            lines += [f"  {rank}. {suggestion.title}", wrapped(suggestion.reason, " " * 6)]
+            # Never wrapped, so that it can be copied.
+            lines += [f"      {printable(suggestion.command)}"] if suggestion.command else []
+        return "\n".join(lines)
+
+
+def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
+    record = Record(run, thresholds)
+    outcome, reason = decide(record)
+    found = sorted([*causes(record), *symptoms(record)], key=lambda symptom: symptom.step)
+    sound = "No layer shows a fault." if run.layer_columns and outcome in ("learned", "stalled") else ""
+    events = _events(found)
+    trouble = _first_trouble(found, events[0].when) if found else sound
+    headline = f"{outcome.capitalize()}. {reason} {trouble}".strip()
+    suggestions = suggest(record, outcome, found)
+    return Explanation(run.name, outcome, headline, events, suggestions, _notes(record))
+
+
+def _events(found: list[Symptom]) -> list[Event]:
+    ties = [False, *(_are_tied(*pair) for pair in pairwise(found))]
+    return [
+        Event(symptom.kind, symptom.step, symptom.earliest, symptom.layers, symptom.evidence, tied)
+        for symptom, tied in zip(found, ties, strict=False)
+    ]
+
+
+def _are_tied(symptom: Symptom, later: Symptom) -> bool:
+    # Within one step a NaN's origin is known to come before its spread.
+    return later.earliest <= symptom.step and not symptom.kind == later.kind == "non_finite"
+
+
+def _first_trouble(found: list[Symptom], when: str) -> str:
+    first, *others = found
+    layers = first.first_layers or first.layers
+    where = ", which starts" * (layers != first.layers) + f" in {name_layers(layers)}" * bool(layers)
+    tied = dict.fromkeys(
+        f"another {symptom.kind}" if symptom.kind == first.kind else symptom.kind
+        for symptom in others
+        if _are_tied(first, symptom)
+    )
+    tie = f", tied with {' and '.join(tied)}" if tied else ""
+    return f"The first event is {first.kind}{where} at {when}{tie}."
+
+
+def _notes(record: Record) -> list[str]:
+    summary, notes = record.run.summary, []
+    if summary["status"] == "crashed":
+        notes.append(
+            f"The process crashed after step {record.last}: {summary.get('error', 'no error on record')}"
+        )
+    elif summary["status"] in ("running", "interrupted"):
+        notes.append(f"The run is {summary['status']} at step {record.last}, so this may change.")
+    if record.last and not record.run.layer_columns:
+        notes.append("Nothing was recorded per layer (probe.every=0), so no layer can be named.")
+    if _may_be_the_kernels(record):
+        notes.append(
+            "The gradient's size and its NaN may come from the fused attention kernel, which fails at huge "
+            "logits; a run with attention.fused=false tells."
+        )
+    return notes
+
+
+def _may_be_the_kernels(record: Record) -> bool:
+    config = record.run.config
+    is_fused = config.get("attention") == "standard" and config.get("attention.fused") is not False
+    in_backward = record.last and record.broken()[-1] and math.isfinite(record.loss[-1])
+    return bool(is_fused and in_backward and config.get("precision") != "fp16")

@@ -1,0 +1,140 @@
+"""How a run ended, and whether it is worth going on."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from normlab.config.judge import Thresholds
+from normlab.judge.findings import find_all
+from normlab.judge.formatting import count, figure
+from normlab.judge.record import Record
+from normlab.judge.symptoms import Finding
+from normlab.runs import Run
+
+Outcome = Literal["learned", "stalled", "diverged", "undecided"]
+OUTCOMES: tuple[Outcome, ...] = ("learned", "stalled", "diverged", "undecided")
+# A median over so few steps reacts at once, yet ignores a lone spike.
+_NOW = 3
+# Stands for a ratio over 0.
+_ENDLESS = 1e300
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    reason: str
+    findings: list[Finding]
+
+    def as_summary(self) -> dict[str, Any]:
+        findings = [asdict(finding) for finding in self.findings]
+        return {"outcome": self.outcome, "reason": self.reason, "findings": findings}
+
+
+def judge(run: Run, thresholds: Thresholds | None = None) -> Verdict:
+    """Judge the record afresh, by the run's own thresholds unless others are given."""
+    record = Record(run, thresholds)
+    return Verdict(*decide(record), find_all(record))
+
+
+def has_blown_up(run: Run) -> bool:
+    """Whether the loss is now far past its first value, or not finite."""
+    record = Record(run)
+    now = record.loss[~record.skipped][-_NOW:]
+    return bool(len(now) and (record.broken()[-1] or np.median(now) > record.blow_up_level()))
+
+
+def is_dead(run: Run, upto: int | None = None) -> bool:
+    """Whether going on is pointless. It errs towards no."""
+    return _death(Record(run, upto=upto)) is not None
+
+
+def decide(record: Record) -> tuple[Outcome, str]:
+    if not record.last:
+        return "undecided", "No step is on record."
+    if reason := divergence(record):
+        return "diverged", reason
+    status = record.run.summary["status"]
+    gap, standing = _standing(record)
+    if status == "stopped":
+        outcome, reason = _death(record) or ("stalled", f"{standing}.")
+        return outcome, f"Stopped as dead at step {record.last}. {reason}"
+    if gap is None:
+        return "undecided", f"{standing}."
+    margin = record.limits.margin
+    if gap <= -margin:
+        return "learned", f"{standing}."
+    short = f"{standing}; learned means {margin:g} under"
+    if death := _death(record):
+        return death[0], f"{short}. {death[1]}"
+    if status != "finished" and (record.last < record.planned or record.setting("steps") is None):
+        return "undecided", f"{short}, but the record ends early, at step {record.last}."
+    if record.last < record.limits.min_steps:
+        return "undecided", f"{short}, but the run is too short to tell: {count(record.last, 'step')}."
+    return "stalled", f"{short}."
+
+
+def _standing(record: Record) -> tuple[float | None, str]:
+    """The loss minus the floor, and the same in words."""
+    steps, losses = record.series("val_loss")
+    # A killed run's last evaluation may be long ago.
+    if record.floor is not None and len(steps) and steps[-1] > record.last - record.window:
+        gap = float(losses[-1]) - record.floor
+        if np.isfinite(gap):
+            return gap, f"Validation loss {losses[-1]:.3f} is {_under(gap)} the floor of {record.floor:.3f}"
+    span = f"over the last {count(record.window, 'step')}"
+    if (training_gap := record.gap()) is not None:
+        return training_gap, f"Training loss {span} is {_under(training_gap)} the floor"
+    recent = record.recent(record.loss)
+    end = figure(float(recent.mean())) if len(recent) else "NaN"
+    return None, f"There is no floor to judge by; the loss went from {figure(record.loss[0])} to {end} {span}"
+
+
+def _under(gap: float) -> str:
+    return f"{abs(gap):.3f} nats {'under' if gap < 0 else 'above'}"
+
+
+def divergence(record: Record) -> str | None:
+    broken = record.broken()
+    if broken[-1]:
+        start = len(broken) - int(np.logical_and.accumulate(broken[::-1]).sum())
+        what = "gradient" if np.isfinite(record.loss[start]) else "loss"
+        return f"The {what} is not finite at step {record.steps[start]}."
+    steps, losses = record.series("val_loss")
+    ended = record.run.summary["status"] == "finished" and record.is_whole
+    if ended and len(steps) and steps[-1] == record.last and not np.isfinite(losses[-1]):
+        return f"The validation loss is not finite at step {record.last}."
+    recent, level = record.recent(record.loss), record.blow_up_level()
+    if len(recent) and min(np.median(recent), np.median(recent[-_NOW:])) > level:
+        first, now = record.loss[np.isfinite(record.loss)][0], float(np.median(recent))
+        return f"The loss blew up from {figure(first)} to {figure(now)} and did not come back."
+    return None
+
+
+def starvation(record: Record) -> float:
+    """How many times the first layer's gradient is under the last layer's, typically, of late."""
+    _, norms = record.grid("grad_norm", after=record.last - record.window)
+    if not len(norms):
+        return 1.0
+    with np.errstate(all="ignore"):
+        return float(np.median(np.nan_to_num(norms[:, -1] / norms[:, 0], nan=1.0, posinf=_ENDLESS)))
+
+
+def _death(record: Record) -> tuple[Outcome, str] | None:
+    if not record.last:
+        return None
+    if record.broken()[-1]:
+        return "diverged", divergence(record) or ""
+    limits = record.limits
+    if record.last < max(limits.dead_after * record.planned, record.warmup + record.window, 40):
+        return None
+    recent = record.recent(record.loss)
+    if len(recent) and recent.min() > record.blow_up_level():
+        return "diverged", divergence(record) or ""
+    gap, ratio = record.gap(), starvation(record)
+    # With half the steps gone there is less time to recover, so less starvation is fatal.
+    fatal = limits.dead_ratio / (10 if record.last >= record.planned / 2 else 1)
+    if gap is not None and gap > -limits.margin / 3 and ratio > fatal:
+        size = "exactly 0" if ratio >= _ENDLESS / 2 else f"{figure(ratio)} times under the last layer's"
+        return "stalled", f"The first layer's gradient is {size}."
+    return None

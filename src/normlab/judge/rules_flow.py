@@ -1,0 +1,175 @@
+"""Rules on the size of what flows through the stack: vanishing, exploding, non_finite and spike."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from normlab.judge.formatting import count, figure, name_layers
+from normlab.judge.record import Floats, Record
+from normlab.judge.symptoms import Flags, Symptom, earliest, onset
+
+# With fewer steps before it, a point has no mean to stand out from.
+_SHORTEST_PAST = 5
+# Smooth curves have tiny deviations, so a spike must also be large beside the values themselves.
+_SPIKE_RISE = {"loss": 0.25, "grad_norm": 3.0}
+
+
+def vanishing(record: Record) -> Iterator[Symptom]:
+    """A layer far under a later one. Gradients that are small by design are small in all layers alike."""
+    steps, norms = record.grid("grad_norm")
+    factor = record.limits.vanishing
+    state = norms * factor < np.fmax.accumulate(norms[:, ::-1], axis=1)[:, ::-1]
+    # The top layers have no later one: they are held against the parameters outside the blocks.
+    outer_steps, outer = record.series("outer_grad_norm")
+    if len(outer) and len(steps):
+        state |= norms * factor**2 < np.interp(steps, outer_steps, outer)[:, None]
+    state |= (norms == 0) & (norms > 0).any(1, keepdims=True)
+    found = onset(steps, state, record.limits.patience)
+    if not found:
+        return
+    row = found.last_row
+    first, last = norms[row, [0, -1]]
+    evidence = f"At step {steps[row]} the first layer's gradient is {figure(first)} and the last layer's "
+    evidence += figure(last) + (f", {figure(last / first)} times as much" if 0 < first < last else "")
+    if state[row, -1] and last > 0:
+        evidence += f", against {figure(np.interp(steps[row], outer_steps, outer))} outside the blocks"
+    evidence += f". {found.course()}"
+    cut = np.flatnonzero(found.state[found.row] & (norms[found.row] == 0))
+    if len(cut):
+        place = _cut_place(record, steps[found.row], cut[-1])
+        evidence += f" The gradient of {name_layers(cut)} is exactly 0: {place}."
+    yield found.symptom("vanishing", evidence, abrupt=bool(len(cut)))
+
+
+def _cut_place(record: Record, step: int, layer: int) -> str:
+    stream = _row(record, "stream_grad_norm", step)
+    if stream is None or np.isnan(stream[layer]):
+        return f"it is cut or frozen at layer {layer}"
+    if stream[layer] > 0:
+        return f"it reaches the output of layer {layer} and is cut or frozen inside that layer"
+    return f"it is cut at the output of layer {layer}"
+
+
+def exploding(record: Record) -> Iterator[Symptom]:
+    """Growth far past the start, over time or over depth."""
+    factor = record.limits.exploding
+    steps, sizes = record.grid("stream_rms")
+    if len(steps) and sizes[0, 0] > 0 and (found := onset(steps, _finite_above(sizes, factor * sizes[0, 0]))):
+        origin = found.first_layers[0]
+        evidence = (
+            f"The stream's RMS is {figure(sizes[found.row, origin])} after layer {origin}, against "
+            f"{figure(sizes[0, 0])} after layer 0 at step {steps[0]}; it peaks at {figure(_peak(sizes))}."
+        )
+        yield found.symptom("exploding", evidence)
+    steps, norms = record.grid("grad_norm")
+    start = _peak(norms[:1])
+    if start > 0 and (found := onset(steps, _finite_above(norms, factor * start))):
+        worst = int(np.nanargmax(np.where(found.state[found.row], norms[found.row], np.nan)))
+        evidence = (
+            f"The gradient of layer {worst} is {figure(norms[found.row, worst])}, against at most "
+            f"{figure(start)} at step {steps[0]}. {found.course()}"
+        )
+        yield found.symptom("exploding", evidence)
+    elif not len(steps):
+        steps, total = record.series("grad_norm")
+        high = _finite_above(total, factor * _peak(total[:1]))[:, None]
+        if _peak(total[:1]) > 0 and (found := onset(steps, high)):
+            evidence = (
+                f"The gradient norm is {figure(total[found.row])}, against {figure(total[0])} at the start."
+            )
+            yield found.symptom("exploding", evidence, [])
+
+
+def non_finite(record: Record) -> Iterator[Symptom]:
+    """The place where the first NaN or infinity arose, then the layers that it spread to."""
+    broken = np.flatnonzero(record.broken())
+    if not len(broken):
+        return
+    step, loss = int(record.steps[broken[0]]), record.loss[broken[0]]
+    outputs, weights = _not_finite(record, "stream_rms", step), _not_finite(record, "grad_norm", step)
+    if outputs:
+        origin = outputs[:1]
+        evidence = f"The output of layer {origin[0]} is the first activation that is not finite"
+        evidence += "; its input is finite." if origin[0] else "; it arose there or in the embeddings."
+    elif not np.isfinite(loss):
+        origin, evidence = [], f"The loss is {figure(loss)}"
+        evidence += (
+            ", and no layer's output is on record at this step."
+            if outputs is None
+            else " although every layer's output is finite: it arose in the head or the loss."
+        )
+    else:
+        streams = _not_finite(record, "stream_grad_norm", step) or []
+        origin = [max([*(weights or []), *streams])] if weights or streams else []
+        place = f"{'at the output of' if origin[0] in streams else 'in'} layer {origin[0]}" if origin else ""
+        evidence = f"The loss is finite; the first value that is not arose in the backward pass {place}"
+        evidence = evidence.rstrip() + "."
+    yield Symptom("non_finite", step, origin, evidence, step, is_abrupt=step > 1)
+    if spread := [layer for layer in weights or [] if [layer] != origin or outputs]:
+        evidence = f"As a result, the backward pass spreads it to the gradients of {name_layers(spread)}."
+        yield Symptom("non_finite", step, spread, evidence, step)
+
+
+def spike(record: Record) -> Iterator[Symptom]:
+    """A rise of several standard deviations over the steps just before (as in OLMo 2, arXiv:2501.00656)."""
+    for column, words in (("loss", "loss"), ("grad_norm", "gradient norm")):
+        steps, values = record.series(column)
+        kept = np.isfinite(values) & ~np.isin(steps, record.steps[record.skipped])
+        steps, values = steps[kept], values[kept]
+        mean, deviation = _past(values, record.limits.spike_window)
+        least = np.maximum(record.limits.spike_sigmas * deviation, _SPIKE_RISE[column] * np.abs(mean))
+        spikes = np.flatnonzero(values - mean > least)
+        if len(spikes):
+            at, step = spikes[0], int(steps[spikes[0]])
+            layers = _spiking_layers(record, step)
+            evidence = f"The {words} jumps from about {figure(mean[at])} to {figure(values[at])}"
+            evidence += f"; the gradient rises most in {name_layers(layers)}" if layers else ""
+            evidence += f" ({count(len(spikes), 'such step')} in all)."
+            yield Symptom("spike", step, layers, evidence, earliest(steps, step))
+
+
+def _past(values: Floats, window: int) -> tuple[Floats, Floats]:
+    """Mean and standard deviation of the window before each point, which leaves the point out."""
+    mean, deviation = np.full((2, len(values)), np.nan)
+    for at in range(_SHORTEST_PAST, min(window, len(values))):
+        mean[at], deviation[at] = values[:at].mean(), values[:at].std()
+    # In pieces, as the deviation copies its windows. Running sums would lose all digits after one huge value.
+    piece = 10_000
+    for start in range(window, len(values), piece):
+        windows = sliding_window_view(values[start - window : min(start + piece, len(values)) - 1], window)
+        mean[start : start + piece], deviation[start : start + piece] = windows.mean(1), windows.std(1)
+    return mean, deviation
+
+
+def _spiking_layers(record: Record, step: int) -> list[int]:
+    steps, norms = record.grid("grad_norm")
+    at = int(np.searchsorted(steps, step))
+    if not 0 < at < len(steps) or steps[at] != step:
+        return []
+    rise = np.nan_to_num(norms[at] / np.median(norms[max(0, at - _SHORTEST_PAST) : at], axis=0), posinf=0)
+    return [int(layer) for layer in np.flatnonzero(rise > max(rise.max() / 2, 2))]
+
+
+def _row(record: Record, column: str, step: int) -> Floats | None:
+    steps, values = record.run.grid(column, after=int(step) - 1)
+    return values[0] if len(steps) and steps[0] == step else None
+
+
+def _not_finite(record: Record, column: str, step: int) -> list[int] | None:
+    """The layers whose value is not finite at the step; None when the column says nothing about it."""
+    row = _row(record, column, step)
+    if row is None:
+        return None
+    steps, values = record.grid(column)
+    # A layer that has been NaN all along in a healthy run was not measured.
+    measured = np.isfinite(values[steps < step]).any(0) if (steps < step).any() else np.ones(len(row), bool)
+    return [int(layer) for layer in np.flatnonzero(~np.isfinite(row) & measured)] if measured.any() else None
+
+
+def _finite_above(values: Floats, level: float) -> Flags:
+    return np.logical_and(np.isfinite(values), values > level)
+
+
+def _peak(values: Floats) -> float:
+    return float(values[np.isfinite(values)].max(initial=0))

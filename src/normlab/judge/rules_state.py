@@ -1,0 +1,65 @@
+"""Rules on what the layers compute: token_collapse, attention_collapse, logit_growth and idle_layers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from normlab.judge.formatting import figure, name_layers
+from normlab.judge.record import Record
+from normlab.judge.symptoms import Symptom, onset
+
+
+def token_collapse(record: Record) -> Iterator[Symptom]:
+    steps, similarity = record.grid("token_similarity")
+    if found := onset(steps, similarity > record.limits.token_similarity, record.limits.patience):
+        peak = similarity[found.state].max()
+        evidence = (
+            f"The tokens of a sequence become alike, up to a similarity of {peak:.4f}. {found.course()}"
+        )
+        yield found.symptom("token_collapse", evidence)
+
+
+def attention_collapse(record: Record) -> Iterator[Symptom]:
+    steps, entropy = record.grid("attn_entropy")
+    if found := onset(steps, entropy < record.limits.attention_entropy, record.limits.patience):
+        least = figure(entropy[found.state].min())
+        evidence = f"Attention fixes on single keys: its relative entropy falls to {least}. {found.course()}"
+        yield found.symptom("attention_collapse", evidence)
+
+
+def logit_growth(record: Record) -> Iterator[Symptom]:
+    """Attention logits and output logits, the two instabilities of Wortsman et al. 2023, arXiv:2309.14322."""
+    steps, logits = record.grid("attn_max_logit")
+    if found := onset(steps, np.isfinite(logits) & (logits > record.limits.attention_logit)):
+        evidence = f"Attention logits grow to {figure(logits[found.state].max())}. {found.course()}"
+        yield found.symptom("logit_growth", evidence)
+    steps, log_z = record.series("log_z")
+    drifted = np.isfinite(log_z) & (np.abs(log_z - log_z[:1]) > record.limits.log_z_drift)
+    if found := onset(steps, drifted[:, None], record.limits.patience):
+        end = figure(log_z[found.last_row])
+        evidence = f"The output logits drift: their mean ln Z moves from {figure(log_z[0])} to {end}."
+        yield found.symptom("logit_growth", evidence, [])
+
+
+def idle_layers(record: Record) -> Iterator[Symptom]:
+    """Layers that end the run doing next to nothing. At the start many are meant to."""
+    steps, angles = record.grid("angular_distance")
+    if not len(steps) or steps[-1] < record.limits.min_steps:
+        return
+    still = np.logical_and.accumulate(angles[::-1] < record.limits.idle_angle)[::-1]
+    # Where every layer takes small steps, as in a very deep or a gated stack, none stands out as idle.
+    # The busiest layer would be no yardstick: the first and the last are far busier than the rest.
+    known = angles[-1][np.isfinite(angles[-1])]
+    usual = known.sum() / max(len(known), 1)
+    idle = still[-1] & (angles[-1] * record.limits.jump < usual)
+    _, costs = record.grid("drop_loss_delta")
+    if len(costs):
+        idle &= ~(costs[-1] >= record.limits.idle_loss)
+    if found := onset(steps, still & idle):
+        evidence = (
+            f"At step {steps[-1]} the angular distance is at most {figure(angles[-1][idle].max())} in "
+            f"{name_layers(found.layers)}, against a mean of {figure(usual)} over all layers."
+        )
+        if len(costs) and np.isfinite(costs[-1][idle]).any():
+            evidence += f" Dropping one costs at most {np.nanmax(costs[-1][idle], initial=0):.4f} nats."
+        yield found.symptom("idle_layers", evidence)

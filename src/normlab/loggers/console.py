@@ -1,0 +1,123 @@
+"""What the terminal shows of one run."""
+
+import time
+from datetime import timedelta
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.text import Text
+
+from normlab.judge import name_layers
+from normlab.runs import Run
+
+OUTCOME_STYLES = {
+    "learned": "bold green",
+    "stalled": "bold yellow",
+    "diverged": "bold red",
+    "undecided": "bold",
+}
+_PLAIN_LINES = 10
+_LONGEST_SILENCE_S = 60
+_PROFILE_ROWS = 7
+_PROFILE_STEPS = 10
+_BAR_WIDTH = 36
+
+
+class Listener:
+    """Hears how a run goes. This one says nothing."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    def start(self, run: Run, after: int) -> None:
+        pass
+
+    def progress(self, step: int, loss: float, tokens_per_s: float) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+
+def plain_console() -> Console:
+    """Users' names and paths are text, not markup, and a path is never broken over lines."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class Terminal(Listener):
+    """A progress bar on a terminal, plain lines in a pipe."""
+
+    def __init__(self) -> None:
+        self.console = plain_console()
+        self._bar: Progress | None = None
+
+    def note(self, text: str) -> None:
+        self.console.print(text)
+
+    def start(self, run: Run, after: int) -> None:
+        config, summary = run.config, run.summary
+        self._steps, self._after = config["steps"], after
+        self._started = self._last_line = time.monotonic()
+        self._lines = after * _PLAIN_LINES // self._steps
+        self.note(f"Text: {summary['data']}")
+        self.note(
+            f"Model: placement={config['placement']} norm={config['norm']} depth={config['depth']} "
+            f"width={config['width']}, {summary['parameters']:,} parameters, on {summary['environment']['device']}"
+        )
+        for note in summary["notes"]:
+            self.note(f"Note: {note}")
+        if after:
+            self.note(f"Going on after step {after}.")
+        if self.console.is_terminal:
+            columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))
+            self._bar = Progress(*columns, console=self.console, transient=True, refresh_per_second=2)
+            self._bar.add_task("", total=self._steps, completed=after)
+            self._bar.start()
+
+    def progress(self, step: int, loss: float, tokens_per_s: float) -> None:
+        now = time.monotonic()
+        left = timedelta(seconds=round((now - self._started) / (step - self._after) * (self._steps - step)))
+        status = f"loss {loss:#.4g}  {tokens_per_s:,.0f} tokens/s  {left} left"
+        if self._bar is not None:
+            self._bar.update(TaskID(0), completed=step, description=status)
+        elif step * _PLAIN_LINES // self._steps > self._lines or now - self._last_line > _LONGEST_SILENCE_S:
+            self._lines, self._last_line = step * _PLAIN_LINES // self._steps, now
+            self.note(f"step {step}/{self._steps}  {status}")
+
+    def end(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def result(self, run: Run) -> None:
+        summary = run.summary
+        self.note("")
+        label = Text(summary["outcome"], OUTCOME_STYLES[summary["outcome"]])
+        self.console.print(Text.assemble("Outcome: ", label, f". {summary.get('reason', '')}"))
+        if summary["status"] == "stopped":
+            self.note(f"Stopped as dead after step {summary['steps_done']}.")
+        for finding in summary["findings"]:
+            where = f", {name_layers(finding['layers'])}" if finding["layers"] else ""
+            self.note(f"  {finding['kind']} from step {finding['step']}{where}: {finding['evidence']}")
+        for line in gradient_profile(run):
+            self.note(line)
+        self.note(f"\nRun: {run.path}")
+
+
+def gradient_profile(run: Run) -> list[str]:
+    """Block gradient against depth as bars on a log scale, from the last steps that were finite."""
+    steps, grid = run.grid("grad_norm", after=max(0, run.last_step - 20 * _PROFILE_STEPS))
+    finite = np.flatnonzero(np.isfinite(grid).all(axis=1))[-_PROFILE_STEPS:]
+    if not len(finite):
+        return []
+    profile = np.median(grid[finite], axis=0)
+    layers = np.unique(np.linspace(0, len(profile) - 1, _PROFILE_ROWS).round().astype(int))
+    decades = np.log10(np.maximum(profile[layers], 1e-45))
+    top = np.ceil(decades.max())
+    span = max(4, top - np.floor(decades.min()))
+    lines = [f"\nGradient norm by layer (median of steps {steps[finite[0]]}-{steps[finite[-1]]}, log scale)"]
+    for layer, decade in zip(layers, decades, strict=True):
+        bar = "#" * max(1, round(_BAR_WIDTH * (1 + (decade - top) / span)))
+        side = {len(profile) - 1: "output", 0: "input"}.get(int(layer), "")
+        lines.append(f"  {side:<6} {layer:>4}  {profile[layer]:8.1e}  {bar}")
+    return lines

@@ -1,0 +1,104 @@
+"""Open, feed and close a run's mirrors. They read the run folder, and nothing reads them back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
+
+from normlab.loggers.feed import Feed, Rows
+from normlab.loggers.verdict import Verdict
+from normlab.runs import Run
+
+Notify = Callable[[str], None]
+
+_TITLES = {"tensorboard": "TensorBoard", "wandb": "W&B"}
+_FILES = {"tensorboard": "events.out.tfevents.*", "wandb": "wandb/*run-*"}
+_ENDED = ("finished", "stopped")
+
+
+class Sink(Protocol):
+    """What the module of each logger offers, under the name `Sink`."""
+
+    after: int
+    """The last step that the logger holds already."""
+
+    def write(self, rows: Rows) -> None: ...
+
+    def finish(self, verdict: Verdict | None) -> None: ...
+
+
+class Mirrors:
+    """The open mirrors of one run. One that fails says so once and drops out."""
+
+    def __init__(
+        self, path: Path, loggers: list[str], notify: Notify, place: Mapping[str, str] | None = None
+    ) -> None:
+        self._path, self._notify = path, notify
+        self._open: dict[str, tuple[Sink, Feed]] = {}
+        for name in loggers:
+            with self._guard(name):
+                _receipt(path, name).unlink(missing_ok=True)
+                run = Run(path)
+                run.config.update(place or {})
+                sink = import_module(f"normlab.loggers.{name}").Sink(run, notify)
+                self._open[name] = sink, Feed(run, sink.after)
+
+    def sync(self) -> None:
+        """Send what the record has gained."""
+        for name, (sink, feed) in list(self._open.items()):
+            with self._guard(name):
+                sink.write(feed.take())
+
+    def close(self) -> None:
+        """Send the rest and, if summary.json says that the run has ended, its verdict."""
+        for name, (sink, feed) in list(self._open.items()):
+            with self._guard(name):
+                sink.write(feed.take(everything=True))
+                run = Run(self._path)
+                verdict = Verdict.of(run) if run.summary["status"] in _ENDED else None
+                del self._open[name]
+                sink.finish(verdict)
+                if verdict:
+                    _receipt(self._path, name).touch()
+
+    @contextmanager
+    def _guard(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._notify(
+                f"The {_TITLES[name]} mirror stopped ({type(error).__name__}: {error}). "
+                "The run folder is not affected; the same command fills the mirror from it later."
+            )
+            if name in self._open:
+                with suppress(Exception):
+                    self._open.pop(name)[0].finish(None)
+
+
+def open_mirrors(path: Path, notify: Notify) -> Mirrors:
+    """The mirrors that the run's configuration asks for. Call it after `RunWriter.begin`."""
+    return Mirrors(path, _loggers(Run(path).config.get("logger", "none")), notify)
+
+
+def fill_mirrors(path: Path, logger: str, notify: Notify, place: Mapping[str, str] | None = None) -> None:
+    """Give a run that has ended the mirrors it lacks among those that `logger` names.
+
+    `place` holds `wandb.*` settings to use instead of the recorded ones.
+    """
+    lacking = [
+        name
+        for name in _loggers(logger)
+        if not (_receipt(path, name).exists() and any(path.glob(_FILES[name])))
+    ]
+    for name in lacking:
+        notify(f"Filling {_TITLES[name]} from the record.")
+    Mirrors(path, lacking, notify, place).close()
+
+
+def _loggers(logger: str) -> list[str]:
+    return [name for name in _TITLES if logger in (name, "all")]
+
+
+def _receipt(path: Path, name: str) -> Path:
+    return path / f".{name}-complete"

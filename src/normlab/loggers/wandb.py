@@ -1,0 +1,120 @@
+"""Mirror a run to Weights & Biases: online where there is a login, else offline, and never with a prompt."""
+
+import netrc
+import os
+import secrets
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import wandb
+
+from normlab.loggers.feed import CURVES, LAYER_PREFIX, MORE, Rows
+from normlab.loggers.mirror import Notify
+from normlab.loggers.verdict import HEAT_MAP, PROFILE, Verdict
+from normlab.runs import Run
+from normlab.runs.columns import LAYERS
+
+_ID_FILE = ".wandb-id"
+_CONNECT_PATIENCE_S = 30
+
+
+class Sink:
+    """One W&B run for each run folder.
+
+    Online it goes on after the last step that the server has. Offline it replaces the earlier files,
+    which may be ahead of the record or, after a kill, empty.
+    """
+
+    def __init__(self, run: Run, notify: Notify) -> None:
+        settings = wandb.setup().settings
+        mode: str = settings.mode
+        if mode == "online" and not has_login(settings):
+            mode = "offline"
+            upload = shlex.join(["wandb", "sync", str(run.path / "wandb" / "latest-run")])
+            notify(f"W&B has no login, so it logs offline. After `wandb login`, upload with: {upload}")
+        try:
+            self._wandb = _start(run, mode)
+        except wandb.errors.Error as error:
+            if mode != "online":
+                raise
+            notify(f"W&B cannot be reached ({error}), so it logs offline.")
+            self._wandb = _start(run, "offline")
+        self.after = int(self._wandb.summary.get("step", 0)) if self._wandb.resumed else 0
+        # W&B drops rows whose own counter goes back, so the step and the layer are ordinary metrics.
+        for group in (CURVES, MORE, *(LAYER_PREFIX + name for name in LAYERS)):
+            self._wandb.define_metric(f"{group}/*", step_metric="step")
+        self._wandb.define_metric(f"{PROFILE}/*", step_metric="layer")
+
+    def write(self, rows: Rows) -> None:
+        for step, values in rows:
+            self._wandb.log({"step": step, **values})
+
+    def finish(self, verdict: Verdict | None) -> None:
+        try:
+            if verdict and not (self._wandb.resumed and self._wandb.summary.get("outcome")):
+                self._add(verdict)
+        finally:
+            self._wandb.finish(exit_code=0 if verdict else 1)
+
+    def _add(self, verdict: Verdict) -> None:
+        for layer, values in enumerate(verdict.profiles):
+            self._wandb.log({"layer": layer, **values})
+        if verdict.heat_map:
+            self._wandb.log({HEAT_MAP: wandb.Image(verdict.heat_map)})
+        words = {key: verdict.summary.get(key) for key in ("outcome", "status", "reason")}
+        self._wandb.summary.update({**verdict.scores, **words, "findings": verdict.findings})
+        self._wandb.tags = (*(self._wandb.tags or ()), verdict.summary["outcome"])
+
+
+def _start(run: Run, mode: Any) -> Any:
+    try:
+        return _init(run, mode)
+    except Exception as error:
+        # Under a notebook or `wandb agent`, W&B's service outlives a killed run and keeps its id.
+        if "is in use" not in str(error):
+            raise
+    (run.path / _ID_FILE).unlink()
+    return _init(run, mode)
+
+
+def _init(run: Run, mode: Any) -> Any:
+    id_file = run.path / _ID_FILE
+    run_id = (id_file.read_text().strip() if id_file.exists() else "") or secrets.token_hex(6)
+    id_file.write_text(run_id)
+    for old in run.path.glob("wandb/offline-run-*"):
+        shutil.rmtree(old)
+    return wandb.init(
+        id=run_id,
+        resume="allow" if mode == "online" else None,
+        mode=mode,
+        dir=run.path,
+        name=run.name,
+        project=run.config.get("wandb.project") or "normlab",
+        entity=run.config.get("wandb.entity"),
+        group=run.config.get("wandb.group"),
+        # W&B reads a dot as nesting, and `norm` cannot be both a name and a section.
+        config={key.replace(".", "_"): value for key, value in run.config.items()},
+        # A W&B run of the user's own stays open, and stays the current one.
+        reinit="create_new",
+        settings=wandb.Settings(silent=True, console="off", init_timeout=_CONNECT_PATIENCE_S),
+    )
+
+
+def has_login(settings: Any) -> bool:
+    """Whether W&B would find credentials. Asking W&B itself would prompt when it finds none."""
+    if settings.api_key or settings.identity_token_file:
+        return True
+    paths = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
+    hosts = {urlsplit(settings.base_url).netloc}
+    if settings.base_url == wandb.Settings().base_url:
+        # Logins made before W&B moved its default host are still honoured.
+        hosts.add("api.wandb.ai")
+    for path in paths:
+        try:
+            return not hosts.isdisjoint(netrc.netrc(Path(path).expanduser()).hosts)
+        except (OSError, netrc.NetrcParseError):
+            continue
+    return False

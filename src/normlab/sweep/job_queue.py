@@ -1,0 +1,53 @@
+"""Which of a sweep's jobs are still to do, whoever runs them."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from normlab.config import Config
+from normlab.sweep.jobs import Job, Swept
+from normlab.sweep.progress import SweepProgress
+from normlab.train.plan import ENDED
+
+FollowUp = Callable[[Job], Iterable[Config]]
+"""Hears of each job whose run has ended, now or earlier, and gives further runs to make."""
+
+
+class JobQueue:
+    def __init__(
+        self, configs: Iterable[Config], progress: SweepProgress, follow_up: FollowUp | None = None
+    ) -> None:
+        self.progress, self._follow_up = progress, follow_up or (lambda job: ())
+        self.waiting: list[Job] = []
+        """The longest first: one that began last would leave the other cores idle."""
+        self._jobs: dict[Path, Job] = {}
+        self._add(configs)
+        self._order()
+        progress.begin(list(self._jobs.values()))
+
+    def over(self, job: Job, stopping: bool = False) -> None:
+        run = job.run()
+        ended = run is not None and run.summary["status"] in ENDED
+        if not (ended or job.error or stopping):
+            job.error = "It was asked to stop before its last step."
+        self.progress.over(job, run)
+        if ended and not (job.error or stopping):
+            self._add(self._follow_up(job))
+            self._order()
+
+    def result(self, signal: int | None = None) -> Swept:
+        return Swept(list(self._jobs.values()), signal)
+
+    def _add(self, configs: Iterable[Config]) -> None:
+        for config in configs:
+            job = Job.of(config, self.progress.note)
+            # Two copies of one text, say, give one run.
+            if self._jobs.setdefault(job.path.absolute(), job) is not job:
+                continue
+            if job.reused:
+                self._add(self._follow_up(job))
+            else:
+                self.progress.add(job)
+                self.waiting.append(job)
+
+    def _order(self) -> None:
+        self.waiting.sort(key=lambda job: -job.work_left)

@@ -1,5 +1,0 @@
-"""Mirrors of a run's record in TensorBoard and W&B."""
-
-from normlab.tracking.mirror import Mirrors, fill_mirrors, open_mirrors
-
-__all__ = ["Mirrors", "fill_mirrors", "open_mirrors"]

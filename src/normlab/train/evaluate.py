@@ -1,0 +1,47 @@
+"""The validation loss, and the probes that run beside it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normlab.data import Batches
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.evaluation import Evaluation
+from normlab.runs import RunWriter
+from normlab.train import machine
+from normlab.train.step import Stepper
+
+
+class Evaluator:
+    """Build it before a checkpoint is restored: the model update is measured from the initial weights."""
+
+    def __init__(self, stepper: Stepper, batches: Batches, writer: RunWriter | None) -> None:
+        self._model, self._config, self._world = stepper.model, stepper.config, stepper.world
+        self._writer = writer
+        self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
+        self._probes = None
+        if self._config.probe.every:
+            with machine.measuring(self._config, self._world.device):
+                self._probes = Evaluation(self._model, self._config, self._validation)
+
+    def record(self, step: int, last: bool) -> None:
+        self._model.set_progress(step)
+        self._model.eval()
+        with machine.measuring(self._config, self._world.device):
+            measured = {"val_loss": self._loss()}
+            if self._probes is not None:
+                measured["model_update"], measured["lens_loss"] = self._probes.measure()
+                if last and self._config.probe.drop_layers:
+                    measured["drop_loss_delta"] = self._probes.drop_layers()
+        self._model.train()
+        if self._writer is not None:
+            for column, values in measured.items():
+                self._writer.append(column, [column], [step], values.cpu().numpy()[None, ..., None])
+
+    def _loss(self) -> Tensor:
+        world = self._world
+        total = torch.zeros((), device=world.device)
+        for batch in self._validation[world.rank :: world.size]:
+            logits = self._model(batch.tokens, batch.real, batch.picked)
+            total += F.cross_entropy(logits.float(), batch.targets, reduction="sum")
+        return world.sum(total) / sum(len(batch.targets) for batch in self._validation)

@@ -1,0 +1,100 @@
+"""Steps, with their records, evaluations and checkpoints, until the run ends."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from normlab.data import Batches
+from normlab.judge import has_blown_up, is_dead
+from normlab.loggers import Mirrors
+from normlab.loggers.console import Listener
+from normlab.optim.schedules import learning_rate
+from normlab.runs import Run, RunWriter
+from normlab.train import checkpoints
+from normlab.train.evaluate import Evaluator
+from normlab.train.metrics_queue import MetricsQueue
+from normlab.train.step import Stepper
+from normlab.train.stop import StopRequest
+
+FLUSH_EVERY = 10
+# Slow steps are flushed sooner, to keep the progress bar alive. The record is the same either way.
+_FLUSH_AFTER_S = 1.0
+_DEAD_CHECKS = 50
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Literal["finished", "stopped", "interrupted"]
+    tokens_per_s: float | None
+
+
+@dataclass
+class Loop:
+    """`writer` and `mirrors` are None on every rank but the first."""
+
+    stepper: Stepper
+    batches: Batches
+    evaluator: Evaluator
+    writer: RunWriter | None
+    mirrors: Mirrors | None
+    listener: Listener
+    stop: StopRequest
+
+    def run(self, after: int) -> Ending:
+        config, world = self.stepper.config, self.stepper.world
+        queue, speeds = MetricsQueue(self.writer), []
+        tokens, since = 0, time.perf_counter()
+        ending = None
+        for step in range(after + 1, config.steps + 1):
+            batch = self.batches.train(step)
+            queue.add(step, self.stepper(step, batch), self.batches.floor(batch), learning_rate(config, step))
+            tokens += batch.tokens
+
+            last = step == config.steps
+            evaluating = last or step % config.eval.every == 0
+            saving = last or (config.checkpoint.every > 0 and step % config.checkpoint.every == 0)
+            # Ranks must flush together, so only a lone process may follow its own clock and signals.
+            hurried = world.size == 1 and (self.stop.signal or time.perf_counter() - since > _FLUSH_AFTER_S)
+            if not (evaluating or saving or hurried or step % FLUSH_EVERY == 0):
+                continue
+
+            flushed = queue.flush()
+            speeds.append(tokens / (time.perf_counter() - since))
+            self.listener.progress(flushed.step, flushed.loss, speeds[-1])
+            ending = self._attend(step, evaluating, saving) if flushed.finite else "finished"
+            if ending:
+                break
+            tokens, since = 0, time.perf_counter()
+        return Ending(ending or "finished", statistics.median(speeds) if speeds else None)
+
+    def _attend(self, step: int, evaluating: bool, saving: bool) -> Literal["stopped", "interrupted"] | None:
+        """All that follows a flush. Says why the run ends early, if it does."""
+        last = step == self.stepper.config.steps
+        if not last and self._is_dead(step):
+            self.evaluator.record(step, last=True)
+            return "stopped"
+        if evaluating:
+            self.evaluator.record(step, last)
+        interrupted = not last and self.stepper.world.any(self.stop.signal is not None)
+        if saving or interrupted:
+            self._save(step)
+        if self.mirrors is not None and step % FLUSH_EVERY == 0:
+            self.mirrors.sync()
+        return "interrupted" if interrupted else None
+
+    def _is_dead(self, step: int) -> bool:
+        config = self.stepper.config
+        every = FLUSH_EVERY * max(1, config.steps // (_DEAD_CHECKS * FLUSH_EVERY))
+        if not config.stop_dead or step % every:
+            return False
+        return self.stepper.world.any(self.writer is not None and is_dead(Run(self.writer.path)))
+
+    def _save(self, step: int) -> None:
+        if self.writer is None:
+            return
+        state, policy = checkpoints.snapshot(self.stepper, step), self.stepper.config.checkpoint
+        # A poisoned state would push the good ones out.
+        if checkpoints.is_finite(state) and not has_blown_up(Run(self.writer.path)):
+            self.writer.sync()
+            checkpoints.save(self.writer.path, state, policy.keep if policy.every else 1)

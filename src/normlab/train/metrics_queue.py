@@ -1,0 +1,65 @@
+"""Steps wait on the device and reach the host in one transfer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from normlab.probe.details import DETAIL_COLUMNS
+from normlab.runs import RunWriter
+from normlab.train.step import LAYER_COLUMNS, SCALAR_COLUMNS, Measured
+
+_TABLES = {"steps": (*SCALAR_COLUMNS, "floor", "lr"), "layers": LAYER_COLUMNS, "details": DETAIL_COLUMNS}
+_LOSS, _GRAD_NORM, _SKIPPED = (SCALAR_COLUMNS.index(name) for name in ("loss", "grad_norm", "skipped"))
+
+
+@dataclass(frozen=True)
+class Flushed:
+    step: int
+    loss: float
+    finite: bool
+
+
+class MetricsQueue:
+    """`writer` is None on every rank but the first."""
+
+    def __init__(self, writer: RunWriter | None) -> None:
+        self._writer = writer
+        self._waiting: list[tuple[int, Measured, tuple[float, float]]] = []
+
+    def add(self, step: int, measured: Measured, floor: float, lr: float) -> None:
+        self._waiting.append((step, measured, (floor, lr)))
+
+    def flush(self) -> Flushed:
+        """Write the waiting steps. The record ends with the first that is not finite."""
+        waiting, self._waiting = self._waiting, []
+        entries = [
+            (table, step, tensor)
+            for step, measured, _ in waiting
+            for table, tensor in (
+                ("steps", measured.scalars),
+                ("layers", measured.layers),
+                ("details", measured.details),
+            )
+            if tensor is not None
+        ]
+        host = torch.cat([tensor.flatten() for *_, tensor in entries]).cpu().numpy()
+        rows: dict[str, dict[int, NDArray[np.floating]]] = {}
+        for table, step, tensor in entries:
+            rows.setdefault(table, {})[step] = host[: tensor.numel()].reshape(tensor.shape)
+            host = host[tensor.numel() :]
+
+        losses = []
+        for last, _, known in waiting:
+            scalars = rows["steps"][last] = np.append(rows["steps"][last], known)
+            losses.append(scalars[_LOSS])
+            finite = bool(np.isfinite(scalars[[_LOSS, _GRAD_NORM]]).all() or scalars[_SKIPPED])
+            if not finite:
+                break
+        if self._writer is not None:
+            # The steps go last, so that a reader who sees a step also finds its layers.
+            for table in sorted(rows, key=lambda table: table == "steps"):
+                if steps := [step for step in rows[table] if step <= last]:
+                    self._writer.append(table, _TABLES[table], steps, [rows[table][step] for step in steps])
+        return Flushed(last, float(np.mean(losses)), finite)

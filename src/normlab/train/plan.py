@@ -1,0 +1,104 @@
+"""Decide which folder a configuration belongs to, and where in it training starts. Needs no torch."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from normlab.config import Config
+from normlab.data import Batches, Corpus, load_corpus
+from normlab.errors import ConfigError, RunError
+from normlab.runs import Run
+from normlab.runs.folder import SUMMARY
+from normlab.runs.identity import deciding_settings, run_name
+
+ENDED = ("finished", "stopped")
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    corpus: Corpus
+    batches: Batches
+    path: Path
+    parent: Run | None = None
+    parent_step: int = 0
+
+    @property
+    def lineage(self) -> dict[str, Any] | None:
+        return {"run": self.parent.name, "step": self.parent_step} if self.parent else None
+
+
+def rank() -> int:
+    """This process's place under torchrun."""
+    return int(os.environ["RANK"]) if ranks() > 1 else 0
+
+
+def ranks() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def restarts() -> int:
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+
+
+def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
+    if config.batch_size % (config.accumulate * ranks()):
+        raise ConfigError(
+            f"batch_size={config.batch_size} is global, so it must be a multiple of "
+            f"{ranks()} ranks x accumulate={config.accumulate}."
+        )
+    out = Path(config.out).expanduser()
+    _check_writable(out)
+    corpus = load_corpus(config, notify)
+    batches = Batches(corpus, config)
+    if config.resume is None:
+        return Plan(config, corpus, batches, out / run_name(config, corpus.data_hash))
+
+    parent = Run(config.resume)
+    if parent.summary["data_hash"] != corpus.data_hash:
+        raise RunError(
+            f"The text differs from the one that {parent.path} trained on (data_hash {corpus.data_hash}, "
+            f"not {parent.summary['data_hash']}). Point data.path at the original text; "
+            "the built-in text differs between Python versions."
+        )
+    kept = list(parent.checkpoints)
+    settings = deciding_settings(config.flat())
+    changed = any(
+        settings.get(key, value) != value for key, value in deciding_settings(parent.config).items()
+    )
+    if not changed and config.resume_step in (None, *kept[-1:]):
+        if config.fresh:
+            raise ConfigError("fresh=true starts over and resume= goes on. Choose one.")
+        if out.resolve() not in (*parent.path.resolve().parents, parent.path.absolute().parent.resolve()):
+            raise ConfigError(
+                f"out={out} has no effect: with no setting changed, the run goes on where it is."
+            )
+        return Plan(config, corpus, batches, parent.path)
+
+    step = config.resume_step or (kept[-1] if kept else 0)
+    path = out / run_name(config, corpus.data_hash, {"run": parent.name, "step": step})
+    # A branch that has begun has checkpoints of its own, so its parent may have been pruned since.
+    if step not in kept and (config.fresh or not (path / SUMMARY).exists()):
+        steps = f"Kept steps: {', '.join(map(str, kept))}." if kept else "It has none."
+        raise RunError(
+            f"{parent.path} has no checkpoint {f'at step {step} ' if step else ''}to branch from. {steps}"
+        )
+    if step >= config.steps:
+        raise ConfigError(
+            f"A branch from step {step} has no steps left of steps={config.steps}. Raise steps, "
+            f"or give an earlier resume_step; kept: {', '.join(map(str, kept))}."
+        )
+    return Plan(config, corpus, batches, path, parent, step)
+
+
+def _check_writable(out: Path) -> None:
+    """Before the text is prepared, which can take minutes."""
+    existing = next(path for path in (out, *out.absolute().parents) if os.path.exists(path))  # noqa: PTH110
+    if not existing.is_dir():
+        raise ConfigError(f"out={out} cannot be written: {existing} is a file. Choose another folder.")
+    if not os.access(existing, os.W_OK):
+        raise ConfigError(
+            f"out={out} cannot be written: no permission for {existing}. Choose another folder."
+        )

@@ -1,0 +1,142 @@
+"""One process's stint on a run: set up, train, and write the verdict."""
+
+import shutil
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from normlab.errors import RunError
+from normlab.judge import judge
+from normlab.loggers import open_mirrors
+from normlab.loggers.console import Listener
+from normlab.runs import Run, RunWriter
+from normlab.runs import folder as names
+from normlab.runs.identity import code_hash, run_name
+from normlab.train import checkpoints, machine
+from normlab.train.evaluate import Evaluator
+from normlab.train.loop import Ending, Loop
+from normlab.train.plan import ENDED, Plan
+from normlab.train.step import Stepper
+from normlab.train.stop import StopRequest, listening
+from normlab.train.world import World
+
+
+def train(
+    plan: Plan, writer: RunWriter | None, existing: Run | None, listener: Listener, stop: StopRequest
+) -> bool:
+    """`writer` and `existing` are None on every rank but the first. Returns whether there was work to do."""
+    config, started = plan.config, time.perf_counter()
+    world = World.join(machine.choose_device(config))
+    if world.any(world.from_leader(_task(plan)) != _task(plan)):
+        raise RunError("The ranks differ in their settings, text or code. Give every node the same of each.")
+    if world.from_leader(existing is not None and existing.summary["status"] in ENDED):
+        return False
+    with ExitStack() as stack:
+        stack.enter_context(listening(stop))
+        stack.enter_context(machine.cpu_for_training(_thread_count(plan, existing, world)))
+        state = world.from_leader(_starting_state(plan, writer, existing, listener) if writer else None)
+        after = state["step"] if state else 0
+        if writer is not None and existing is None:
+            # Before the model is built, so that a method which raises leaves its traceback in a run.
+            _begin(plan, writer, None, after, world)
+
+        stepper = Stepper(config, plan.corpus.vocab_size, world)
+        evaluator = Evaluator(stepper, plan.batches, writer)
+        if state:
+            checkpoints.restore(stepper, state)
+            del state
+
+        mirrors = None
+        if writer is not None:
+            if existing is not None:
+                # Only now, when the checkpoint is known to fit, is the history cut back to it.
+                _begin(plan, writer, existing, after, world)
+            writer.update(parameters=sum(p.numel() for p in stepper.model.parameters()))
+            mirrors = open_mirrors(plan.path, listener.note)
+            stack.callback(mirrors.close)
+            listener.start(Run(plan.path), after)
+        stack.callback(listener.end)
+        ending = Loop(stepper, plan.batches, evaluator, writer, mirrors, listener, stop).run(after)
+        if writer is not None:
+            _conclude(writer, ending, time.perf_counter() - started)
+    return True
+
+
+def _task(plan: Plan) -> str:
+    return run_name(plan.config, plan.corpus.data_hash, plan.lineage)
+
+
+def _thread_count(plan: Plan, existing: Run | None, world: World) -> int | None:
+    if plan.config.threads != "auto":
+        return plan.config.threads
+    # Sums are split between threads, so a run stays bit-identical only with the count that it began with.
+    recorded = existing.summary.get("environment", {}) if existing else {}
+    return recorded.get("threads") if recorded.get("ranks") == world.size == 1 else None
+
+
+def _starting_state(
+    plan: Plan, writer: RunWriter, existing: Run | None, listener: Listener
+) -> checkpoints.State | None:
+    state = checkpoints.newest(existing, listener.note) if existing else None
+    is_branch = plan.parent is not None or (existing is not None and existing.summary.get("parent"))
+    if state is None and is_branch:
+        if plan.parent is None or plan.parent_step not in plan.parent.checkpoints:
+            # From step 0 it would be another run under this one's name.
+            raise RunError(f"{plan.path} is a branch with no checkpoint left. Branch from its parent again.")
+        source = plan.parent.checkpoints[plan.parent_step]
+        state = checkpoints.load(source)
+        writer.inherit_history(plan.parent)
+        # With its own copy, the branch can go on after its parent has been pruned or deleted.
+        (plan.path / names.CHECKPOINTS).mkdir(exist_ok=True)
+        with (
+            source.open("rb") as original,
+            names.atomic_file(plan.path / names.CHECKPOINTS / source.name) as copy,
+        ):
+            shutil.copyfileobj(original, copy)
+    return state
+
+
+def _begin(plan: Plan, writer: RunWriter, existing: Run | None, after: int, world: World) -> None:
+    config, earlier = plan.config, existing.summary if existing else {}
+    notes = [*config.notes, *plan.batches.warnings]
+    if earlier.get("code_hash", code_hash(config)) != code_hash(config):
+        notes.append(f"The code has changed since this run began; steps after {after} use the new code.")
+    if plan.parent is not None and plan.parent.summary.get("code_hash") != code_hash(config):
+        notes.append(f"The code differs from the parent's, which trained steps 1 to {plan.parent_step}.")
+    checkpoints.discard_after(plan.path, after)
+    writer.begin(
+        config.flat(),
+        after,
+        floor_loss=plan.batches.floor_loss,
+        data_hash=plan.corpus.data_hash,
+        source="train",
+        code_hash=earlier.get("code_hash", code_hash(config)),
+        overrides=earlier.get("overrides", list(config.overrides)),
+        parent=earlier.get("parent", plan.lineage),
+        data=plan.corpus.description,
+        data_path=config.data.path and str(Path(config.data.path).expanduser().absolute()),
+        vocab_size=plan.corpus.vocab_size,
+        tokens_per_step=config.batch_size * config.seq_len,
+        tokens_per_s=earlier.get("tokens_per_s"),
+        seconds=earlier.get("seconds", 0.0),
+        environment=machine.describe(world.device, world.size),
+        notes=list(dict.fromkeys([*earlier.get("notes", []), *notes])),
+    )
+
+
+def _conclude(writer: RunWriter, ending: Ending, seconds: float) -> None:
+    writer.sync()
+    run = Run(writer.path)
+    steps, losses = run.series("val_loss")
+    current = ending.status == "interrupted" or (len(steps) > 0 and steps[-1] == run.last_step)
+    result = {
+        "status": ending.status,
+        "steps_done": run.last_step,
+        # A run that broke after its last evaluation has no validation loss to its name.
+        "val_loss": float(losses[-1]) if len(losses) and current else None,
+        "tokens_per_s": ending.tokens_per_s or writer.summary["tokens_per_s"],
+        "seconds": round(writer.summary["seconds"] + seconds, 1),
+    }
+    # Status and verdict are written together, so that no kill leaves a finished run unjudged.
+    run.summary |= result
+    writer.update(**result, **judge(run).as_summary())

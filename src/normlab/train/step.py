@@ -1,0 +1,125 @@
+"""One optimiser step. Nothing here waits for the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normlab.config import Config
+from normlab.data import IGNORE, Batch
+from normlab.model.encoder import Encoder
+from normlab.model.groups import probe_groups
+from normlab.model.init import derived_seed
+from normlab.optim.optimizer import AdamW
+from normlab.optim.schedules import learning_rate
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.details import Details
+from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
+from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
+from normlab.train import machine
+from normlab.train.half_batches import HalfBatches
+from normlab.train.world import World
+
+SCALAR_COLUMNS = ("loss", "log_z", "grad_norm", "outer_grad_norm", "clip_factor", "skipped")
+LAYER_COLUMNS = (*GRADIENT_COLUMNS, *STREAM_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a step leaves on the device."""
+
+    scalars: Tensor
+    layers: Tensor | None
+    details: Tensor | None
+
+
+class Stepper:
+    def __init__(self, config: Config, vocab_size: int, world: World) -> None:
+        self.config, self.world = config, world
+        self.model = Encoder(config, vocab_size).to(world.device)
+        if config.compile:
+            machine.compile_blocks(self.model, world.device)
+        self.optimizer = AdamW(self.model, config)
+        self.scaler = torch.amp.GradScaler(world.device.type, enabled=config.precision == "fp16")
+        self._wrapped = world.wrap(self.model)
+        self._gradients = GradientNorms(*probe_groups(self.model))
+        self.lanes = HalfBatches(config, world)
+        self._details = Details(self.model, config)
+        self._one = torch.ones((), device=world.device)
+
+    def __call__(self, step: int, batch: Batch) -> Measured:
+        config, world = self.config, self.world
+        probing = config.probe.layers_due(step, config.steps)
+        detailed = self._details.due(step)
+        # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
+        machine.seed_dropout(derived_seed(config.seed, "dropout", step, world.rank), world.device)
+        self.model.set_progress(step - 1)
+        self.optimizer.lr = learning_rate(config, step)
+        self.optimizer.zero_grad()
+
+        micro_batches = self._share_of(batch)
+        targets = int(np.count_nonzero(batch.targets != IGNORE))
+        passes = self.lanes.map(
+            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
+        )
+        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
+        loss_scale = self.scaler.scale(self._one) * world.size
+        self.optimizer.gather()
+        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
+
+        norms = self._gradients.measure()
+        total, layers = self._gradients.total(norms), None
+        if probing:
+            stream_norms = torch.stack([streams for _, streams in passes if streams is not None])
+            streams = stream_columns(world.gather(stream_norms), batch.tokens * config.width, loss_scale)
+            layers = torch.cat([self._gradients.by_layer(norms), streams], dim=1)
+        if detailed:
+            with machine.measuring(config, world.device):
+                self._details.before_update(micro_batches[0])
+
+        clip_factor = self._clip(total)
+        self.scaler.step(self.optimizer)  # type: ignore[arg-type]
+        self.scaler.update()
+        self.model.project()
+        details = self._details.after_update() if detailed else None
+
+        skipped = loss.isfinite() & ~total.isfinite() & self.scaler.is_enabled()
+        scalars = torch.stack(
+            [loss, log_z, total, self._gradients.outside(norms), clip_factor, skipped.float()]
+        )
+        return Measured(scalars, layers, details)
+
+    def _share_of(self, batch: Batch) -> list[DeviceBatch]:
+        count, world = self.config.accumulate * self.lanes.count, self.world
+        rows = len(batch.inputs) // (count * world.size)
+        starts = [(index * world.size + world.rank) * rows for index in range(count)]
+        return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
+
+    def _backward(
+        self, micro: DeviceBatch, last: bool, targets: int, probing: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Add to the gradient of the mean over all the step's targets.
+
+        Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
+        """
+        watch = StreamWatch(self.model.placement.view, micro.real) if probing else None
+        with self.world.accumulating(self._wrapped, last):
+            with machine.autocast(self.config, self.world.device):
+                logits = self._wrapped(micro.tokens, micro.real, micro.picked, watch).float()
+            objective = loss = F.cross_entropy(logits, micro.targets, reduction="sum")
+            log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
+            if self.config.z_loss:
+                objective = loss + self.config.z_loss * log_z.square().sum()
+            # DDP averages over the ranks, and we want their sum.
+            self.scaler.scale(objective * (self.world.size / targets)).backward()
+        return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else None
+
+    def _clip(self, total: Tensor) -> Tensor:
+        if not self.config.clip:
+            return self._one
+        factor = (self.config.clip / total).clamp(max=1)
+        if not (factor.is_cpu and factor == 1):
+            torch._foreach_mul_(self.optimizer.gradients, factor)
+        return factor
