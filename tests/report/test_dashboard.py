@@ -9,11 +9,11 @@ from normlab.cli.main import main
 from normlab.judge import explain
 from normlab.report import traces
 from normlab.report.dashboard import Dashboard
-from normlab.report.digest import Digest
-from normlab.report.lineup import Lineup
 from normlab.report.packing import rounded
 from normlab.report.palette import colour_of, colours_of
-from normlab.report.sentences import sentences
+from normlab.report.run_data import RunData
+from normlab.report.run_set import RunSet
+from normlab.report.summary import sentences
 from normlab.runs import Run, RunWriter, load_runs
 from support import ROOT, child_env
 from synthetic import append, history, make_run, settings
@@ -21,7 +21,7 @@ from synthetic import append, history, make_run, settings
 
 def told(folder):
     runs = load_runs(folder)
-    return sentences(Lineup(runs), {run: explain(run) for run in runs})
+    return sentences(RunSet(runs), {run: explain(run) for run in runs})
 
 
 def test_the_best_loss_says_when_a_seed_is_missing_from_it(tmp_path):
@@ -37,8 +37,8 @@ def test_the_sentences_name_the_best_and_the_settings_under_which_all_failed(tmp
             outcome = "stalled" if placement == "post" and depth > 2 else "learned"
             gain = 2 if (placement, depth) == ("pre", 8) else 1
             make_run(tmp_path / f"{placement}{depth}", outcome, gain=gain, placement=placement, depth=depth)
-    tally, best, failures = told(tmp_path)
-    assert tally == "6 runs that differ in placement and depth: 4 learned, 2 stalled."
+    outcome_counts, best, failures = told(tmp_path)
+    assert outcome_counts == "6 runs that differ in placement and depth: 4 learned, 2 stalled."
     loss = Run(tmp_path / "pre8").summary["val_loss"]
     assert best.startswith(f"The best is placement=pre depth=8: validation loss {loss:.3f}")
     assert failures == (
@@ -102,7 +102,7 @@ def test_steps_that_fp16_skipped_are_not_drawn_as_faults(tmp_path):
         writer.begin(settings())
         append(writer, metrics, layers)
         writer.append("scaler", ["skipped"], range(1, 11), np.eye(10)[:, [3]])
-    assert Digest.of(Run(tmp_path), 100).grids["grad_norm"].steps.tolist() == [1, 2, 3, 5, 6, 7, 8, 9, 10]
+    assert RunData.of(Run(tmp_path), 100).grids["grad_norm"].steps.tolist() == [1, 2, 3, 5, 6, 7, 8, 9, 10]
 
 
 def test_rounding_keeps_its_precision_and_what_is_not_finite():
@@ -171,17 +171,17 @@ def test_bad_arguments_are_refused_with_the_cause(tmp_path, monkeypatch, capsys,
 def test_the_command_of_a_run_repeats_that_run_and_not_its_experiment(tmp_path):
     asked = ["placement=post", "experiment=warmup", "fresh=true", "jobs=2", "seed=1"]
     run = Run(make_run(tmp_path, summary={"overrides": asked}))
-    assert Digest.of(run, 8).facts["command"] == "normlab train placement=post seed=1"
+    assert RunData.of(run, 8).facts["command"] == "normlab train placement=post seed=1"
 
 
 def test_the_sentences_of_a_random_search_need_little_memory(tmp_path):
     for index, (lr, warmup, decay) in enumerate(np.random.default_rng(0).random((60, 3)).tolist()):
         outcome = "stalled" if lr > 0.5 else "learned"
         make_run(tmp_path / str(index), outcome, lr=lr, warmup=warmup, weight_decay=decay, depth=1)
-    lineup = Lineup(load_runs(tmp_path))
+    run_set = RunSet(load_runs(tmp_path))
     tracemalloc.start()
     try:
-        lines = sentences(lineup, {})
+        lines = sentences(run_set, {})
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -192,8 +192,8 @@ def test_odd_folders_are_shown_or_skipped_and_users_text_stays_text(tmp_path, sh
         append(live, *history(3, 4))
         page = show(report(tmp_path))
 
-    standings = sorted(page.locator("#runs .pill").all_text_contents())
-    assert standings == ["crashed", "interrupted", "learned", "learned", "learned", "running"]
+    endings = sorted(page.locator("#runs .pill").all_text_contents())
+    assert endings == ["crashed", "interrupted", "learned", "learned", "learned", "running"]
     assert "Skipped folders (2)" in page.text_content("#happened")
     for place in ("#runs", "#sentences", "#map-grid", "#curves .legend", "#heat", "#run-list"):
         assert HOSTILE in page.text_content(place)

@@ -9,10 +9,10 @@ from pathlib import Path
 import jinja2
 
 from normlab.errors import NormlabError, RunError
-from normlab.report.digest import Digest, rows_for
-from normlab.report.lineup import Lineup
 from normlab.report.payload import payload
-from normlab.report.sentences import sentences
+from normlab.report.run_data import RunData, rows_for
+from normlab.report.run_set import RunSet
+from normlab.report.summary import sentences
 from normlab.report.tables import comparison_tables
 from normlab.runs import Run, survey
 
@@ -26,24 +26,24 @@ class Dashboard:
         self.folders = [Path(folder).expanduser() for folder in folders]
         self.runs: list[Run] = []
         self.skipped: list[str] = []
-        self._digests: dict[Run, Digest] = {}
-        self._known: dict[Hashable, Digest] = {}
+        self._data: dict[Run, RunData] = {}
+        self._known: dict[Hashable, RunData] = {}
         self.refresh()
 
     def refresh(self) -> bool:
         """Look at the folders again, and say whether anything has changed."""
         runs, skipped = survey(*self.folders)
-        known: dict[Hashable, Digest] = {}
-        rows, self._digests = rows_for(runs), {}
+        known: dict[Hashable, RunData] = {}
+        rows, self._data = rows_for(runs), {}
         for run in runs:
             try:
                 stamp = (run.path, rows, repr(run.summary), *(len(table) for table in run.tables))
-                known[stamp] = self._digests[run] = self._known.get(stamp) or Digest.of(run, rows)
+                known[stamp] = self._data[run] = self._known.get(stamp) or RunData.of(run, rows)
             except Exception as error:
                 # A folder may hold anything, or change under our hands. It must not cost the page.
                 skipped.append(f"{run.path} cannot be read: {type(error).__name__}: {error}")
         changed = known.keys() != self._known.keys() or skipped != self.skipped
-        self.runs, self.skipped, self._known = list(self._digests), skipped, known
+        self.runs, self.skipped, self._known = list(self._data), skipped, known
         return changed
 
     def write(self, output: Path, reload_every: float | None = None) -> Path:
@@ -66,9 +66,9 @@ class Dashboard:
         return output
 
     def _render(self, reload_every: float | None) -> str:
-        lineup = Lineup(self.runs)
-        comparison = lineup.comparison
-        explanations = {run: digest.explanation for run, digest in self._digests.items()}
+        run_set = RunSet(self.runs)
+        comparison = run_set.comparison
+        explanations = {run: data.explanation for run, data in self._data.items()}
         adds_to_the_runs = len(comparison.groups) < len(self.runs) or comparison.rates
         # A sweep names each of its runs, which would make a heading of hashes.
         listed = {run.path for run in self.runs} if len(self.runs) > 1 else set()
@@ -80,15 +80,15 @@ class Dashboard:
             folders=", ".join(map(str, homes)),
             written=time.strftime("%Y-%m-%d %H:%M:%S"),
             refresh=reload_every,
-            sentences=sentences(lineup, explanations),
+            sentences=sentences(run_set, explanations),
             cautions=[*comparison.warnings, *comparison.notes],
             skipped=self.skipped,
             tables=comparison_tables(comparison) if adds_to_the_runs else [],
-            loss_label=lineup.loss_label.lower(),
+            loss_label=run_set.loss_label.lower(),
             style=_asset("page.css"),
             script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
             plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-            **payload(lineup, self._digests, reload_every),
+            **payload(run_set, self._data, reload_every),
         )
 
 

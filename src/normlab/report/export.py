@@ -9,7 +9,7 @@ from pathlib import Path
 from normlab.errors import NormlabError, RunError
 from normlab.report import figures, tables
 from normlab.report.figures.canvas import cell, save_rows
-from normlab.report.lineup import Entry, Lineup
+from normlab.report.run_set import Entry, RunSet
 from normlab.report.tables import TextTable
 from normlab.runs import Run
 from normlab.runs.folder import write_json
@@ -21,11 +21,11 @@ _MOST_LINES_IN_OVERVIEW = 16
 
 def export(runs: Sequence[Run], folder: Path, statistics: Sequence[str] = ()) -> Iterator[Path]:
     """Yields each file once it is written. `statistics` are per-layer columns to draw besides the gradient."""
-    lineup = Lineup(runs)
+    run_set = RunSet(runs)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         earlier, written = _manifest(folder), {}
-        for path in _write(lineup, folder, statistics):
+        for path in _write(run_set, folder, statistics):
             written[path.name] = _hash(path)
             # At once, so that an export that is cut short still knows its files.
             write_json(folder / _MANIFEST, earlier | written)
@@ -53,9 +53,9 @@ def _hash(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _write(lineup: Lineup, folder: Path, statistics: Sequence[str]) -> Iterator[Path]:
-    yield from _tables(lineup, folder)
-    for name, draw in _figures(lineup, statistics):
+def _write(run_set: RunSet, folder: Path, statistics: Sequence[str]) -> Iterator[Path]:
+    yield from _tables(run_set, folder)
+    for name, draw in _figures(run_set, statistics):
         try:
             plot = draw()
         except RunError:
@@ -64,69 +64,69 @@ def _write(lineup: Lineup, folder: Path, statistics: Sequence[str]) -> Iterator[
         yield from plot.save(folder / name)
 
 
-def _figures(lineup: Lineup, statistics: Sequence[str]) -> Iterator[tuple[str, Callable[[], figures.Plot]]]:
-    if len(lineup.by(lineup.swept)) <= _MOST_LINES_IN_OVERVIEW:
-        yield "overview", partial(figures.overview, lineup)
-    yield "stability_map", partial(figures.stability_map, lineup)
-    yield "loss", partial(figures.over_time, lineup, "loss")
-    yield "loss_minus_floor", partial(figures.over_time, lineup, "gap")
-    yield "grad_norm", partial(figures.over_time, lineup, "grad_norm")
-    yield "gradient_by_depth_start", partial(figures.against_depth, lineup, step=1)
-    yield "gradient_by_depth_end", partial(figures.against_depth, lineup)
-    yield "loss_by_lr", partial(figures.loss_against, lineup, "lr")
-    yield "loss_by_depth", partial(figures.loss_against, lineup, "depth")
-    yield "frontier", partial(figures.frontier, lineup)
-    pages = [slice(at, at + _MOST_HEAT_MAPS) for at in range(0, len(lineup.entries), _MOST_HEAT_MAPS)]
+def _figures(run_set: RunSet, statistics: Sequence[str]) -> Iterator[tuple[str, Callable[[], figures.Plot]]]:
+    if len(run_set.by(run_set.swept)) <= _MOST_LINES_IN_OVERVIEW:
+        yield "overview", partial(figures.overview, run_set)
+    yield "stability_map", partial(figures.stability_map, run_set)
+    yield "loss", partial(figures.over_time, run_set, "loss")
+    yield "loss_minus_floor", partial(figures.over_time, run_set, "gap")
+    yield "grad_norm", partial(figures.over_time, run_set, "grad_norm")
+    yield "gradient_by_depth_start", partial(figures.against_depth, run_set, step=1)
+    yield "gradient_by_depth_end", partial(figures.against_depth, run_set)
+    yield "loss_by_lr", partial(figures.loss_against, run_set, "lr")
+    yield "loss_by_depth", partial(figures.loss_against, run_set, "depth")
+    yield "frontier", partial(figures.frontier, run_set)
+    pages = [slice(at, at + _MOST_HEAT_MAPS) for at in range(0, len(run_set.entries), _MOST_HEAT_MAPS)]
     for name in dict.fromkeys(["grad_norm", *statistics]):
         stem = Path(name).name
         if name != "grad_norm":
-            yield f"{stem}_by_depth", partial(figures.against_depth, lineup, [name])
+            yield f"{stem}_by_depth", partial(figures.against_depth, run_set, [name])
         for number, page in enumerate(pages, 1):
             suffix = f"_{number}" if len(pages) > 1 else ""
-            yield f"{stem}_heat_map{suffix}", partial(figures.heat_maps, lineup, name, page)
+            yield f"{stem}_heat_map{suffix}", partial(figures.heat_maps, run_set, name, page)
 
 
-def _tables(lineup: Lineup, folder: Path) -> Iterator[Path]:
+def _tables(run_set: RunSet, folder: Path) -> Iterator[Path]:
     def findings(entry: Entry) -> str:
         return ", ".join(
             f"{found['kind']} at step {found['step']}" for found in entry.run.summary["findings"]
         )
 
     rows = [
-        cell(entry, lineup.keys)
+        cell(entry, run_set.keys)
         | {
             "outcome": entry.ending,
-            lineup.comparison.metric: entry.loss,
+            run_set.comparison.metric: entry.loss,
             "floor_loss": entry.floor,
             "steps_done": entry.run.last_step,
             "findings": findings(entry),
             "folder": str(entry.run.path),
         }
-        for entry in lineup.entries
+        for entry in run_set.entries
     ]
     save_rows(rows, folder / "runs.csv")
     yield folder / "runs.csv"
     cells = [
         [
-            *cell(entry, lineup.keys).values(),
+            *cell(entry, run_set.keys).values(),
             entry.ending,
             "-" if entry.loss is None else f"{entry.loss:.3f}",
             "-" if entry.loss is None or entry.floor is None else f"{entry.loss - entry.floor:+.3f}",
             findings(entry),
         ]
-        for entry in lineup.entries
+        for entry in run_set.entries
     ]
     header = [
-        *(lineup.keys or ["run"]),
+        *(run_set.keys or ["run"]),
         "outcome",
-        lineup.loss_label.lower(),
+        run_set.loss_label.lower(),
         "against the floor",
         "findings",
     ]
     for name, text in {
         "runs.tex": tables.latex_table(TextTable("Runs", header, cells)) + "\n",
-        "comparison.tex": tables.to_latex(lineup.comparison),
-        "comparison.csv": tables.to_csv(lineup.comparison),
+        "comparison.tex": tables.to_latex(run_set.comparison),
+        "comparison.csv": tables.to_csv(run_set.comparison),
     }.items():
         (folder / name).write_text(text, encoding="utf-8")
         yield folder / name

@@ -103,11 +103,11 @@ def failure(run: Run) -> Failure | None:
         return Failure(kind, last, kind, f"crashed after step {last}")
     if kind not in ("stalled", "diverged"):
         return None
-    telling = ("non_finite", "exploding") if kind == "diverged" else ("vanishing", "token_collapse")
+    causes = ("non_finite", "exploding") if kind == "diverged" else ("vanishing", "token_collapse")
     steps = {found["kind"]: int(found["step"]) for found in run.summary["findings"]}
-    for sign in telling:
-        if sign in steps:
-            return Failure(kind, steps[sign], sign, f"{kind}: {sign} at step {steps[sign]}")
+    for cause in causes:
+        if cause in steps:
+            return Failure(kind, steps[cause], cause, f"{kind}: {cause} at step {steps[cause]}")
     return Failure(kind, last, kind, f"{kind} by step {last}")
 
 

@@ -15,14 +15,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from normlab.errors import RunError
-from normlab.report.lineup import Entry, Lineup
 from normlab.report.palette import INK
-from normlab.report.sentences import tally
+from normlab.report.run_set import Entry, RunSet
+from normlab.report.summary import outcome_counts
 from normlab.report.tables import csv_text
 from normlab.runs import Run
 
 Rows = list[dict[str, Any]]
-Runs = Iterable[Run] | Lineup
+Runs = Iterable[Run] | RunSet
 
 SOFT = "#586272"
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)), (0, (3, 1.5, 1, 1.5, 1, 1.5)))
@@ -86,11 +86,11 @@ def save_rows(rows: Rows, path: Path) -> None:
     path.write_text(csv_text([header, *([row.get(key) for key in header] for row in rows)]), encoding="utf-8")
 
 
-def lineup_of(runs: Runs) -> Lineup:
-    lineup = runs if isinstance(runs, Lineup) else Lineup(runs)
-    if not lineup.entries:
+def run_set_of(runs: Runs) -> RunSet:
+    run_set = runs if isinstance(runs, RunSet) else RunSet(runs)
+    if not run_set.entries:
         raise RunError("There are no runs to draw.")
-    return lineup
+    return run_set
 
 
 def plain(text: str) -> str:
@@ -114,10 +114,10 @@ def panels(count: int, across: int = 4, **share: Any) -> tuple[Figure, list[Axes
     return figure, axes[:count]
 
 
-def split(lineup: Lineup, key: str | None, entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
+def split(run_set: RunSet, key: str | None, entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
     """A title and its entries for each panel."""
     keys = [key] if key else []
-    return [(plain(part[0].describe(keys)), part) for part in lineup.by(keys, entries)]
+    return [(plain(part[0].describe(keys)), part) for part in run_set.by(keys, entries)]
 
 
 def label_axes(axes: Axes, x: str, y: str, log: bool) -> None:
@@ -137,21 +137,21 @@ def whole_ticks(axis: Any) -> None:
 class Styles:
     """The colour follows the method. The dash tells apart what colour, panel and x axis do not."""
 
-    def __init__(self, lineup: Lineup, panel_key: str | None = None, x_key: str | None = None) -> None:
-        self._lineup, self._x_key = lineup, x_key
-        self._keys = lineup.telling(lineup.swept, [lineup.colour_key, panel_key, x_key])
+    def __init__(self, run_set: RunSet, panel_key: str | None = None, x_key: str | None = None) -> None:
+        self._run_set, self._x_key = run_set, x_key
+        self._keys = run_set.distinguishing(run_set.swept, [run_set.colour_key, panel_key, x_key])
         self.extra: dict[str, Line2D] = {}
         """More for the legend, such as the floor."""
-        if len(lineup.by(self._keys)) > len(_DASHES):
+        if len(run_set.by(self._keys)) > len(_DASHES):
             self.extra[f"a line for each {', '.join(self._keys)}"] = Line2D([], [], color=SOFT)
             self._keys = []
-        self._variants = [part[0].describe(self._keys) for part in lineup.by(self._keys)]
+        self._variants = [part[0].describe(self._keys) for part in run_set.by(self._keys)]
 
     def line(self, entry: Entry) -> dict[str, Any]:
-        key, dash = self._lineup.colour_key, self._variants.index(entry.describe(self._keys))
-        if key and not self._keys and len(self._lineup.values[key]) > _COLOURS_TOLD_APART:
-            dash = self._lineup.values[key].index(entry.settings[key]) % 3
-        colour = self._lineup.colour_across(self._x_key, entry) if self._x_key else entry.colour
+        key, dash = self._run_set.colour_key, self._variants.index(entry.describe(self._keys))
+        if key and not self._keys and len(self._run_set.values[key]) > _COLOURS_TOLD_APART:
+            dash = self._run_set.values[key].index(entry.settings[key]) % 3
+        colour = self._run_set.colour_across(self._x_key, entry) if self._x_key else entry.colour
         return {"color": colour, "linestyle": _DASHES[dash]}
 
     def floors(self, axes: Axes, floors: Iterable[float | None]) -> None:
@@ -170,15 +170,15 @@ class Styles:
         self.extra[meaning] = Line2D([], [], color="white", **look)
 
     def legend(self, figure: Figure) -> None:
-        lineup, key, handles = self._lineup, self._lineup.colour_key, {}
-        for first, *others in lineup.by([key]) if key and key != self._x_key else []:
-            text = first.describe(lineup.colour_keys)
-            if len(lineup.by(lineup.swept, [first, *others])) == 1:
-                text += f" ({tally([first, *others]) if others else first.ending})"
+        run_set, key, handles = self._run_set, self._run_set.colour_key, {}
+        for first, *others in run_set.by([key]) if key and key != self._x_key else []:
+            text = first.describe(run_set.colour_keys)
+            if len(run_set.by(run_set.swept, [first, *others])) == 1:
+                text += f" ({outcome_counts([first, *others]) if others else first.ending})"
             handles[text] = Line2D([], [], **self.line(first))
             if self._keys:
                 handles[text].set_linestyle("-")
-        for first, *_ in lineup.by(self._keys) if self._keys else []:
+        for first, *_ in run_set.by(self._keys) if self._keys else []:
             handles[first.describe(self._keys)] = Line2D(
                 [], [], color=SOFT, linestyle=self.line(first)["linestyle"]
             )

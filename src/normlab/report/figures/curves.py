@@ -10,7 +10,7 @@ from normlab.errors import RunError
 from normlab.report import traces
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
-from normlab.report.lineup import Entry, Lineup
+from normlab.report.run_set import Entry, RunSet
 from normlab.report.traces import CURVES, GAP, LOSSES, Curve
 
 _MARKERS = {"diverged": "X", "crashed": "s", "stalled": "o", "vanishing": "v", "token_collapse": "D"}
@@ -22,33 +22,33 @@ def over_time(runs: Runs, column: str = "loss", split: str | None = None) -> Plo
 
     The line is the median of the seeds, each smoothed. The band spans every step of every seed.
     """
-    lineup = canvas.lineup_of(runs)
-    if column not in CURVES or not (curves := curves_of(lineup, column)):
+    run_set = canvas.run_set_of(runs)
+    if column not in CURVES or not (curves := curves_of(run_set, column)):
         raise RunError(f"No run has {column} on record.")
-    split = lineup.panel_key(split)
-    parts, styles = canvas.split(lineup, split, list(curves)), Styles(lineup, split)
+    split = run_set.panel_key(split)
+    parts, styles = canvas.split(run_set, split, list(curves)), Styles(run_set, split)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
     rows = []
     for panel, (title, entries) in zip(axes, parts, strict=True):
         panel.set_title(title)
-        rows += draw_curves(panel, lineup, styles, column, curves, entries)
+        rows += draw_curves(panel, run_set, styles, column, curves, entries)
     styles.legend(figure)
     return Plot(figure, rows)
 
 
-def curves_of(lineup: Lineup, column: str) -> dict[Entry, Curve]:
-    return {entry: curve for entry in lineup.entries if (curve := traces.curve(entry.run, column))}
+def curves_of(run_set: RunSet, column: str) -> dict[Entry, Curve]:
+    return {entry: curve for entry in run_set.entries if (curve := traces.curve(entry.run, column))}
 
 
 def draw_curves(
-    axes: Axes, lineup: Lineup, styles: Styles, column: str, curves: dict[Entry, Curve], entries: list[Entry]
+    axes: Axes, run_set: RunSet, styles: Styles, column: str, curves: dict[Entry, Curve], entries: list[Entry]
 ) -> Rows:
     about, rows = CURVES[column], []
     centre = "median" if column in traces.UNSMOOTHED else "smoothed_median"
     canvas.label_axes(axes, "Step", about.label + " (nats)" * (column in LOSSES), about.log_scale)
     canvas.whole_ticks(axes.xaxis)
     axes.margins(x=0.02)
-    for group in lineup.by(lineup.swept, entries):
+    for group in run_set.by(run_set.swept, entries):
         for window in {curves[entry].window for entry in group}:
             alike = [entry for entry in group if curves[entry].window == window]
             failed = [curves[entry] for entry in alike if traces.failure(entry.run)]
@@ -58,7 +58,7 @@ def draw_curves(
                 steps, low, high, facecolor=(line["color"], 0.15), edgecolor=(line["color"], 0.35), lw=0.4
             )
             axes.plot(steps, middle, marker="." if len(steps) < 20 else "", zorder=2.5, **line)
-            named = canvas.cell(group[0], lineup.swept) | {"statistic": column}
+            named = canvas.cell(group[0], run_set.swept) | {"statistic": column}
             rows += [
                 named
                 | {"step": int(step), centre: y, "lowest": least, "highest": most, "seeds_alive": int(count)}
@@ -75,7 +75,7 @@ def draw_curves(
             what = failure.what if failure.kind == "stalled" else failure.kind
             meaning = what if what == failure.kind else f"{what} begins"
             styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[what], meaning)
-            rows.append(canvas.cell(entry, lineup.keys) | {"step": failure.step, "failure": failure.text})
+            rows.append(canvas.cell(entry, run_set.keys) | {"step": failure.step, "failure": failure.text})
     return rows
 
 

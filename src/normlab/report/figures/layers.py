@@ -15,8 +15,8 @@ from normlab.loggers.thinning import representatives
 from normlab.report import traces
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
-from normlab.report.lineup import Entry, Lineup
 from normlab.report.palette import HEAT, NOT_FINITE
+from normlab.report.run_set import Entry, RunSet
 
 Profiles = dict[Entry, tuple[int, NDArray[Any]]]
 _HEAT_COLUMNS, _HEAT_ROWS = 150, 250
@@ -33,12 +33,12 @@ def against_depth(
 
     The line is the median over seeds, and the band their range. Depths that differ are drawn from 0 to 1.
     """
-    lineup = canvas.lineup_of(runs)
-    found = {name: profiles for name in columns if (profiles := profiles_of(lineup, name, step))}
+    run_set = canvas.run_set_of(runs)
+    found = {name: profiles for name in columns if (profiles := profiles_of(run_set, name, step))}
     if not found:
         raise RunError(f"No run has {' or '.join(columns)} on record.")
-    split = lineup.panel_key(split)
-    parts, styles = canvas.split(lineup, split, lineup.entries), Styles(lineup, split)
+    split = run_set.panel_key(split)
+    parts, styles = canvas.split(run_set, split, run_set.entries), Styles(run_set, split)
     # With several panels for each statistic, each statistic is a row.
     layout: dict[str, Any] = {"across": len(parts), "sharey": "row"} if len(parts) > 1 else {}
     figure, axes = canvas.panels(len(found) * len(parts), **layout)
@@ -46,15 +46,15 @@ def against_depth(
     for name, profiles in found.items():
         for title, entries in parts:
             own = {entry: profiles[entry] for entry in entries if entry in profiles}
-            rows += draw_profiles(panel := next(free), lineup, styles, name, own)
+            rows += draw_profiles(panel := next(free), run_set, styles, name, own)
             panel.set_title(", ".join(filter(None, [title, when(own)])))
     styles.legend(figure)
     return Plot(figure, rows)
 
 
-def profiles_of(lineup: Lineup, column: str, step: int | None) -> Profiles:
+def profiles_of(run_set: RunSet, column: str, step: int | None) -> Profiles:
     profiles = {}
-    for entry in lineup.entries:
+    for entry in run_set.entries:
         steps, values = _measured(entry, column)
         finite = np.isfinite(values)
         whole = np.flatnonzero(finite.all(axis=1))
@@ -69,7 +69,7 @@ def when(profiles: Profiles) -> str:
     return "" if not steps else f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
 
 
-def draw_profiles(axes: Axes, lineup: Lineup, styles: Styles, column: str, profiles: Profiles) -> Rows:
+def draw_profiles(axes: Axes, run_set: RunSet, styles: Styles, column: str, profiles: Profiles) -> Rows:
     about, depths = traces.about_layers(column), {len(values) for _, values in profiles.values()}
     relative = len(depths) > 1
     log = about.log_scale and any((values > 0).any() for _, values in profiles.values())
@@ -77,7 +77,7 @@ def draw_profiles(axes: Axes, lineup: Lineup, styles: Styles, column: str, profi
     axes.margins(x=0.02)
     if not relative:
         canvas.whole_ticks(axes.xaxis)
-    for group in lineup.by(lineup.swept, profiles):
+    for group in run_set.by(run_set.swept, profiles):
         for depth in sorted(depths & {len(profiles[entry][1]) for entry in group}):
             seeds = np.array([profiles[entry][1] for entry in group if len(profiles[entry][1]) == depth])
             layers = np.flatnonzero(np.isfinite(seeds).any(axis=0))
@@ -89,7 +89,7 @@ def draw_profiles(axes: Axes, lineup: Lineup, styles: Styles, column: str, profi
                 )
             axes.plot(x, np.nanmedian(seeds, 0), marker="." if len(layers) <= 16 else "", **line)
     return [
-        canvas.cell(entry, lineup.keys) | {"statistic": column, "step": step, "layer": layer, "value": value}
+        canvas.cell(entry, run_set.keys) | {"statistic": column, "step": step, "layer": layer, "value": value}
         for entry, (step, values) in profiles.items()
         for layer, value in enumerate(values.tolist())
     ]
@@ -98,10 +98,10 @@ def draw_profiles(axes: Axes, lineup: Lineup, styles: Styles, column: str, profi
 @canvas.style()
 def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) -> Plot:
     """A layer-by-step map for each run, or for a part of them, on the colour scale of all. Red is not finite."""
-    lineup, about = canvas.lineup_of(runs), traces.about_layers(column)
+    run_set, about = canvas.run_set_of(runs), traces.about_layers(column)
     grids = {
         entry: grid
-        for entry in lineup.entries
+        for entry in run_set.entries
         if (grid := traces.grid(column, *_measured(entry, column), _HEAT_COLUMNS))
     }
     drawn = list(grids.items())[part]
@@ -131,7 +131,7 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
         panel.grid(False)
         canvas.whole_ticks(panel.xaxis)
         canvas.whole_ticks(panel.yaxis)
-        named, names = canvas.cell(entry, lineup.keys), [f"layer_{layer}" for layer in range(depth)]
+        named, names = canvas.cell(entry, run_set.keys), [f"layer_{layer}" for layer in range(depth)]
         rows += [
             named | {"step": step} | dict(zip(names, row, strict=True))
             for step, row in zip(grid.steps.tolist(), grid.values.tolist(), strict=True)

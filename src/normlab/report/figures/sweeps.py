@@ -15,9 +15,9 @@ from normlab.errors import RunError
 from normlab.judge.record import number
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import SOFT, Plot, Runs, Styles
-from normlab.report.lineup import Entry
 from normlab.report.palette import SURVIVAL
-from normlab.report.sentences import tally
+from normlab.report.run_set import Entry
+from normlab.report.summary import outcome_counts
 
 _AXIS_LABELS = {RATE: "Learning rate", "depth": "Depth (layers)"}
 _MOST_TICKS = 8
@@ -26,14 +26,14 @@ _MOST_TICKS = 8
 @canvas.style()
 def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
     """The final loss against a swept number: the mean over seeds, with bars from the best to the worst."""
-    lineup = canvas.lineup_of(runs)
-    ended = [entry for entry in lineup.entries if entry.ending not in ("crashed", "unfinished")]
+    run_set = canvas.run_set_of(runs)
+    ended = [entry for entry in run_set.entries if entry.ending not in ("crashed", "unfinished")]
     x_of = {entry: x for entry in ended if (x := number(entry.run.config.get(key))) is not None}
-    others = lineup.telling(other for other in lineup.swept if other != key)
-    if key not in lineup.swept or all(len(lineup.by([key], one)) < 2 for one in lineup.by(others, x_of)):
+    others = run_set.distinguishing(other for other in run_set.swept if other != key)
+    if key not in run_set.swept or all(len(run_set.by([key], one)) < 2 for one in run_set.by(others, x_of)):
         raise RunError(f"No method ran at several numeric values of {key}.")
-    split = lineup.panel_key(split, besides=key)
-    parts, styles = canvas.split(lineup, split, list(x_of)), Styles(lineup, split, key)
+    split = run_set.panel_key(split, besides=key)
+    parts, styles = canvas.split(run_set, split, list(x_of)), Styles(run_set, split, key)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
     known = [y for entry in x_of for y in (entry.loss, entry.floor) if y is not None] or [0]
     highest, stride, rows = max(known), 0.06 * (max(known) - min(known) or 1), []
@@ -41,21 +41,21 @@ def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
     for panel, (title, entries) in zip(axes, parts, strict=True):
         panel.set_title(title)
         canvas.label_axes(
-            panel, _AXIS_LABELS.get(key, canvas.plain(key)), f"{lineup.loss_label} (nats)", False
+            panel, _AXIS_LABELS.get(key, canvas.plain(key)), f"{run_set.loss_label} (nats)", False
         )
         _swept_axis(panel, x_of.values())
         styles.floors(panel, [entry.floor for entry in entries])
         level = highest + stride
-        for series in lineup.by(others, entries):
-            points = [_point(seeds) | {"x": x_of[seeds[0]]} for seeds in lineup.by([key], series)]
+        for series in run_set.by(others, entries):
+            points = [_point(seeds) | {"x": x_of[seeds[0]]} for seeds in run_set.by([key], series)]
             _draw_series(panel, styles, series[0], points)
             level += stride * any(point["diverged"] for point in points)
-            for seeds, point in zip(lineup.by([key], series), points, strict=True):
+            for seeds, point in zip(run_set.by([key], series), points, strict=True):
                 x = point.pop("x")
                 if point["diverged"]:
                     styles.mark(panel, x, level, seeds[0], "X", "diverged (no loss)")
                     top = max(top, level)
-                rows.append(canvas.cell(seeds[0], lineup.swept) | point)
+                rows.append(canvas.cell(seeds[0], run_set.swept) | point)
     for panel in axes if top > highest else []:
         # The crosses get a strip of their own, so that their height is not read as a loss.
         panel.set_ylim(min(known) - stride, top + stride)
@@ -107,20 +107,20 @@ def _swept_axis(axes: Axes, values: Iterable[float]) -> None:
 @canvas.style()
 def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | None = None) -> Plot:
     """Survivors out of n and their loss, with one setting across and, by default, all others down."""
-    lineup = canvas.lineup_of(runs)
-    columns = columns or lineup.map_columns
-    if columns is None or not {columns, *(rows or [])} <= set(lineup.keys):
+    run_set = canvas.run_set_of(runs)
+    columns = columns or run_set.map_columns
+    if columns is None or not {columns, *(rows or [])} <= set(run_set.keys):
         raise RunError(
-            f"A stability map takes settings that differ: {', '.join(lineup.keys) or 'none does'}."
+            f"A stability map takes settings that differ: {', '.join(run_set.keys) or 'none does'}."
         )
-    rows = lineup.telling(key for key in lineup.swept if key != columns) if rows is None else rows
-    across, down, table = lineup.values[columns], lineup.by(rows), []
+    rows = run_set.distinguishing(key for key in run_set.swept if key != columns) if rows is None else rows
+    across, down, table = run_set.values[columns], run_set.by(rows), []
     names = [canvas.plain(part[0].describe(rows)) for part in down]
     size = (1.15 * len(across) + 0.075 * max(map(len, names)) + 0.3, 0.58 * len(down) + 0.6)
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     for y, part in enumerate(down):
-        for entries in lineup.by([columns], part):
+        for entries in run_set.by([columns], part):
             x = across.index(entries[0].settings[columns])
             judged = [entry for entry in entries if entry.is_judged]
             learned = [entry for entry in judged if entry.ending == "learned"]
@@ -128,7 +128,7 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
             loss = statistics.fmean(losses) if losses else None
             shade = SURVIVAL[bool(learned) + (learned == judged)] if judged else "#eceef1"
             axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=shade, lw=0))
-            rest = tally([entry for entry in entries if entry not in learned])
+            rest = outcome_counts([entry for entry in entries if entry not in learned])
             lines = [f"loss {loss:.3f}" if loss is not None else "", rest if len(rest) < 22 else ""]
             axes.text(
                 x, y - 0.12, f"{len(learned)} of {len(judged)}" if judged else "–", ha="center", weight="bold"
@@ -149,8 +149,8 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
 @canvas.style()
 def frontier(runs: Runs) -> Plot:
     """For each configuration, from the highest rate that learned to the lowest higher one that collapsed."""
-    lineup = canvas.lineup_of(runs)
-    if not (cells := lineup.frontier()):
+    run_set = canvas.run_set_of(runs)
+    if not (cells := run_set.frontier()):
         raise RunError("No configuration ran at several learning rates.")
     names = [canvas.plain(row.label) for row in cells]
     figure = Figure((4.6 + 0.075 * max(map(len, names)), 0.24 * len(cells) + 1), layout="constrained")

@@ -63,7 +63,7 @@ const describe = (run, keys) => keys.map((key) => `${key}=${setting(run, key)}`)
 const differing = (some, keys) => keys.filter((key) => unique(some.map((run) => setting(run, key))).length > 1);
 
 // Of the keys that tell some runs apart, those that no earlier key already implies.
-function telling(some, keys, given = []) {
+function distinguishing(some, keys, given = []) {
   const kinds = (by) => groupBy(some, (run) => describe(run, by)).size;
   const kept = [];
   for (const key of keys) if (kinds([...given, ...kept, key]) > kinds([...given, ...kept])) kept.push(key);
@@ -125,6 +125,6 @@ function showSection(id, shown) {
   return shown;
 }
 
-const standing = (run) => (run.ended ? run.outcome : run.status);
-const pill = (run) => el("span", { class: `pill ${standing(run)}`, title: run.reason }, standing(run));
+const ending = (run) => (run.ended ? run.outcome : run.status);
+const pill = (run) => el("span", { class: `pill ${ending(run)}`, title: run.reason }, ending(run));
 const dot = (run) => el("span", { class: "dot", style: `background: ${run.colour}` });

@@ -213,7 +213,7 @@ function drawHeat() {
 // A few runs in the table's order, taken in turn from each method and outcome, and from new settings first.
 function sample(some, limit) {
   const turn = new Map();
-  for (const kind of groupBy(some, (run) => `${run.colour} ${standing(run)}`).values()) {
+  for (const kind of groupBy(some, (run) => `${run.colour} ${ending(run)}`).values()) {
     const groups = [...groupBy(kind, (run) => run.group).values()];
     groups.forEach((seeds, i) => seeds.forEach((run, j) => turn.set(run, i + j * some.length)));
   }

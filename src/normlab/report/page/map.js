@@ -9,7 +9,7 @@ function mapCell(cell) {
   const losses = (learned.length ? learned : judged).map((run) => run.loss).filter(Number.isFinite);
   const others = groupBy(
     cell.filter((run) => !learned.includes(run)),
-    standing,
+    ending,
   );
   const shade = facts.survival[learned.length === judged.length ? 2 : learned.length ? 1 : 0];
   const alone = state.unticked.length > 0 && filtered().every((run) => ticked(run) === cell.includes(run));
@@ -31,7 +31,7 @@ function drawMap() {
   if (!showSection("map", swept.length)) return;
   const menu = (keys) => keys.map((key) => [key, key]);
   bindMenu($("#map-columns"), "mapColumns", menu(swept), facts.mapColumns, drawMap);
-  const others = telling(
+  const others = distinguishing(
     runs,
     swept.filter((key) => key !== state.mapColumns),
   );
@@ -61,6 +61,6 @@ function drawMap() {
     ),
     ...rows.map(row),
   );
-  const pooled = telling(shown, facts.keys, [...rowKeys, state.mapColumns]);
+  const pooled = distinguishing(shown, facts.keys, [...rowKeys, state.mapColumns]);
   $("#map-pooled").textContent = pooled.length ? `A cell pools every ${pooled.join(" and ")}.` : "";
 }

@@ -116,7 +116,7 @@ function splitBy(some, key) {
 // Colour follows facts.colourKey. The dash tells apart what neither colour, panel nor x axis does.
 function lineStyles(some, ...shownElsewhere) {
   const given = [facts.colourKey, ...shownElsewhere].filter((key) => facts.keys.includes(key));
-  const rest = telling(some, swept, given);
+  const rest = distinguishing(some, swept, given);
   const variantsOf = (by) => unique(inOrder(some, by).map((run) => describe(run, by)));
   // As many of the keys as there are dashes for.
   const keys = rest.reduce(
@@ -131,7 +131,7 @@ function lineStyles(some, ...shownElsewhere) {
   const dash = (run) => pattern(run).replace(/\d+/g, "$&px") || "solid";
   return {
     keys,
-    untold: rest.filter((key) => !keys.includes(key)),
+    unstyled: rest.filter((key) => !keys.includes(key)),
     coloured: facts.colourKey && shownElsewhere[0] !== facts.colourKey,
     pattern,
     line: (run, width = 2) => ({ color: run.colour, width, dash: dash(run) }),
@@ -158,8 +158,8 @@ function drawLegend(host, some, styles, { marks = [], floors = [] } = {}) {
     ...(floors.length
       ? [el("span", {}, stroke(INK, "1,3"), `floor ${floors.map((floor) => floor.toFixed(2)).join(", ")}`)]
       : []),
-    ...(styles.untold.length
-      ? [el("i", {}, `Lines also differ in ${styles.untold.join(", ")}: hover, or filter.`)]
+    ...(styles.unstyled.length
+      ? [el("i", {}, `Lines also differ in ${styles.unstyled.join(", ")}: hover, or filter.`)]
       : []),
     ...marks.map((kind) => el("span", {}, el("b", {}, MARKS[kind].sign), ` ${MARKS[kind].words}`)),
   );

@@ -43,7 +43,7 @@ function drawAgainstKey(host, key) {
   const some = chosen()
     .filter((run) => run.ended && run[key] > 0)
     .map(plain);
-  const others = telling(
+  const others = distinguishing(
     some,
     swept.filter((other) => other !== key),
   );

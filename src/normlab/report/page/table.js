@@ -1,7 +1,7 @@
 // The table of runs, and each run's own page at the bottom.
 
 const gapOf = (run) => (run.loss == null || run.floor == null ? null : run.loss - run.floor);
-const STANDINGS = ["learned", "undecided", "running", "interrupted", "stalled", "diverged", "crashed"];
+const ENDINGS = ["learned", "undecided", "running", "interrupted", "stalled", "diverged", "crashed"];
 
 function gapCell(run) {
   const gap = gapOf(run);
@@ -30,7 +30,7 @@ const COLUMNS = [
     cell: (run) => [key === (facts.colourKey ?? facts.keys[0]) && dot(run), run.settings[index]],
     rank: (run) => facts.values[index].indexOf(run.settings[index]),
   })),
-  { title: "Outcome", cell: pill, rank: (run) => STANDINGS.indexOf(standing(run)) },
+  { title: "Outcome", cell: pill, rank: (run) => ENDINGS.indexOf(ending(run)) },
   { title: facts.lossLabel, kind: "number", cell: (run) => nats(run.loss), rank: (run) => run.loss },
   { title: "Against the floor", kind: "number", cell: gapCell, rank: gapOf },
   {

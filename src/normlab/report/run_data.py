@@ -35,7 +35,7 @@ def rows_for(runs: list[Run]) -> int:
 
 
 @dataclass(frozen=True)
-class Digest:
+class RunData:
     explanation: Explanation
     facts: dict[str, Any]
     curves: dict[str, Curve]

@@ -1,4 +1,4 @@
-"""Runs set side by side: their order, labels and colours, for the page and the printed figures alike."""
+"""A set of runs with their order, labels and colours, for the page and the printed figures alike."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -51,7 +51,7 @@ class FrontierRow:
     entries: list[Entry]
 
 
-class Lineup:
+class RunSet:
     def __init__(self, runs: Iterable[Run]) -> None:
         runs = list(runs)
         self.comparison = compare(runs)
@@ -95,7 +95,7 @@ class Lineup:
             groups[entry.describe(keys)].append(entry)
         return list(groups.values())
 
-    def telling(self, keys: Iterable[str], given: Iterable[str | None] = ()) -> list[str]:
+    def distinguishing(self, keys: Iterable[str], given: Iterable[str | None] = ()) -> list[str]:
         """Those of the keys that neither the given ones nor an earlier one already implies."""
         known, kept = [key for key in given if key in self.keys], list[str]()
         for key in keys:
@@ -107,7 +107,9 @@ class Lineup:
     def colour_keys(self) -> list[str]:
         """What a colour stands for: its own setting, and any that always changes with it."""
         return [
-            key for key in self.swept if key == self.colour_key or not self.telling([key], [self.colour_key])
+            key
+            for key in self.swept
+            if key == self.colour_key or not self.distinguishing([key], [self.colour_key])
         ]
 
     def split_key(self, besides: str | None = None) -> str | None:
