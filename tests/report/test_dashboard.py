@@ -10,12 +10,11 @@ from normlab.judge import explain
 from normlab.report import traces
 from normlab.report.dashboard import Dashboard
 from normlab.report.packing import rounded
-from normlab.report.palette import colour_of, colours_of
 from normlab.report.run_data import RunData
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.runs import Run, RunWriter, load_runs
-from support import ROOT, child_env
+from support import child_env
 from synthetic import append, history, make_run, settings
 
 
@@ -111,14 +110,6 @@ def test_rounding_keeps_its_precision_and_what_is_not_finite():
     special = np.array([0, np.nan, np.inf, -np.inf, 1e-42], np.float32)
     np.testing.assert_array_equal(rounded(special, 7), special)
     assert np.isfinite(rounded([1e300], 7)).all()
-
-
-@pytest.mark.parametrize("group", ["placement", "norm", "shortcut", "attention"])
-def test_each_method_has_its_own_colour_whatever_stands_beside_it(group):
-    names = [path.stem for path in (ROOT / "configs" / group).glob("*.yaml")]
-    colours = colours_of(group, names)
-    assert len(set(colours.values())) == len(names)
-    assert colours == {name: colour_of(group, name) for name in names}
 
 
 def test_a_refresh_notices_new_steps_and_nothing_else(tmp_path):

@@ -1,17 +1,18 @@
 """One colour for each method, the same on every page and in every figure.
 
-The colours come from Okabe and Ito's (2008) and Paul Tol's palettes for colour-blind readers. No palette
-keeps fifteen apart for everyone, so figures with more than eight also vary the dash.
+The first fifteen come from Okabe and Ito's (2008) and Paul Tol's palettes for colour-blind readers. No palette
+keeps so many apart for everyone, so figures with more than eight also vary the dash.
 """
 
+import colorsys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from normlab.loggers.colours import HEAT, NOT_FINITE
 
-__all__ = ["COLOURS", "HEAT", "INK", "NOT_FINITE", "SURVIVAL", "colour_of", "colours_of"]
+__all__ = ["COLOURS", "HEAT", "INK", "NOT_FINITE", "colour_of", "colours_of", "on_dark"]
 
 INK = "#1c2430"
 # None, some and all of a cell's runs learned.
@@ -19,14 +20,23 @@ SURVIVAL = ("#f3b79b", "#fdebc3", "#b7d9f0")
 COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#000000"),
     *("#882255", "#999933", "#888888", "#aa4499", "#117733", "#661100", "#44aa99"),
+    *("#bb7755", "#554400", "#9999ff", "#005555", "#554466", "#ee6677", "#774444", "#99aa77"),
 )
+# For a user's own methods: more saturated than any above, and as far from them in CIELAB as could be found.
+OWN_COLOURS = ("#ff00ee", "#00bb00", "#7722ff", "#ff0044")
 _METHODS = {
     "placement": "pre post deep ngpt sandwich olmo2 subln rezero layerscale admin resi_dual mixln lnscale "
-    "keel hyper",
+    "keel hyper mhc attnres denseformer hybridnorm spannorm siamesenorm prores gpas",
     "norm": "layernorm none rmsnorm batchnorm groupnorm prepbn dyt scalenorm derf layernorm_std",
     "shortcut": "identity none scaled gated projection dropout",
     "attention": "standard realformer",
+    "optimizer": "adamw muon sgd lion adafactor radam",
+    "parametrization": "standard mup depth_mup completep",
+    "recipe": "classic modern",
 }
+METHOD_KEYS = tuple(_METHODS)
+# Under this luminance a line has a contrast of less than 3 to 1 with the dark theme's background.
+_TOO_DARK = 0.13
 
 
 def colour_of(key: str, value: str) -> str:
@@ -34,18 +44,31 @@ def colour_of(key: str, value: str) -> str:
     return colours_of(key, [value])[value]
 
 
-def colours_of(key: str, values: Sequence[str]) -> dict[str, str]:
-    """Colours for the values of one setting. Numbers, which must be in order, go from dark to light."""
+def colours_of(key: str, values: Sequence[str], own: Collection[str] = ()) -> dict[str, str]:
+    """Colours for the values of one setting. Numbers, which must be in order, go from dark to light.
+
+    A method is the user's own if normlab has none of that name, or if it is listed in `own`.
+    """
     if key not in _METHODS and len(values) > 1 and all(map(_is_number, values)):
         return dict(zip(values, _ramp(len(values)), strict=True))
     known = dict(zip(_METHODS.get(key, "").split(), COLOURS, strict=False))
-    colours = {value: known[value] for value in values if value in known}
-    for value in (value for value in values if value not in known):
+    colours = {value: known[value] for value in values if value in known and value not in own}
+    for value in (value for value in values if value not in colours):
         # A user's own method keeps its colour from page to page, unless another on the page has it.
-        start = 3 + zlib.crc32(value.encode(errors="replace")) % 5 if known else 0
-        free = [colour for colour in COLOURS[start:] + COLOURS[:start] if colour not in colours.values()]
+        start = zlib.crc32(value.encode(errors="replace")) % len(OWN_COLOURS)
+        choices = (*OWN_COLOURS[start:], *OWN_COLOURS[:start], *COLOURS[::-1]) if known else COLOURS
+        free = [colour for colour in choices if colour not in colours.values()]
         colours[value] = free[0] if free else COLOURS[len(colours) % len(COLOURS)]
     return colours
+
+
+def on_dark(colour: str) -> str:
+    """The colour for the dark theme: one that is too dark keeps its hue and has its lightness mirrored."""
+    rgb = np.array(list(bytes.fromhex(colour[1:]))) / 255
+    if rgb**2.2 @ [0.2126, 0.7152, 0.0722] >= _TOO_DARK:
+        return colour
+    hue, lightness, saturation = colorsys.rgb_to_hls(*rgb)
+    return _hex(255 * np.array(colorsys.hls_to_rgb(hue, max(1 - lightness, 0.7), saturation)))
 
 
 def _is_number(text: str) -> bool:
@@ -61,4 +84,8 @@ def _ramp(count: int) -> list[str]:
     stops = np.array([list(bytes.fromhex(colour[1:])) for colour in HEAT[:-2]])
     places = np.linspace(0, len(stops) - 1, count)
     mixed = np.stack([np.interp(places, range(len(stops)), channel) for channel in stops.T], axis=1)
-    return ["#" + bytes(row).hex() for row in mixed.round().astype(np.uint8)]
+    return [_hex(row) for row in mixed]
+
+
+def _hex(rgb: Sequence[float] | np.ndarray) -> str:
+    return "#" + bytes(round(channel) for channel in rgb).hex()
