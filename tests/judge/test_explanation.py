@@ -51,6 +51,14 @@ def test_events_are_ordered_and_ties_admitted(tmp_path):
     assert "layers 0-2 at once" in events[0].text
 
 
+def test_an_event_that_spreads_has_the_layers_of_its_first_step_in_its_title(tmp_path):
+    norms = level()
+    norms[39:, 0] *= 1e-8
+    norms[99:, 1:4] *= 1e-8
+    (event,) = explain(write_run(tmp_path, curve(FLOOR), layers={"grad_norm": norms})).events
+    assert event.title == "step 40, layer 0 (later layers 0-3): vanishing"
+
+
 def test_healthy_run_needs_nothing(tmp_path):
     explanation = explain(failed(tmp_path, loss=curve(2.5), grad_norm=level()))
     assert (explanation.events, explanation.suggestions) == ([], [])

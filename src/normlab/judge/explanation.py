@@ -27,6 +27,8 @@ class Event:
     text: str
     tied: bool
     """The record cannot tell whether this came before or after the previous event."""
+    first_layers: list[int] | None = None
+    """Where it showed at `step`, if it is of a kind that spreads; `layers` are all that it ever reaches."""
 
     @property
     def when(self) -> str:
@@ -34,7 +36,9 @@ class Event:
 
     @property
     def title(self) -> str:
-        where = f", {name_layers(self.layers)}" if self.layers else ""
+        first = self.first_layers or self.layers
+        where = f", {name_layers(first)}" if first else ""
+        where += f" (later {name_layers(self.layers)})" if first != self.layers else ""
         return f"{self.when}{where}: {self.kind}{' (tied with the event above)' if self.tied else ''}"
 
 
@@ -88,8 +92,8 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
 def _events(found: list[Symptom]) -> list[Event]:
     ties = [False, *(_are_tied(*pair) for pair in pairwise(found))]
     return [
-        Event(symptom.kind, symptom.step, symptom.earliest, symptom.layers, symptom.evidence, tied)
-        for symptom, tied in zip(found, ties, strict=False)
+        Event(one.kind, one.step, one.earliest, one.layers, one.evidence, tied, one.first_layers)
+        for one, tied in zip(found, ties, strict=False)
     ]
 
 

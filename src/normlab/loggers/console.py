@@ -97,7 +97,7 @@ class Terminal(Listener):
         if summary["status"] == "stopped":
             self.note(f"Stopped as dead after step {summary['steps_done']}.")
         for finding in summary["findings"]:
-            where = f", {name_layers(finding['layers'])}" if finding["layers"] else ""
+            where = f", reaching {name_layers(finding['layers'])}" if finding["layers"] else ""
             self.note(f"  {finding['kind']} from step {finding['step']}{where}: {finding['evidence']}")
         for line in gradient_profile(run):
             self.note(line)
