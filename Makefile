@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest
 STUDIES := init warmup depth residual norms clipping layers leaderboard thousand
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-slow test-peers test-network lint format bench reproduce
+.PHONY: help install run test test-headline test-slow test-peers test-network lint format bench reproduce
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -17,6 +17,9 @@ run: install ## Train Pre-LN, Post-LN and DeepNorm at depth 48, and write the da
 
 test: install ## Run the tests (offline)
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -rs
+
+test-headline: install ## Train the README's results again, and check that they hold
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m headline
 
 test-slow: install ## Run the tests that train for minutes
 	$(PYTEST) --numprocesses auto --maxprocesses 4 -m slow

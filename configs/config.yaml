@@ -6,6 +6,7 @@ defaults:
   - shortcut: identity
   - attention: standard
   - schedule: cosine
+  - optimizer: adamw
   - data: builtin
   - tokenizer: byte
 

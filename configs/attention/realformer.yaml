@@ -2,6 +2,7 @@ _target_: normlab.model.attentions.realformer.RealFormer
 mode: sum     # sum, or mean (R / l), which the authors advise from about 30 layers
 qk_norm: false
 about:
+  label: RealFormer
   formula: softmax(R) V, where R = R of the block below + Q K^T / sqrt(d_h)
   origin: He et al. 2021, arXiv:2012.11747
   limits:

@@ -1,6 +1,7 @@
 _target_: normlab.model.norms.derf.Derf
 alpha: 0.5
 about:
+  label: Derf
   formula: g * erf(alpha * x + s) + b, and a learned scalar on the embeddings
   origin: Chen et al. 2025, arXiv:2512.10938
   limits:

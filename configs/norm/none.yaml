@@ -1,4 +1,5 @@
 _target_: normlab.model.norms.none.NoNorm
 about:
+  label: No norm
   formula: x
   origin: ablation

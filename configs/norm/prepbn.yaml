@@ -5,6 +5,7 @@ fade: 0.5     # share of the run over which lambda then falls to 0
 eps: 1e-5
 momentum: 0.1
 about:
+  label: PRepBN
   formula: lambda * LN(x) + (1 - lambda) * (BN(x) + eta * x), lambda falling from 1 to 0
   origin: Guo et al. 2024 (SLAB), arXiv:2405.11582
   batch_statistics: true

@@ -1,5 +1,6 @@
 _target_: normlab.model.placements.admin.Admin
 about:
+  label: Admin
   formula: Norm(omega * x + F(x)), omega = sqrt((2N + 1) / ln(2N + 1) - 1)
   origin: Liu et al. 2020, arXiv:2004.08249
   refuses:

@@ -1,6 +1,7 @@
 _target_: normlab.model.placements.mixln.MixLN
 post_share: 0.25   # of the blocks, rounded down
 about:
+  label: Mix-LN
   formula: Post-LN in the first quarter of the blocks, then Pre-LN, and a final norm
   origin: Li et al. 2024, arXiv:2412.13795
   limits:

@@ -2,6 +2,7 @@ _target_: normlab.model.placements.ngpt.NGPT
 alpha: 0.05        # the first step towards each branch's output
 logit_scale: 1.0   # the first value of s_z, which bounds the logits
 about:
+  label: nGPT
   formula: unit(h + |a| * (unit(F(h)) - h)), with weights of unit length and learned scales
   origin: Loshchilov et al. 2024, arXiv:2410.01131
   ignores: [norm, shortcut]

@@ -1,5 +1,6 @@
 _target_: normlab.model.placements.olmo2.Olmo2
 about:
+  label: OLMo 2
   formula: x + Norm(F(x)), and a final norm; QK-norm over the whole projection
   origin: Team OLMo 2025 (OLMo 2), arXiv:2501.00656
   prescribes:

@@ -1,5 +1,6 @@
 _target_: normlab.model.placements.rezero.ReZero
 about:
+  label: ReZero
   formula: x + a * F(x), one scalar a per block, from 0
   origin: Bachlechner et al. 2020, arXiv:2003.04887
   ignores: [norm]

@@ -1,5 +1,6 @@
 _target_: normlab.model.placements.sandwich.Sandwich
 embedding_norm: false
 about:
+  label: Sandwich-LN
   formula: x + Norm(F(Norm(x))), and a final norm
   origin: Kim et al. 2025 (Peri-LN), arXiv:2502.02732

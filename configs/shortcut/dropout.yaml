@@ -1,6 +1,7 @@
 _target_: normlab.model.shortcuts.dropout.Dropout
 p: 0.5
 about:
+  label: Dropout shortcut
   formula: dropout(x) + F, without rescaling
   origin: He et al. 2016, arXiv:1603.05027
   limits:

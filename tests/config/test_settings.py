@@ -10,6 +10,7 @@ from normlab.cli.main import main
 from normlab.config import GROUPS, rules, search_path
 from normlab.config.overrides import command, spell
 from normlab.errors import ConfigError, Refused
+from normlab.optim.schedules import learning_rate
 from normlab.sweep.grid import expand
 from support import child_env, configure
 
@@ -191,9 +192,20 @@ def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "configs" / "norm").mkdir(parents=True)
     (tmp_path / "configs" / "norm" / "rmsnorm.yaml").write_text("_target_: mine.RMSNorm")
-    with pytest.raises(ConfigError, match="another name"):
-        configure("norm=rmsnorm")
-    assert configure().norm.name == "layernorm"
+    config = configure("norm=rmsnorm")
+    assert (config.norm.target, config.norm.own, config.norm.params) == ("mine.RMSNorm", True, {})
+    assert config.notes == (
+        "norm=rmsnorm is your own, from ./configs/norm/, not normlab's of the same name.",
+    )
+    assert (configure().norm.name, configure().norm.own, configure().notes) == ("layernorm", False, ())
+
+
+def test_a_copy_of_a_schedule_from_the_first_release_still_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "configs" / "schedule").mkdir(parents=True)
+    text = "_target_: normlab.training.schedules.linear\nfinal: 0.5"
+    (tmp_path / "configs" / "schedule" / "half.yaml").write_text(text)
+    assert learning_rate(configure("schedule=half", "lr=1", "warmup=0", "steps=10"), 6) == 0.75
 
 
 @pytest.mark.parametrize(

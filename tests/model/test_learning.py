@@ -17,19 +17,27 @@ REMEDIES = {
     "placement=post": "init=normal",
     "placement=post attention=realformer": "init=normal",
 }
-STALLS = pytest.mark.xfail(reason="the method stalls in the default run", raises=AssertionError)
 CASES = [
     *(choice for choice in SHIPPED if not choice.startswith(ABLATIONS) and choice not in REMEDIES),
     "attention.qk_norm=true",
     *(f"{choice} {remedy}" for choice, remedy in REMEDIES.items()),
-    *(pytest.param(choice, marks=STALLS) for choice in REMEDIES),
 ]
+
+
+def outcome_of(settings, out):
+    launch(configure(*settings.split(), "logger=none", "threads=1", f"out={out}"))
+    (run,) = load_runs(out)
+    assert run.config["depth"] == 6
+    return run.summary["outcome"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", CASES)
 def test_learns(settings, tmp_path):
-    launch(configure(*settings.split(), "logger=none", "threads=1", f"out={tmp_path}"))
-    (run,) = load_runs(tmp_path)
-    assert run.config["depth"] == 6
-    assert run.summary["outcome"] == "learned", run.summary["reason"]
+    assert outcome_of(settings, tmp_path) == "learned"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", REMEDIES)
+def test_stalls_without_its_remedy(settings, tmp_path):
+    assert outcome_of(settings, tmp_path) == "stalled"

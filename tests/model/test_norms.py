@@ -11,7 +11,7 @@ from broken_methods import Sound
 from methods import SHIPPED, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.norms.base import Norm
-from normlab.optim.optimizer import AdamW
+from normlab.optim.optimizer import Optimizer
 from normlab.train.launch import launch
 from support import QUICK, configure
 
@@ -114,7 +114,7 @@ def test_a_norms_parameters_do_not_decay_whatever_their_name_and_shape():
     link.norm = Sound(16)
     nn.init.ones_(link.dynamic.weight)
     before = copy.deepcopy(model.state_dict())
-    AdamW(model, model.config).step()
+    Optimizer(model, model.config).step(model.config.lr)
     moved = {name for name, value in model.state_dict().items() if not torch.equal(value, before[name])}
     assert {name for name in moved if "link" in name} == {"blocks.0.attn_link.dynamic.weight"}
     assert {"embedding.weight", "blocks.0.attn.qkv.weight"} <= moved

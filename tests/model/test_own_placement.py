@@ -6,8 +6,8 @@ import torch
 import normlab
 from methods import batch, small
 from normlab.errors import ConfigError
-from normlab.model.groups import decayed
 from normlab.model.placements.pre import Pre, PreConnection
+from normlab.model.roles import decayed
 
 
 def test_an_init_gain_of_zero_starts_a_matrix_at_zero(monkeypatch):

@@ -10,7 +10,7 @@ from torch import nn
 import normlab
 from methods import SHIPPED, VARIANTS, VOCAB, batch, scrambled, small
 from normlab.errors import Refused
-from normlab.model.groups import decayed
+from normlab.model.roles import decayed
 from normlab.sweep.grid import expand
 from normlab.train.launch import launch
 from support import QUICK, configure

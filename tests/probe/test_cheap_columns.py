@@ -4,7 +4,7 @@ import math
 import pytest
 import torch
 
-from normlab.model.groups import probe_groups
+from normlab.model.roles import probe_groups
 from normlab.probe.gradients import GradientNorms
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.streams import StreamWatch, stream_columns

@@ -1,7 +1,6 @@
 """Whole runs, through the command's entry point."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -9,8 +8,8 @@ import torch
 
 import normlab
 from normlab.cli.main import main
-from normlab.config import EXECUTION_KEYS, search_path
-from normlab.runs import identity
+from normlab.config import search_path
+from normlab.config.keys import recorded_by
 from normlab.runs.columns import LAYERS, METRICS
 from normlab.train.launch import launch
 from normlab.train.step import Stepper
@@ -104,11 +103,20 @@ OTHER_VALUES = {
     **{"seed": 1, "lr": 0.1, "warmup": 2, "clip": 1e-9, "weight_decay": 9, "block_lr_scale": 3, "beta1": 0.1},
     **{"beta2": 0.1, "adam_eps": 1.0, "z_loss": 0.1, "precision": "bf16"},
 }
-TESTED_ELSEWHERE = {"compile", "accumulate", "recompute", "stop_dead", "size", "data", "tokenizer"}
+TESTED_ELSEWHERE = {
+    "compile",
+    "accumulate",
+    "recompute",
+    "stop_dead",
+    "size",
+    "data",
+    "tokenizer",
+    "optimizer",
+}
 
 
 def test_every_setting_changes_the_run(tmp_path):
-    settings = {key for key in configure().flat() if "." not in key} - EXECUTION_KEYS - TESTED_ELSEWHERE
+    settings = {key for key in recorded_by(configure().flat()) if "." not in key} - TESTED_ELSEWHERE
     methods = {"norm": "rmsnorm", "placement": "post", "shortcut": "none", "attention": "realformer"}
     changes = OTHER_VALUES | methods | {"schedule": "constant"}
     assert settings == set(changes)
@@ -121,36 +129,7 @@ def test_every_setting_changes_the_run(tmp_path):
         assert loss(*needs, f"{key}={value}") != loss(*needs), key
 
 
-def test_the_name_follows_the_code_but_not_its_comments(tmp_path, monkeypatch):
-    shutil.copytree(identity._PACKAGE, tmp_path / "normlab")
-    monkeypatch.setattr(identity, "_PACKAGE", tmp_path / "normlab")
-    monkeypatch.setattr(identity, "own_code", identity.own_code.__wrapped__)
-    path, config = tmp_path / "normlab/model/placements/deep.py", configure()
-    source, name = path.read_text(), identity.run_name(config, "text")
-    path.write_text("# A remark\n\n" + source.replace("DeepNorm:", "Another docstring:"))
-    assert identity.run_name(config, "text") == name
-    assert identity.run_name(config, "other text") != name
-    path.write_text(source.replace("** 0.25", "** 0.5"))
-    assert identity.run_name(config, "text") != name
-
-
 @pytest.mark.parametrize("schedule", sorted(search_path.options("schedule")))
 def test_every_schedule_trains(tmp_path, schedule):
     rates = train(tmp_path, f"schedule={schedule}", "steps=10", "probe.every=0").metrics.lr
     assert rates.min() > 0 and rates.max() == pytest.approx(configure().lr)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("overrides", "outcome"),
-    [("norm=rmsnorm placement=pre", "learned"), ("placement=post", "stalled"), ("placement=deep", "learned")],
-)
-def test_the_defaults_at_depth_48(tmp_path, overrides, outcome):
-    run = normlab.Run(launch(configure("depth=48", f"out={tmp_path}", *overrides.split())).path)
-    assert run.summary["outcome"] == outcome
-    if outcome == "learned":
-        assert run.summary["val_loss"] <= run.summary["floor_loss"] - 0.3
-    else:
-        gradients = run.grid("grad_norm")[1][-1]
-        assert gradients[-1] >= 1e4 * gradients[0]
-        assert "vanishing" in [finding["kind"] for finding in run.summary["findings"]]

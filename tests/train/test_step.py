@@ -14,7 +14,7 @@ from normlab.optim.schedules import learning_rate
 from normlab.train import checkpoints, machine
 from normlab.train.step import LAYER_COLUMNS, SCALAR_COLUMNS, Stepper
 from normlab.train.world import World
-from support import QUICK, configure
+from support import QUICK, ROOT, configure
 
 
 def set_up(*overrides):
@@ -153,7 +153,7 @@ def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     # In PyTorch 2.11 that device misshapes a norm over one entry, which SwiGLU's two input matrices avoid.
     on_cpu, batches = set_up("accumulate=2", "activation=swiglu")
     # That device lacks a fused AdamW, a generator, a scaler and autocast.
-    monkeypatch.setattr("normlab.optim.optimizer.adamw", lambda *_, **__: None)
+    monkeypatch.setattr("torch.optim.AdamW.step", lambda *_, **__: None)
     monkeypatch.setattr(machine, "seed_dropout", lambda *_: None)
     monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: on_cpu.scaler)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
@@ -165,12 +165,12 @@ def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
 @pytest.mark.parametrize(
     "overrides", ["norm=rmsnorm", "placement=hyper attention=realformer", "placement=ngpt data.packed=false"]
 )
-def test_two_lanes_equal_one_and_repeat_bit_for_bit(overrides):
+def test_two_half_batches_equal_one_and_repeat_bit_for_bit(overrides):
     def trained(threads):
         with machine.cpu_for_training(threads):
             stepper, batches = set_up(*overrides.split())
             layers = [take(stepper, batches, step)[1] for step in range(1, 5)]
-            assert (stepper.lanes.count, torch.get_num_threads()) == (threads, threads)
+            assert (stepper.halves.count, torch.get_num_threads()) == (threads, threads)
         return np.array([list(step.values()) for step in layers]), stepper.model.state_dict()
 
     (plain, _), (layers, weights), (_, again) = trained(1), trained(2), trained(2)
@@ -180,9 +180,22 @@ def test_two_lanes_equal_one_and_repeat_bit_for_bit(overrides):
 
 
 @pytest.mark.parametrize("setting", ["dropout=0.1", "shortcut=dropout", "norm=batchnorm", "accumulate=2"])
-def test_rows_that_share_anything_take_one_lane(setting):
+def test_rows_that_share_anything_stay_together(setting):
     with machine.cpu_for_training(2):
-        assert set_up(setting)[0].lanes.count == 1
+        assert set_up(setting)[0].halves.count == 1
+
+
+@pytest.mark.parametrize("original", ["norm/batchnorm", "shortcut/dropout", "norm/prepbn", "norm/rmsnorm"])
+def test_a_renamed_copy_of_a_method_splits_its_batch_as_the_original_does(original, tmp_path, monkeypatch):
+    group, name = original.split("/")
+    (tmp_path / "configs" / group).mkdir(parents=True)
+    text = (ROOT / "configs" / f"{original}.yaml").read_text()
+    (tmp_path / "configs" / group / "mine.yaml").write_text(text.replace("batch_statistics: true", ""))
+    monkeypatch.chdir(tmp_path)
+    with machine.cpu_for_training(2):
+        (copied, batches), (shipped, _) = set_up(f"{group}=mine"), set_up(f"{group}={name}")
+        assert copied.halves.count == shipped.halves.count == (2 if name == "rmsnorm" else 1)
+        assert take(copied, batches)[0] == take(shipped, batches)[0]
 
 
 def test_flushing_denormals_hides_no_tiny_gradient():

@@ -15,11 +15,6 @@ It runs on the CPU and trains nothing. The exit code is 1 if a check fails.
   normlab check norm=my_norm
   normlab check placement=my_placement norm=layernorm,batchnorm
 """
-_MODEL_KEYS = (
-    *("norm", "placement", "shortcut", "attention", "size", "depth", "width", "heads", "ffn_mult", "dropout"),
-    *("activation", "bias", "positions", "rope_base", "init", "init_std", "embedding_std", "objective"),
-    *("steps", "seed"),
-)
 _LABELS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
 
 
@@ -32,13 +27,15 @@ def main(argv: list[str]) -> int:
     )
     overrides = parser.parse_args(argv).overrides
 
+    from normlab.config.keys import FIELDS
     from normlab.config.overrides import key_of
     from normlab.sweep.grid import expand
 
     grid = expand(overrides)
+    taken = [key for key, (_, meaning) in FIELDS.items() if "check" in meaning.also_in]
     for override in overrides:
-        if key_of(override).lstrip("+").partition(".")[0] not in _MODEL_KEYS:
-            raise Refused(f"{override} has no effect on the checks. They take: {', '.join(_MODEL_KEYS)}.")
+        if key_of(override).lstrip("+").partition(".")[0] not in taken:
+            raise Refused(f"{override} has no effect on the checks. They take: {', '.join(taken)}.")
     for note in grid.notes:
         print(note)
 

@@ -19,6 +19,9 @@ def main(argv: list[str]) -> int:
         help="runs, or folders of runs (results/runs)",
     )
     parser.add_argument("--format", choices=["terminal", "csv", "markdown", "latex"], default="terminal")
+    parser.add_argument(
+        "--pool-code", action="store_true", help="pool seeds that different versions of the code trained"
+    )
     arguments = parser.parse_intermixed_args(argv)
 
     from normlab.compare import compare
@@ -31,7 +34,7 @@ def main(argv: list[str]) -> int:
         print(f"Skipped: {printable(note)}", file=sys.stderr)
     if not runs:
         raise RunError(f"There are no runs in {', '.join(arguments.folders)}. `normlab train` makes some.")
-    comparison = compare(runs)
+    comparison = compare(runs, pool_code=arguments.pool_code)
     if arguments.format == "terminal":
         tables.print_comparison(comparison)
         return 0

@@ -73,7 +73,7 @@ def main(argv: list[str]) -> int:
 
 
 def _search(grid: "Grid", search: "Search") -> int:
-    from normlab.config.request import request_of
+    from normlab.config.keys import request_of
     from normlab.judge.formatting import count
     from normlab.report.tables import print_table
     from normlab.sweep import run as sweep

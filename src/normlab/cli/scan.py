@@ -5,7 +5,7 @@ import os
 import textwrap
 from pathlib import Path
 
-from normlab.config import Config
+from normlab.config import Config, meaning_of
 from normlab.config.overrides import key_of
 from normlab.errors import ConfigError, NormlabError
 
@@ -16,12 +16,6 @@ Measure methods and depths at initialisation, without training. The settings are
   normlab scan placement=post init=xavier,normal depth=6,12,48 seed=0,1,2
 """
 _FORMATS = ("png", "pdf", "csv")
-# These matter only once training is under way, or to a run's folder.
-_TRAINING_ONLY = {
-    *("steps", "warmup", "schedule", "clip", "weight_decay", "beta1", "beta2", "z_loss", "precision"),
-    *("compile", "accumulate", "probe", "eval.every", "judge", "stop_dead", "logger", "wandb", "checkpoint"),
-    *("out", "fresh", "resume", "resume_step", "hydra"),
-}
 
 
 def main(argv: list[str]) -> int:
@@ -54,7 +48,9 @@ def main(argv: list[str]) -> int:
 
 def _refuse_training_settings(overrides: list[str]) -> None:
     for key in (key_of(override).lstrip("+") for override in overrides):
-        if {key, key.partition(".")[0].partition("/")[0]} & _TRAINING_ONLY:
+        # A misspelt key gets a better message later.
+        known = key.partition(".")[0] in Config.model_fields or key.startswith(("hydra.", "hydra/"))
+        if known and "scan" not in meaning_of(key).also_in:
             hint = " -o says where its files go." if key == "out" else ""
             raise ConfigError(f"{key} has no effect on a scan, which trains nothing.{hint}")
 

@@ -3,12 +3,13 @@
 import statistics
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, Literal
 
 from normlab.compare import factors
 from normlab.compare.factors import CODE, SEED, TEXT, Settings, frozen, identity, label, shown
 from normlab.compare.groups import Difference, Group, best_of, difference, ending
+from normlab.config import METHOD_GROUPS
 from normlab.judge.formatting import count
 from normlab.judge.record import number
 from normlab.runs import Run
@@ -58,9 +59,13 @@ class Comparison:
     """What else differs because it follows from a key, and how failures were counted."""
 
 
-def compare(runs: Iterable[Run]) -> Comparison:
+def compare(runs: Iterable[Run], pool_code: bool = False) -> Comparison:
+    """With `pool_code`, runs that differ only in their seed and their code count as seeds of one setting."""
     runs = list(runs)
     table = factors.settings_table(runs)
+    code_warnings = list(_code_warnings(runs, table, pool_code))
+    for settings in table if pool_code else ():
+        settings.pop(CODE, None)
     keys = factors.factors(runs, table)
     has_validation = any(number(run.summary.get("val_loss")) is not None for run in runs)
     metric = "val_loss" if has_validation else "train_loss"
@@ -70,7 +75,13 @@ def compare(runs: Iterable[Run]) -> Comparison:
     if len(rates) > 1:
         rivals = [sweep.best or sweep.groups[0] for sweep in rates]
         rival_keys = [key for key in keys if key != RATE]
-    warnings = [*_unfairness(runs, table), *_confounds(groups, keys), *_rate_warnings(rates), *repeats]
+    warnings = [
+        *_unfairness(runs, table),
+        *code_warnings,
+        *_confounds(groups, keys),
+        *_rate_warnings(rates),
+        *repeats,
+    ]
     notes = [*factors.consequences(table, keys), *_counting_notes(groups)]
     differences = _differences(rivals, rival_keys, dict(zip(runs, table, strict=True)))
     return Comparison(keys, metric, groups, differences, rates, warnings, notes)
@@ -185,8 +196,19 @@ def _unfairness(runs: Sequence[Run], table: Sequence[Settings]) -> Iterator[str]
         yield f"The runs differ in budget ({budgets})."
     elif len(lengths) > 1:
         yield f"The runs differ in budget (steps {', '.join(map(str, sorted(lengths)))})."
-    if codes := spread([CODE]):
-        yield f"The runs differ in the code that made them ({codes})."
+    thresholds = [{k: v for k, v in run.config.items() if str(k).startswith("judge.")} for run in runs]
+    if judged := [key for key in dict.fromkeys(chain(*thresholds)) if factors.varies(thresholds, key)]:
+        yield f"The runs were judged by different thresholds ({', '.join(judged)}), so their outcomes do not compare."
+
+
+def _code_warnings(runs: Sequence[Run], table: Sequence[Settings], pooled: bool) -> Iterator[str]:
+    """A user's own method beside a shipped one is no difference in code; two versions of either are."""
+    coded = [settings for settings in table if CODE in settings]
+    versions = {run.summary["numerics"] for run in runs if "numerics" in run.summary}
+    if len(versions) > 1 or not factors.follows(coded, CODE, METHOD_GROUPS):
+        codes = ", ".join(sorted({str(settings[CODE]) for settings in coded}))
+        remedy = "They are pooled as asked" if pooled else "`normlab compare --pool-code` pools their seeds"
+        yield f"The runs differ in the code that made them (code {codes}). {remedy}."
 
 
 def _confounds(groups: list[Group], keys: list[str]) -> Iterator[str]:

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from normlab.config import EXECUTION_KEYS, GROUPS
+from normlab.config import GROUPS
+from normlab.config.keys import recorded_by
 from normlab.config.overrides import key_of
 from normlab.runs import Run
 
@@ -17,9 +18,9 @@ Settings = dict[str, Any]
 
 
 def settings_of(run: Run) -> Settings:
-    """The run's config without the keys on where it executed, and with text, branch, source and code."""
+    """The settings that decide the run's record, with text, branch, source and code."""
     summary = run.summary
-    settings = {str(key): value for key, value in run.config.items() if key not in EXECUTION_KEYS}
+    settings = recorded_by(run.config)
     parent = summary.get("parent")
     origin = {
         BRANCH: f"{_last_part(parent.get('run'))}@{parent.get('step')}" if isinstance(parent, dict) else "no",

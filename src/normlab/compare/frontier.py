@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from normlab.config import EXECUTION_KEYS
+from normlab.config import meaning_of
 from normlab.judge.early_call import collapsed
 from normlab.judge.record import number
 from normlab.runs import Run
 
-WITHIN_A_CELL = EXECUTION_KEYS | {"lr", "stop_dead"}
+
+def varies_within_a_cell(key: str) -> bool:
+    return key in ("lr", "stop_dead") or meaning_of(key).decides != "record"
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def brackets(runs: Iterable[Run]) -> list[Bracket]:
 
 
 def _shared(run: Run) -> dict[str, Any]:
-    return {str(key): value for key, value in run.config.items() if key not in WITHIN_A_CELL}
+    return {str(key): value for key, value in run.config.items() if not varies_within_a_cell(str(key))}
 
 
 def _bracket(runs: list[Run]) -> Bracket:

@@ -1,6 +1,7 @@
-"""The typed schema of a run. Imports neither torch nor Hydra."""
+"""The typed schema of a run, and composing one from YAML and overrides. Importing it loads no Hydra."""
 
+from normlab.config.keys import meaning_of
 from normlab.config.method import Method
-from normlab.config.schema import EXECUTION_KEYS, GROUPS, METHOD_GROUPS, Config
+from normlab.config.schema import GROUPS, METHOD_GROUPS, Config
 
-__all__ = ["EXECUTION_KEYS", "GROUPS", "METHOD_GROUPS", "Config", "Method"]
+__all__ = ["GROUPS", "METHOD_GROUPS", "Config", "Method", "meaning_of"]

@@ -1,7 +1,7 @@
 """From one run's settings to a checked Config. No DictConfig leaves this module."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,17 @@ from pydantic import ValidationError
 from normlab.config import GROUPS, METHOD_GROUPS, Config, rules, search_path
 from normlab.config.data import DataConfig, TokenizerConfig
 from normlab.config.judge import Thresholds
+from normlab.config.keys import meaning_of
 from normlab.config.overrides import spell
-from normlab.config.schema import TEXT_KEYS
+from normlab.config.schema import PRESETS
 from normlab.errors import ConfigError, Refused
+
+_DEFAULT_OPTIONS = {
+    group: name
+    for entry in search_path.read_yaml(search_path.CONFIGS / "config.yaml")["defaults"]
+    if isinstance(entry, dict)
+    for group, name in entry.items()
+}
 
 
 def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
@@ -57,7 +65,16 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
     for conflict in rules.conflicts(config):
         raise Refused(conflict)
     overrides = tuple(spell(key, value) for key, value in asked.items())
-    return config.model_copy(update={"overrides": overrides, "notes": (*notes, *rules.cautions(config))})
+    return config.model_copy(update={"overrides": overrides, "notes": (*notes, *cautions(config))})
+
+
+def cautions(config: Config) -> Iterator[str]:
+    settings = config.flat()
+    for group in GROUPS:
+        name, shipped = settings[group], search_path.shipped(group)
+        if name in shipped and search_path.options(group)[name] != shipped[name]:
+            yield f"{group}={name} is your own, from ./configs/{group}/, not normlab's of the same name."
+    yield from rules.cautions(config)
 
 
 def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
@@ -84,36 +101,34 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
 
 
 def _choose(chosen: Mapping[str, str]) -> dict[str, Any]:
-    files = [search_path.options(group).get(name) for group, name in chosen.items()]
-    edited = tuple(path and path.stat().st_mtime_ns for path in files)
-    return _compose_groups(Path.cwd(), tuple(sorted(chosen.items())), edited)
+    names = _DEFAULT_OPTIONS | dict(chosen)
+    files = {group: search_path.options(group) for group in GROUPS}
+    paths = {group: files[group][search_path.choose(group, names[group], files[group])] for group in GROUPS}
+    return _compose_groups(tuple((group, path, path.stat().st_mtime_ns) for group, path in paths.items()))
 
 
-def _register_own_options(chosen: Mapping[str, str]) -> None:
-    """Hand Hydra the chosen files from ./configs, so that a broken one blocks only the runs that use it."""
-    for group, name in chosen.items():
-        path = search_path.options(group)[search_path.choose(group, name, search_path.options(group))]
-        if search_path.CONFIGS not in path.parents:
-            package = "_global_" if group == "size" else group
-            ConfigStore.instance().store(name, search_path.read_yaml(path), group=group, package=package)
-            if str(Path.cwd()) not in sys.path:
-                # The method's Python file lies beside ./configs.
-                sys.path.append(str(Path.cwd()))
+def _hydra_name(group: str, path: Path) -> str:
+    """Hand Hydra only the chosen files from ./configs, so that a broken one blocks only the runs that use it."""
+    if search_path.CONFIGS in path.parents:
+        return path.stem
+    # Under a name of its own, since a shipped file of the same name would win.
+    package = "_global_" if group == "size" else group
+    ConfigStore.instance().store("own_option", search_path.read_yaml(path), group=group, package=package)
+    if str(Path.cwd()) not in sys.path:
+        # The method's Python file lies beside ./configs.
+        sys.path.append(str(Path.cwd()))
+    return "own_option"
 
 
 @cache
-def _compose_groups(
-    cwd: Path, chosen: tuple[tuple[str, str], ...], edited: tuple[int | None, ...]
-) -> dict[str, Any]:
+def _compose_groups(files: tuple[tuple[str, Path, int], ...]) -> dict[str, Any]:
     """Hydra's composition of the groups. It is the slow part, and a sweep repeats few choices of them."""
-    _register_own_options(dict(chosen))
+    choices = [f"{group}={_hydra_name(group, path)}" for group, path, _ in files]
     # Not hydra.compose: its global state would clash with a caller that is itself a Hydra app.
     loader = ConfigLoaderImpl(create_config_search_path(str(search_path.CONFIGS)))
     try:
         # Without Hydra's settings for itself, which take longer to compose than all of ours.
-        overrides = (
-            OverridesParser.create().parse_overrides([f"{k}={v}" for k, v in chosen]) if chosen else []
-        )
+        overrides = OverridesParser.create().parse_overrides(choices)
         repository = CachingConfigRepository(loader.repository)
         listed = create_defaults_list(
             repository, "config", overrides, prepend_hydra=False, skip_missing=False
@@ -121,17 +136,18 @@ def _compose_groups(
         composed = loader._compose_config_from_defaults_list(listed.defaults, repository)
     except HydraException as error:
         raise ConfigError(str(error).split("\nConfig search path")[0].strip()) from None
-    choices = {group: str(name) for group, name in listed.overrides.known_choices.items()}
     tree: dict[str, Any] = {}
     for key in composed:
         node = composed._get_node(key)
         if node is not None:
             tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
-    for group in GROUPS:
-        search_path.refuse_shadowed(group, choices[group])
-        tree[group] = choices[group] if group == "size" else {**tree.get(group, {}), "name": choices[group]}
-    for group in METHOD_GROUPS:
-        tree[group]["about"] = search_path.about(tree[group], search_path.options(group)[choices[group]])
+    for group, path, _ in files:
+        tree[group] = path.stem if group in PRESETS else {**tree.get(group, {}), "name": path.stem}
+        if group in METHOD_GROUPS:
+            tree[group]["about"] = search_path.about(tree[group], path)
+            namesake = search_path.shipped(group).get(path.stem)
+            theirs = namesake and search_path.read_yaml(namesake)["_target_"]
+            tree[group]["_own_"] = tree[group].get("_target_") != theirs
     # A key with a default in the schema can be set although no YAML names it.
     for key, section in (("judge", Thresholds), ("data", DataConfig), ("tokenizer", TokenizerConfig)):
         optional = {name: f.default for name, f in section.model_fields.items() if not f.is_required()}
@@ -143,7 +159,7 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
     """Set the values and resolve interpolations. The user's own text stays out of the interpolation."""
     tree = {key: dict(node) if isinstance(node, dict) else node for key, node in tree.items()}
     known = _keys(tree)
-    texts = {key: value for key, value in values.items() if key in TEXT_KEYS and key in known}
+    texts = {key: value for key, value in values.items() if meaning_of(key).text and key in known}
     for key, value in values.items():
         if key not in known:
             _check_known_elsewhere(key, known)
@@ -165,13 +181,14 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
             raise ConfigError(
                 f"{search_path.options(group)[name]} needs a line like `_target_: my_file.MyClass`."
             )
-        target = params.pop("_target_")
+        target, own = params.pop("_target_"), params.pop("_own_")
         tree[group] = {
             "group": group,
             "name": name,
             "target": target,
             "params": params,
             "about": about[group],
+            "own": own,
         }
     return tree
 
@@ -203,13 +220,13 @@ def _keys(tree: Mapping[str, Any]) -> list[str]:
     keys = [key for key, node in tree.items() if key in GROUPS or not isinstance(node, dict)]
     for key, node in tree.items():
         if isinstance(node, dict):
-            keys += [f"{key}.{name}" for name in node if name not in ("name", "about", "_target_")]
+            keys += [f"{key}.{name}" for name in node if name not in ("name", "about", "_target_", "_own_")]
     return keys
 
 
 def _options_with(key: str) -> list[str]:
     group, _, name = key.partition(".")
-    if group not in GROUPS or group == "size" or name in ("about", "_target_", "defaults"):
+    if group not in GROUPS or group in PRESETS or name in ("about", "_target_", "defaults"):
         return []
     return [
         option for option, path in search_path.options(group).items() if name in search_path.read_yaml(path)

@@ -5,32 +5,60 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from normlab.config.meaning import Meaning, Settings
 from normlab.config.section import Section
 
-_FILE_KEYS = ("data.path", "data.validation_path", "data.encoding", "data.document")
-# Keys that say where the text lies and how it is saved. The run's hash covers the content instead.
-LOCATION_KEYS = frozenset({*_FILE_KEYS, "data.column"})
-_HUB_KEYS = ("data.id", "data.subset", "data.revision", "data.split", "data.validation_split")
-# Keys whose values are the user's own words: the command line takes them as typed.
-TEXT_KEYS = LOCATION_KEYS - {"data.document"} | {*_HUB_KEYS, "tokenizer.id"}
 _PRESETS = ("wikitext2", "wikitext103", "tinystories")
 
 Words = Annotated[str, Field(min_length=1)]
 
 
+def _reads_the_hub(name: str, hub_id: str | None) -> bool:
+    """A shipped name says where the text is from. A user's own file says it by giving an id."""
+    return name in ("hub", *_PRESETS) or (name not in ("builtin", "local") and hub_id is not None)
+
+
+def _built_in(s: Settings) -> str | bool:
+    return s["data"] == "builtin" and "the built-in text is fixed; add data.path=FILE_OR_FOLDER"
+
+
+def _from_the_hub(s: Settings) -> str | bool:
+    reason = f"data={s['data']} reads from the Hugging Face Hub, not from files"
+    return _reads_the_hub(s["data"], s["data.id"]) and reason
+
+
+def _no_files(s: Settings) -> str | bool:
+    return _built_in(s) or _from_the_hub(s)
+
+
+def _no_hub(s: Settings) -> str | bool:
+    return not _from_the_hub(s) and "it belongs to data=hub"
+
+
+def _no_choice(s: Settings) -> str | bool:
+    return f"data={s['data']} is one data set; use data=hub" if s["data"] in _PRESETS else _no_hub(s)
+
+
+def _only_for(name: str) -> Meaning:
+    reason = f"it belongs to tokenizer={name}, not to tokenizer="
+    return Meaning(void=lambda s: s["tokenizer"] != name and reason + s["tokenizer"])
+
+
 class DataConfig(Section):
+    """Where the text lies and how it is saved stay out of a run's hash, which covers the tokens instead."""
+
     name: str
-    path: Words | None = None
-    validation_path: Words | None = None
-    encoding: Words | None = None
-    column: Words | None = None
-    document: Literal["paragraph", "line", "file"] | None = None
-    id: Words | None = None
-    subset: Words | None = None
-    revision: Words | None = None
-    split: Words | None = None
-    validation_split: Words | None = None
-    max_tokens: Annotated[int, Field(ge=1000)] | None = None
+    path: Annotated[Words | None, Meaning("folder", text=True, void=_from_the_hub)] = None
+    validation_path: Annotated[Words | None, Meaning("folder", text=True, void=_no_files)] = None
+    encoding: Annotated[Words | None, Meaning("folder", text=True, void=_no_files)] = None
+    column: Annotated[Words | None, Meaning("folder", text=True, void=_built_in)] = None
+    document: Annotated[Literal["paragraph", "line", "file"] | None, Meaning("folder", void=_no_files)] = None
+    id: Annotated[Words | None, Meaning(text=True, void=_no_choice)] = None
+    subset: Annotated[Words | None, Meaning(text=True, void=_no_choice)] = None
+    revision: Annotated[Words | None, Meaning(text=True, void=_no_hub)] = None
+    split: Annotated[Words | None, Meaning(text=True, void=_no_hub)] = None
+    validation_split: Annotated[Words | None, Meaning(text=True, void=_no_hub)] = None
+    max_tokens: Annotated[Annotated[int, Field(ge=1000)] | None, Meaning(void=_built_in)] = None
     packed: bool = True
 
     @model_validator(mode="before")
@@ -62,8 +90,8 @@ class DataConfig(Section):
 
 class TokenizerConfig(Section):
     name: Literal["byte", "char", "bpe", "pretrained"]
-    vocab_size: Annotated[int, Field(ge=260, le=1 << 20)] | None = None
-    id: Words | None = None
+    vocab_size: Annotated[Annotated[int, Field(ge=260, le=1 << 20)] | None, _only_for("bpe")] = None
+    id: Annotated[Words | None, Meaning(text=True), _only_for("pretrained")] = None
 
     @model_validator(mode="after")
     def _have_its_setting(self) -> Self:
@@ -72,28 +100,3 @@ class TokenizerConfig(Section):
         if self.name == "pretrained" and self.id is None:
             raise ValueError("tokenizer=pretrained needs a tokenizer.id")
         return self
-
-
-def _reads_the_hub(name: str, hub_id: str | None) -> bool:
-    """A shipped name says where the text is from. A user's own file says it by giving an id."""
-    return name in ("hub", *_PRESETS) or (name not in ("builtin", "local") and hub_id is not None)
-
-
-def inert_keys(settings: dict[str, Any]) -> dict[str, str]:
-    """The data and tokenizer keys that have no effect under these settings, each with the reason."""
-    data, tokenizer = settings["data"], settings["tokenizer"]
-    inert: dict[str, str] = {}
-    if _reads_the_hub(data, settings["data.id"]):
-        inert |= dict.fromkeys(_FILE_KEYS, f"data={data} reads from the Hugging Face Hub, not from files")
-    else:
-        inert |= dict.fromkeys(_HUB_KEYS, "it belongs to data=hub")
-    if data == "builtin":
-        keys = [*LOCATION_KEYS - {"data.path"}, "data.max_tokens"]
-        inert |= dict.fromkeys(keys, "the built-in text is fixed; add data.path=FILE_OR_FOLDER")
-    if data in _PRESETS:
-        inert |= dict.fromkeys(["data.id", "data.subset"], f"data={data} is one data set; use data=hub")
-    if tokenizer != "bpe":
-        inert["tokenizer.vocab_size"] = f"it belongs to tokenizer=bpe, not to tokenizer={tokenizer}"
-    if tokenizer != "pretrained":
-        inert["tokenizer.id"] = f"it belongs to tokenizer=pretrained, not to tokenizer={tokenizer}"
-    return inert

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from normlab.config import search_path
+from normlab.config.keys import meaning_of
 from normlab.config.overrides import quote, spell
 from normlab.config.parse import axes
-from normlab.config.schema import TEXT_KEYS
 from normlab.errors import ConfigError
 
 
@@ -71,7 +71,7 @@ def _grid(grid: Any) -> Iterator[str]:
         else:
             # Unquoted, several paths would be read as one that holds commas.
             spelt = [
-                quote(str(value)) if key in TEXT_KEYS and value is not None else spell("", value)[1:]
+                quote(str(value)) if meaning_of(key).text and value is not None else spell("", value)[1:]
                 for value in (values if isinstance(values, list) else [values])
             ]
             yield f"{key}={','.join(spelt)}"

@@ -4,17 +4,25 @@ from typing import Annotated
 
 from pydantic import Field
 
+from normlab.config.meaning import Meaning
 from normlab.config.section import Count, Positive, Section
 
 Factor = Annotated[float, Field(gt=1)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+_STOPS = Meaning(decides="stop")
 
 
 class Thresholds(Section):
-    margin: Positive = Field(0.25, description="Nats under the floor that count as learned.")
+    margin: Annotated[Positive, _STOPS] = Field(
+        0.25, description="Nats under the floor that count as learned."
+    )
     min_steps: Count = Field(150, description="A shorter run that has not learned is undecided, not stalled.")
-    blow_up: Factor = Field(2.0, description="A loss this many times the first loss has blown up.")
-    patience: Count = Field(5, description="Steps that a state must last to become a finding.")
+    blow_up: Annotated[Factor, _STOPS] = Field(
+        2.0, description="A loss this many times the first loss has blown up."
+    )
+    patience: Annotated[Count, _STOPS] = Field(
+        5, description="Steps that a state must last to become a finding."
+    )
     vanishing: Factor = Field(
         1e3, description="A gradient this many times under a later layer's has vanished."
     )
@@ -36,5 +44,9 @@ class Thresholds(Section):
     )
     idle_angle: Fraction = Field(0.01, description="A layer that turns its tokens by less, over pi, is idle.")
     idle_loss: Positive = Field(0.002, description="A layer is idle only if dropping it costs fewer nats.")
-    dead_ratio: Factor = Field(1e4, description="A dead run's first layer is this far under its last.")
-    dead_after: Fraction = Field(0.2, description="No run is called dead before this share of the steps.")
+    dead_ratio: Annotated[Factor, _STOPS] = Field(
+        1e4, description="A dead run's first layer is this far under its last."
+    )
+    dead_after: Annotated[Fraction, _STOPS] = Field(
+        0.2, description="No run is called dead before this share of the steps."
+    )

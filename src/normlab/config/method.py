@@ -1,4 +1,4 @@
-"""A norm, placement, shortcut, attention or schedule, as its YAML describes it."""
+"""A norm, placement, optimiser or other method, as its YAML describes it."""
 
 import math
 from typing import Any, Literal, Self
@@ -43,9 +43,21 @@ class Limit(Section):
         return None
 
 
+class OptimizerTraits(Section):
+    """What an optimiser's YAML declares under `about.optimizer`."""
+
+    adam: bool = False
+    """It takes beta1, beta2 and adam_eps, and the statistics on Adam's eps apply to it."""
+    packing: Literal["flat", "stacked"] | None = None
+    """It can take a whole group as one tensor: `flat` if it works entry by entry, `stacked` if it takes
+    [matrices, out, in]. Otherwise it gets one tensor for each matrix or vector."""
+
+
 class About(Section):
     """The `about` block of a method's YAML: what normlab must know before it imports the method."""
 
+    label: str = ""
+    """Its name in tables and legends, such as Pre-LN."""
     formula: str = ""
     origin: str = ""
     prescribes: dict[str, Any] = Field(default_factory=dict)
@@ -58,6 +70,7 @@ class About(Section):
     limits: dict[str, Limit] = Field(default_factory=dict)
     batch_statistics: bool = False
     """The output for one sequence depends on the others in its batch."""
+    optimizer: OptimizerTraits = Field(default_factory=OptimizerTraits)
 
 
 class Method(Section):
@@ -66,6 +79,8 @@ class Method(Section):
     target: str
     params: dict[str, Any]
     about: About
+    own: bool = False
+    """Whether it runs other code than the shipped method of its name does, if there is one."""
 
     @field_validator("target")
     @classmethod

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from normlab.config.schema import TEXT_KEYS
+from normlab.config.keys import meaning_of
 
 
 def key_of(override: str) -> str:
@@ -25,7 +25,7 @@ def spell(key: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"{key}=[{','.join(spell('', item)[1:] for item in value)}]"
     if isinstance(value, str):
-        plain = r"[^,'\"]*" if key in TEXT_KEYS else r"[A-Za-z_][A-Za-z0-9_./-]*"
+        plain = r"[^,'\"]*" if meaning_of(key).text else r"[A-Za-z_][A-Za-z0-9_./-]*"
         if value.lower() in ("null", "true", "false") or not re.fullmatch(plain, value):
             return f"{key}={quote(value)}"
     return f"{key}={value}"

@@ -11,16 +11,12 @@ from hydra.core.override_parser.types import Override, QuotedString
 from hydra.errors import HydraException
 
 from normlab.config import GROUPS, search_path
+from normlab.config.keys import is_choice, meaning_of
 from normlab.config.overrides import key_of, quote
-from normlab.config.schema import TEXT_KEYS
 from normlab.errors import ConfigError
 
 MOST_RUNS = 10_000
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_CASELESS_KEYS = (
-    *("activation", "positions", "init", "objective", "masking", "precision", "device", "logger"),
-    *("jobs", "threads", "probe.tokens", "data.document"),
-)
 
 
 @cache
@@ -42,7 +38,11 @@ def parse(override: str) -> Override:
         raise ConfigError(f"{override}: settings cannot be removed; give {key[1:]} another value instead.")
     # A leading + would make Hydra accept a misspelt key.
     key = key if is_for_hydra(key) else key.lstrip("+")
-    if key in TEXT_KEYS and value != "null" and not re.fullmatch(f"{_QUOTED}(,{_QUOTED})*", value, re.DOTALL):
+    if (
+        meaning_of(key).text
+        and value != "null"
+        and not re.fullmatch(f"{_QUOTED}(,{_QUOTED})*", value, re.DOTALL)
+    ):
         value = quote(value)
     try:
         return _parser().parse_override(f"{key}={value}")
@@ -58,7 +58,7 @@ def _plain(key: str, value: Any) -> Any:
         value = value.text
     if key in GROUPS:
         return search_path.choose(key, str(value), search_path.options(key))
-    return value.lower() if key in _CASELESS_KEYS and isinstance(value, str) else value
+    return value.lower() if is_choice(key) and isinstance(value, str) else value
 
 
 def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:

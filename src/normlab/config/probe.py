@@ -1,21 +1,23 @@
 """How often and on how much text the layers are measured."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from normlab.config.meaning import Meaning
 from normlab.config.section import Count, Section, Whole
 
 # A deep Post-LN stack can collapse within twenty steps.
 _EARLY_STEPS = (5, 10, 20)
+_PROBED = Meaning(void=lambda s: s["probe.every"] == 0 and "probe.every=0 turns the probes off")
 
 
 class ProbeConfig(Section):
     every: Whole
     """Steps between records of the cheap per-layer columns; 0 turns all probes off."""
-    detail_every: Count = 50
+    detail_every: Annotated[Count, _PROBED] = 50
     """Steps between records of the columns that need a pass of their own."""
-    tokens: Count | Literal["auto"] = "auto"
+    tokens: Annotated[Count | Literal["auto"], _PROBED] = "auto"
     """Validation text for the model update, the logit lens and layer drop."""
-    drop_layers: Whole = 48
+    drop_layers: Annotated[Whole, _PROBED] = 48
     """How many evenly spaced layers are dropped in turn at the end, at most."""
 
     def layers_due(self, step: int, last: int | None = None) -> bool:

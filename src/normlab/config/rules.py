@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from normlab.config import data
+from normlab.config.keys import meaning_of
 from normlab.config.schema import Config
 
 # What stands in the record for a group that the placement does not use.
@@ -13,21 +13,8 @@ UNUSED_OPTION = {"norm": "none", "shortcut": "identity"}
 def inert_keys(config: Config) -> dict[str, str]:
     """The keys that have no effect under this configuration, each with the reason."""
     settings = config.flat()
-    inert = data.inert_keys(settings)
-    if config.init != "normal":
-        inert["init_std"] = f"init={config.init} sets its own scale; add init=normal"
-    if config.positions != "rope":
-        inert["rope_base"] = f"positions={config.positions} does not rotate"
-    if config.objective != "mlm":
-        inert |= dict.fromkeys(["masking", "mask_rate"], "objective=clm masks nothing")
-    if config.probe.every == 0:
-        reason = "probe.every=0 turns the probes off"
-        inert |= {key: reason for key in settings if key.startswith("probe.") and key != "probe.every"}
-    if config.checkpoint.every == 0:
-        inert["checkpoint.keep"] = "checkpoint.every=0 keeps only the last checkpoint"
-    if config.logger not in ("wandb", "all"):
-        reason = f"logger={config.logger} does not use W&B; add logger=wandb"
-        inert |= {key: reason for key in settings if key.startswith("wandb.")}
+    reasons = {key: void(settings) for key in settings if (void := meaning_of(key).void)}
+    inert = {key: str(reason) for key, reason in reasons.items() if reason}
     for method in config.methods:
         inert |= {key: f"{method.group}={method.name} {reason}" for key, reason in method.about.inert.items()}
     return inert

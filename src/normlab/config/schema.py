@@ -1,35 +1,42 @@
-"""Every setting of a run, with its type and range. The defaults are in configs/config.yaml."""
+"""Every setting of a run, with its type, range and meaning. The defaults are in configs/config.yaml."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from normlab.config import data
 from normlab.config.data import DataConfig, TokenizerConfig
 from normlab.config.judge import Thresholds
+from normlab.config.meaning import EXECUTION, FIXED, MODEL, SCANNED, Meaning
 from normlab.config.method import Method
 from normlab.config.probe import ProbeConfig
 from normlab.config.section import Count, NonNegative, Positive, Section, Share, Whole
 
-METHOD_GROUPS = ("norm", "placement", "shortcut", "attention", "schedule")
-GROUPS = (*METHOD_GROUPS, "size", "data", "tokenizer")
-TEXT_KEYS = data.TEXT_KEYS | {"out", "resume", "experiment", "wandb.project", "wandb.entity", "wandb.group"}
-
-# Where and how a run executes. These are recorded, but do not tell one run from another.
-EXECUTION_KEYS = data.LOCATION_KEYS | {
-    *("out", "logger", "jobs", "threads", "device", "fresh", "experiment", "resume", "resume_step"),
-    *("checkpoint.every", "checkpoint.keep", "wandb.project", "wandb.entity", "wandb.group"),
-}
+_TEXT, _CHECKED = Meaning(text=True), Meaning(also_in=("check",))
+_ONCE = Meaning(inherited=False)
+_MASKS = Meaning(void=lambda s: s["objective"] != "mlm" and "objective=clm masks nothing")
+_NORMAL = Meaning(
+    void=lambda s: s["init"] != "normal" and f"init={s['init']} sets its own scale; add init=normal"
+)
+_ROTATES = Meaning(void=lambda s: s["positions"] != "rope" and f"positions={s['positions']} does not rotate")
+_PERIODIC = Meaning(
+    void=lambda s: s["checkpoint.every"] == 0 and "checkpoint.every=0 keeps only the last checkpoint"
+)
+_WANDB = Meaning(
+    void=lambda s: (
+        s["logger"] not in ("wandb", "all") and f"logger={s['logger']} does not use W&B; add logger=wandb"
+    )
+)
+Processes = Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
 
 
 class EvalConfig(Section):
     every: Count
-    tokens: Count
+    tokens: Annotated[Count, FIXED, SCANNED]
 
 
 class CheckpointConfig(Section):
     every: Whole
-    keep: Count
+    keep: Annotated[Count, _PERIODIC]
 
 
 class WandbConfig(Section):
@@ -39,67 +46,68 @@ class WandbConfig(Section):
 
 
 class Config(Section):
-    norm: Method
-    placement: Method
-    shortcut: Method
-    attention: Method
+    norm: Annotated[Method, MODEL]
+    placement: Annotated[Method, MODEL]
+    shortcut: Annotated[Method, MODEL]
+    attention: Annotated[Method, MODEL]
     schedule: Method
+    optimizer: Annotated[Method, Meaning(fixed="name", neutral="adamw")]
 
-    size: str
-    depth: Annotated[int, Field(ge=1, le=100_000)]
-    width: Annotated[int, Field(ge=2, le=65_536)]
-    heads: Count
-    ffn_mult: Annotated[float, Field(gt=0, le=64)]
-    dropout: Share
-    activation: Literal["relu", "gelu", "swiglu", "sigmoid"]
-    bias: bool
-    positions: Literal["rope", "learned", "sinusoidal"]
-    rope_base: Annotated[float, Field(gt=1)]
-    init: Literal["xavier", "normal"]
-    init_std: Positive
-    embedding_std: Positive
+    size: Annotated[str, MODEL]
+    depth: Annotated[int, Field(ge=1, le=100_000), MODEL]
+    width: Annotated[int, Field(ge=2, le=65_536), MODEL]
+    heads: Annotated[Count, MODEL]
+    ffn_mult: Annotated[float, Field(gt=0, le=64), MODEL]
+    dropout: Annotated[Share, Meaning(also_in=("check", "scan"))]
+    activation: Annotated[Literal["relu", "gelu", "swiglu", "sigmoid"], MODEL]
+    bias: Annotated[bool, MODEL]
+    positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL]
+    rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES]
+    init: Annotated[Literal["xavier", "normal"], MODEL]
+    init_std: Annotated[Positive, MODEL, _NORMAL]
+    embedding_std: Annotated[Positive, MODEL]
 
-    data: DataConfig
-    tokenizer: TokenizerConfig
-    objective: Literal["mlm", "clm"]
-    masking: Literal["mask", "bert"]
-    mask_rate: Annotated[float, Field(gt=0, lt=1)]
-    seq_len: Annotated[int, Field(ge=2, le=1 << 20)]
-    batch_size: Annotated[int, Field(ge=1, le=1 << 20)]
+    data: Annotated[DataConfig, FIXED, SCANNED]
+    tokenizer: Annotated[TokenizerConfig, FIXED, SCANNED]
+    objective: Annotated[Literal["mlm", "clm"], MODEL]
+    masking: Annotated[Literal["mask", "bert"], FIXED, SCANNED, _MASKS]
+    mask_rate: Annotated[float, Field(gt=0, lt=1), FIXED, SCANNED, _MASKS]
+    seq_len: Annotated[int, Field(ge=2, le=1 << 20), FIXED, SCANNED]
+    batch_size: Annotated[int, Field(ge=1, le=1 << 20), SCANNED]
 
-    steps: Count
-    seed: Annotated[int, Field(ge=0, lt=1 << 63)]
-    lr: Annotated[float, Field(gt=0, le=1e30)]
+    steps: Annotated[Count, _CHECKED]
+    seed: Annotated[int, Field(ge=0, lt=1 << 63), MODEL]
+    lr: Annotated[float, Field(gt=0, le=1e30), SCANNED]
     warmup: NonNegative
     clip: NonNegative
     weight_decay: NonNegative
-    block_lr_scale: Positive
+    block_lr_scale: Annotated[Positive, SCANNED]
     beta1: Share
     beta2: Share
-    adam_eps: Positive
+    adam_eps: Annotated[Positive, SCANNED]
     z_loss: NonNegative
 
     precision: Literal["fp32", "bf16", "fp16"]
-    device: Literal["auto", "cpu", "cuda", "mps"]
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], EXECUTION, SCANNED]
     compile: bool
     accumulate: Count
-    recompute: bool
+    recompute: Annotated[bool, SCANNED]
 
     probe: ProbeConfig
     eval: EvalConfig
-    judge: Thresholds
+    judge: Annotated[Thresholds, Meaning(decides="verdict")]
     stop_dead: bool
 
-    logger: Literal["tensorboard", "wandb", "all", "none"]
-    wandb: WandbConfig
-    checkpoint: CheckpointConfig
-    jobs: Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
-    threads: Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
-    out: Annotated[str, Field(min_length=1)]
-    fresh: bool
-    resume: str | None
-    resume_step: Count | None
-    experiment: str | None
+    logger: Annotated[Literal["tensorboard", "wandb", "all", "none"], EXECUTION]
+    wandb: Annotated[WandbConfig, EXECUTION, _TEXT, _WANDB]
+    checkpoint: Annotated[CheckpointConfig, EXECUTION]
+    jobs: Annotated[Processes, EXECUTION, SCANNED, _ONCE]
+    threads: Annotated[Processes, EXECUTION, SCANNED]
+    out: Annotated[str, Field(min_length=1), Meaning(decides="folder"), _TEXT, _ONCE]
+    fresh: Annotated[bool, EXECUTION, _ONCE]
+    resume: Annotated[str | None, Meaning(decides="folder"), _TEXT, _ONCE]
+    resume_step: Annotated[Count | None, Meaning(decides="folder"), _ONCE]
+    experiment: Annotated[str | None, EXECUTION, SCANNED, _TEXT]
 
     overrides: tuple[str, ...] = ()
     """What the user and the experiment asked for, as `key=value`: enough to repeat the run."""
@@ -131,3 +139,8 @@ class Config(Section):
             elif key not in ("overrides", "notes"):
                 settings[key] = value
         return settings
+
+
+METHOD_GROUPS = tuple(key for key, field in Config.model_fields.items() if field.annotation is Method)
+PRESETS = ("size",)
+GROUPS = (*METHOD_GROUPS, *PRESETS, "data", "tokenizer")

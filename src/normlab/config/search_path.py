@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,17 @@ CONFIGS = ROOT / "configs"
 
 
 def options(group: str) -> dict[str, Path]:
-    """The YAML files of a config group by name, from normlab and from ./configs."""
-    shipped = _yaml_files(CONFIGS / group)
-    return _yaml_files(Path.cwd() / "configs" / group) | shipped
+    """The YAML files of a config group by name. One in ./configs replaces a shipped one of its name."""
+    found = shipped(group).copy()
+    for name, own in ({} if Path.cwd() == ROOT else _yaml_files(Path.cwd() / "configs" / group)).items():
+        if name not in found or own.read_bytes() != found[name].read_bytes():
+            found[name] = own
+    return found
 
 
-def refuse_shadowed(group: str, name: str) -> None:
-    """Neither file can win: one would be ignored, or a baseline's name would stand for something else."""
-    own, shipped = _yaml_files(Path.cwd() / "configs" / group).get(name), options(group)[name]
-    if own is not None and own.read_bytes() != shipped.read_bytes():
-        raise ConfigError(f"{own} has the name of normlab's own {group}={name}. Give it another name.")
+@cache
+def shipped(group: str) -> dict[str, Path]:
+    return _yaml_files(CONFIGS / group)
 
 
 def experiments() -> dict[str, Path]:

@@ -16,7 +16,7 @@ from normlab.conformance.trial import (
     observe,
     require_finite,
 )
-from normlab.model.groups import probe_groups
+from normlab.model.roles import probe_groups
 from normlab.model.site import Site
 
 _HALF_ERROR = 0.01

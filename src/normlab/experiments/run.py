@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from normlab.config import EXECUTION_KEYS, Config, search_path
+from normlab.config import Config, meaning_of, search_path
 from normlab.config.experiment import Experiment
+from normlab.config.keys import request_of
 from normlab.config.overrides import command, key_of
-from normlab.config.request import request_of
 from normlab.errors import ConfigError, Refused
 from normlab.experiments.measures import COUNTS, MEASURES
 from normlab.experiments.spec import Study
@@ -92,10 +92,12 @@ def _needs_text(experiment: Experiment) -> bool:
 
 def _changes(experiment: Experiment, typed: Sequence[str]) -> list[str]:
     """The typed overrides that make this another study."""
-    harmless = {key for key in EXECUTION_KEYS if not key.startswith("data.") or _needs_text(experiment)}
-    return [
-        text for text in typed if key_of(text).lstrip("+") not in harmless and "hydra" not in key_of(text)
-    ]
+
+    def is_harmless(key: str) -> bool:
+        elsewhere = meaning_of(key).decides in ("folder", "nothing")
+        return "hydra" in key or (elsewhere and (not key.startswith("data.") or _needs_text(experiment)))
+
+    return [text for text in typed if not is_harmless(key_of(text).lstrip("+"))]
 
 
 def _scan(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Evidence]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from normlab.compare import Group
 from normlab.compare.groups import best_of
 from normlab.config import Config
-from normlab.config.request import request_of
+from normlab.config.keys import request_of
 from normlab.runs import Run
 
 Trial = tuple[Config, Run]

@@ -17,7 +17,7 @@ from tensorboard.plugins.hparams import metadata as hparams_metadata
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from normlab.config import METHOD_GROUPS
+from normlab.config import METHOD_GROUPS, Config, meaning_of
 from normlab.loggers.feed import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.mirror import Notify
 from normlab.loggers.verdict import FINAL, HEAT_MAP, SCORES, Verdict
@@ -25,19 +25,15 @@ from normlab.runs import Run
 from normlab.runs.columns import LAYERS
 
 _PREFIX = "events.out.tfevents."
-# TensorBoard takes the table's columns from one run, so all runs name the same.
-_COLUMNS = (
-    *("outcome", "placement", "norm", "depth", "lr", "seed", "findings", "shortcut", "attention", "schedule"),
-    *("warmup", "clip", "weight_decay", "block_lr_scale", "size", "width", "heads", "ffn_mult", "dropout"),
-    *("activation", "positions", "init", "objective", "data", "tokenizer", "seq_len", "batch_size", "steps"),
-    *("precision", "method_parameters", "overrides"),
-)
-# It starts with five of them, taking those marked as differing first.
-_SHOWN_FIRST = _COLUMNS[:5]
-_NUMBERS = {
-    *("depth", "lr", "seed", "warmup", "clip", "weight_decay", "block_lr_scale", "width", "heads"),
-    *("ffn_mult", "dropout", "seq_len", "batch_size", "steps"),
+# TensorBoard takes the table's columns from one run, so all runs name the same. It starts with five.
+_SHOWN_FIRST = ("outcome", "placement", "norm", "depth", "lr")
+_SETTINGS = {
+    key: field.annotation
+    for key, field in Config.model_fields.items()
+    if meaning_of(key).decides == "record" and key not in ("probe", "eval", "notes")
 }
+_COLUMNS = tuple(dict.fromkeys([*_SHOWN_FIRST, "seed", "findings", *_SETTINGS, "method_parameters"]))
+_NUMBERS = {key for key, kind in _SETTINGS.items() if kind in (int, float)}
 _MAIN_OVERLAYS = ("grad_norm", "stream_grad_norm", "stream_rms")
 
 

@@ -11,10 +11,12 @@ from normlab.errors import ConfigError
 from normlab.model.init import Linear, fill
 from normlab.model.norms.base import CurrentBatch, Norm
 
-Built = TypeVar("Built", bound=nn.Module)
+Built = TypeVar("Built")
 
 
-def instantiate(method: Method, base: type[Built], *args: Any, without: tuple[str, ...] = ()) -> Built:
+def instantiate(
+    method: Method, base: type[Built], *args: Any, without: tuple[str, ...] = (), **more: Any
+) -> Built:
     """Build a method's class from its YAML."""
     label = f"{method.group}={method.name}"
     try:
@@ -24,7 +26,7 @@ def instantiate(method: Method, base: type[Built], *args: Any, without: tuple[st
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise ConfigError(f"{label}: {method.target} must be a subclass of {base.__name__}.")
     try:
-        return kind(*args, **{name: value for name, value in method.params.items() if name not in without})
+        return kind(*args, **(more | {k: v for k, v in method.params.items() if k not in without}))
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise

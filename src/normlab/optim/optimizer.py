@@ -1,71 +1,43 @@
-"""AdamW, with decay on matrices only and a rate of their own for the blocks.
+"""The run's torch.optim optimiser, over the groups that the parameters' roles give."""
 
-A deep stack has thousands of small parameters, and a call for each costs more than its arithmetic. So those
-that are treated alike lie end to end in one tensor, as do their gradients and moments.
-"""
-
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.optim.adamw import adamw
+from torch import Tensor
 
 from normlab.config import Config
 from normlab.model.encoder import Encoder
-from normlab.model.groups import decayed
-
-Moments = Mapping[str, Tensor]
-
-# Kernels are fastest on aligned memory, and compiled ones copy what is not.
-_ALIGNMENT = 16
+from normlab.model.site import instantiate
+from normlab.optim.buffers import FlatBuffer, State
+from normlab.optim.groups import groups
 
 
-class _Bank:
-    """Takes over the memory of `parameters`, which become views of `weights`."""
-
-    def __init__(self, parameters: Sequence[nn.Parameter], weight_decay: float, lr_scale: float) -> None:
-        self.parameters, self.weight_decay, self.lr_scale = parameters, weight_decay, lr_scale
-        self._sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in parameters]
-        self.weights, self.gradient, self.exp_avg, self.exp_avg_sq = (
-            parameters[0].new_zeros(sum(self._sizes)) for _ in range(4)
-        )
-        self.weights.grad = self.gradient
-        self.step = torch.zeros((), device=self.weights.device)
-        for parameter, place in zip(parameters, self.views(self.weights), strict=True):
-            parameter.data = place.copy_(parameter.detach())
-
-    def views(self, flat: Tensor) -> list[Tensor]:
-        parts = zip(self.parameters, flat.split(self._sizes), strict=True)
-        return [part[: p.numel()].view(p.shape) for p, part in parts]
-
-
-class AdamW:
+class Optimizer:
     """Build it once the model is on its device. A parameter that backward misses has a gradient of zero."""
 
-    # With `param_groups`, what GradScaler needs to skip a step without waiting for the device.
-    _step_supports_amp_scaling = True
-
     def __init__(self, model: Encoder, config: Config) -> None:
-        self._config, self.lr = config, config.lr
-        decays, in_blocks = decayed(model), set(model.blocks.parameters())
-        trainable = [p for p in model.parameters() if p.requires_grad]
-        kinds = dict.fromkeys(p.dtype for p in trainable)
-        self._banks = [
-            _Bank(alike, config.weight_decay if decay else 0.0, config.block_lr_scale if block else 1.0)
-            for decay, block, dtype in itertools.product((True, False), (True, False), kinds)
-            if (
-                alike := [
-                    p for p in trainable if (p in decays, p in in_blocks, p.dtype) == (decay, block, dtype)
-                ]
-            )
-        ]
-        self.param_groups = [{"params": [bank.weights for bank in self._banks]}]
-        self.gradients = [bank.gradient for bank in self._banks]
-        self._parameters = [p for bank in self._banks for p in bank.parameters]
-        self._places = [place for bank in self._banks for place in bank.views(bank.gradient)]
-        # On a CPU backward adds straight into the banks. Elsewhere that would launch a kernel a parameter.
-        self.in_place = trainable[0].is_cpu
+        self._groups = groups(model, config)
+        packing = config.optimizer.about.optimizer.packing
+        self._buffers = [FlatBuffer(group.parameters, packing, group.role.matrices) for group in self._groups]
+        self._optimizer = instantiate(
+            config.optimizer,
+            torch.optim.Optimizer,
+            [
+                {"params": list(buffer.tensors.values()), "weight_decay": group.weight_decay}
+                for group, buffer in zip(self._groups, self._buffers, strict=True)
+            ],
+            betas=(config.beta1, config.beta2),
+            eps=config.adam_eps,
+            fused=True,
+        )
+        # What GradScaler unscales.
+        self.param_groups = [{"params": [buffer.weights for buffer in self._buffers]}]
+        self.gradients = [buffer.gradient for buffer in self._buffers]
+        self._parameters = [p for buffer in self._buffers for p in buffer.parameters.values()]
+        self._places = [place for buffer in self._buffers for place in buffer.views(buffer.gradient)]
+        # On a CPU backward adds straight into the buffers. Elsewhere that would launch a kernel a parameter.
+        self.in_place = self._parameters[0].is_cpu
 
     def zero_grad(self) -> None:
         torch._foreach_zero_(self.gradients)
@@ -81,42 +53,25 @@ class AdamW:
         for parameter, place in elsewhere:
             parameter.grad = place
 
-    def step(self) -> None:
-        config = self._config
-        for bank in self._banks:
-            # The function, since torch.optim's classes import the compiler, which takes seconds.
-            adamw(
-                [bank.weights],
-                [bank.gradient],
-                [bank.exp_avg],
-                [bank.exp_avg_sq],
-                [],
-                [bank.step],
-                fused=True,
-                found_inf=getattr(self, "found_inf", None),
-                amsgrad=False,
-                beta1=config.beta1,
-                beta2=config.beta2,
-                lr=self.lr * bank.lr_scale,
-                weight_decay=bank.weight_decay,
-                eps=config.adam_eps,
-                maximize=False,
-            )
+    def step(self, lr: float, skip: Tensor | None = None) -> None:
+        """While `skip` is true, the weights and the optimiser's state stand still."""
+        if skip is not None and skip.is_cuda:
+            # The fused kernel reads the flag on the device, so that the step need not wait for it.
+            vars(self._optimizer)["found_inf"] = skip.float()
+        elif skip is not None and skip:
+            return
+        for group, settings in zip(self._groups, self._optimizer.param_groups, strict=True):
+            settings["lr"] = lr * group.lr_scale
+        self._optimizer.step()
 
-    def moments(self) -> dict[nn.Parameter, Moments]:
-        """Each parameter's state as torch.optim.AdamW names it. The moments are views of the live ones."""
-        return {
-            parameter: {"step": bank.step.clone(), "exp_avg": first, "exp_avg_sq": second}
-            for bank in self._banks
-            for parameter, first, second in zip(
-                bank.parameters, bank.views(bank.exp_avg), bank.views(bank.exp_avg_sq), strict=True
-            )
-        }
+    def state(self) -> dict[str, State]:
+        """By parameter name. The tensors are views of the live ones."""
+        states = self._optimizer.state
+        return {name: own for buffer in self._buffers for name, own in buffer.split_state(states).items()}
 
-    def restore(self, saved: Mapping[nn.Parameter, Moments]) -> None:
-        live = self.moments()
-        for bank in self._banks:
-            for parameter in filter(saved.__contains__, bank.parameters):
-                bank.step.copy_(saved[parameter]["step"])
-                for key in ("exp_avg", "exp_avg_sq"):
-                    live[parameter][key].copy_(saved[parameter][key])
+    def restore(self, saved: Mapping[str, State]) -> None:
+        """Takes the state but not the settings, which a branch may have changed."""
+        states: dict[int, Any] = dict(
+            enumerate(s for buffer in self._buffers for s in buffer.join_state(saved))
+        )
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})

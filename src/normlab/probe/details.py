@@ -1,4 +1,4 @@
-"""The per-layer statistics that are too dear for every step."""
+"""The per-layer statistics that are too expensive for every step."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
-from normlab.model.groups import probe_groups
+from normlab.model.roles import probe_groups
 from normlab.probe import statistics
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.gradients import GradientNorms

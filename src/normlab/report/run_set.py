@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from normlab.compare import Group, compare, differing_keys, ending, settings_table
 from normlab.compare.comparison import RATE
 from normlab.compare.factors import SEED, shown
-from normlab.compare.frontier import WITHIN_A_CELL, Bracket, brackets
+from normlab.compare.frontier import Bracket, brackets, varies_within_a_cell
 from normlab.errors import RunError
 from normlab.judge.formatting import printable
 from normlab.judge.record import number
@@ -136,7 +136,7 @@ class RunSet:
     def frontier(self) -> list[FrontierRow]:
         """The brackets of the cells that were tried at several rates. Seeds that agree share a row."""
         entry_of = {entry.run: entry for entry in self.entries}
-        keys = [key for key in self.swept if key not in WITHIN_A_CELL]
+        keys = [key for key in self.swept if not varies_within_a_cell(key)]
         alike = defaultdict(list)
         for bracket in brackets(entry_of):
             if len({run.config[RATE] for run in bracket.runs}) > 1:

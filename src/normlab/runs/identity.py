@@ -1,103 +1,89 @@
-"""A run's name: a readable slug and a hash of all that decides its record."""
+"""A run's name: a readable slug, and a hash of its settings, its text, its plug-ins and the numerics version."""
 
-import ast
 import hashlib
-import importlib.util
 import json
 import re
-import sys
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from normlab.config import EXECUTION_KEYS, Config
+from normlab.config import Config
+from normlab.config.keys import deciding_settings
+from normlab.errors import RunError
+from normlab.runs.plugins import plugins_of
+from normlab.runs.reader import Run
+from normlab.runs.releases import NUMERICS, code_hash_of
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_DECIDING_PACKAGES = ("model", "data", "probe", "train")
-# These say when a run is probed and when it is stopped as dead.
-_DECIDING_FILES = ("config/schema.py", "config/probe.py", "judge/record.py", "judge/outcome.py")
+Lineage = Mapping[str, Any] | None
 _USUAL = {"shortcut": "identity", "attention": "standard", "objective": "mlm"}
 
 
-def deciding_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key not in EXECUTION_KEYS}
-
-
-def run_name(config: Config, data_hash: str, parent: dict[str, Any] | None = None) -> str:
-    settings = deciding_settings(config.flat())
-    content = json.dumps([settings, data_hash, code_hash(config), parent], sort_keys=True)
-    words = [config.placement.name, config.norm.name]
-    words += [f"{key}_{settings[key]}" for key, usual in _USUAL.items() if settings[key] != usual]
-    words += [f"d{config.depth}", f"lr{config.lr:.3g}", f"s{config.seed}"]
-    words += [f"from{parent['step']}"] if parent else []
-    slug = "-".join(re.sub(r"[^\w.]", "", word, flags=re.ASCII)[:24] for word in words)
-    return f"{slug}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
-
-
 def code_hash(config: Config) -> str:
-    plugins = sorted({path for method in config.methods for path in _plugin_files(method.target)})
-    parts = [own_code(), *(_meaning(path.read_bytes()) for path in plugins)]
-    parts += [method.target for method in config.methods if not method.target.startswith("normlab.")]
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+    return code_hash_of(NUMERICS, {group: plugin.hash for group, plugin in plugins_of(config).items()})
 
 
-@cache
-def own_code() -> str:
-    """Read once, as a process runs the code that it imported however the files change afterwards."""
-    paths = [path for package in _DECIDING_PACKAGES for path in (_PACKAGE / package).rglob("*.py")]
-    paths += [_PACKAGE / name for name in _DECIDING_FILES]
-    return "\0".join(_meaning(path.read_bytes()) for path in sorted(paths, key=Path.as_posix))
+def run_name(config: Config, data_hash: str, parent: Lineage = None) -> str:
+    content = json.dumps([_key(config.flat(), data_hash, parent), code_hash(config)])
+    usual = _USUAL | {"optimizer": "adamw"}
+    return f"{_slug(config, parent, usual, f'{config.lr:.3g}'.replace('e-0', 'e-'))}-{_short(content)}"
 
 
-def _meaning(source: bytes) -> str:
-    """The source without its comments, docstrings and layout."""
+def run_folder(
+    out: Path, config: Config, data_hash: str, parent: Lineage, notify: Callable[[str], None]
+) -> Path:
+    """Where this run lies or will lie. Release 0.1 named its folders otherwise, so those are read."""
+    path = out / run_name(config, data_hash, parent)
+    if path.exists() or not out.is_dir():
+        return path
+    slug = _slug(config, parent, _USUAL, f"{config.lr:.3g}".replace("-", ""))
+    key, code = _key(config.flat(), data_hash, parent), code_hash(config)
+    namesakes = _folders_by_slug(out.absolute(), out.stat().st_mtime_ns).get(slug, [])
+    alike = {name: found[1] for name in namesakes if (found := _recorded(out.absolute() / name))[0] == key}
+    for name in alike:
+        if alike[name] == code:
+            return out / name
+    for name in alike:
+        notify(
+            f"{out / name} has the same settings and text, but other code made it (an edited plug-in, or a "
+            "release that kept no record of plug-ins). It stays as it is, and this run is trained anew."
+        )
+    return path
+
+
+def _key(settings: Mapping[str, Any], data_hash: Any, parent: Lineage) -> str:
+    return json.dumps([deciding_settings(settings), data_hash, parent], sort_keys=True, default=str)
+
+
+def _slug(config: Config, parent: Lineage, usual: Mapping[str, str], rate: str) -> str:
+    settings = config.flat()
+    words = [config.placement.name, config.norm.name]
+    words += [f"{key}_{settings[key]}" for key in usual if settings[key] != usual[key]]
+    words = [re.sub(r"[^\w.]", "", word, flags=re.ASCII)[:24] for word in words]
+    words += [f"d{config.depth}", f"lr{rate.replace('+', '')}", f"s{config.seed}"]
+    return "-".join(words + ([f"from{parent['step']}"] if parent else []))
+
+
+def _short(content: str) -> str:
+    return hashlib.sha256(content.encode()).hexdigest()[:8]
+
+
+@lru_cache(maxsize=4)
+def _folders_by_slug(out: Path, modified: int) -> dict[str, list[str]]:
+    """Listed once for all the cells of a sweep."""
+    folders: dict[str, list[str]] = {}
+    for path in sorted(out.iterdir()):
+        folders.setdefault(path.name.rpartition("-")[0], []).append(path.name)
+    return folders
+
+
+@lru_cache(maxsize=1 << 14)
+def _recorded(folder: Path) -> tuple[str | None, str | None]:
+    """A folder's key and code hash, which never change."""
     try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        # Importing it will say what is wrong.
-        return source.hex()
-    for node in ast.walk(tree):
-        if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [s for s in body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
-    return ast.dump(tree)
-
-
-def _plugin_files(target: str) -> set[Path]:
-    """A user's module, with the modules from its folder that it imports. Nothing is run to find them."""
-    top = re.split(r"[.:]", target)[0]
-    if top in ("normlab", "torch") or not top.isidentifier():
-        return set()
-    spec = importlib.util.find_spec(top) if top not in sys.modules else sys.modules[top].__spec__
-    if spec is None:
-        return set()
-    if spec.submodule_search_locations:
-        root = Path(next(iter(spec.submodule_search_locations))).parent
-    else:
-        root = Path(str(spec.origin)).parent
-    found: set[Path] = set()
-    waiting = [target.replace(":", ".")]
-    while waiting:
-        parts = waiting.pop().split(".")
-        for length in range(1, len(parts) + 1):
-            stem = root.joinpath(*parts[:length])
-            for path in (stem.with_name(stem.name + ".py"), stem / "__init__.py"):
-                if path.is_file() and path not in found:
-                    found.add(path)
-                    # Beside an installed package lie all the others, which are not the user's code.
-                    names = _imports(path, ".".join(path.parent.relative_to(root).parts))
-                    waiting += [n for n in names if root.name != "site-packages" or n.split(".")[0] == top]
-    return found
-
-
-def _imports(path: Path, package: str) -> list[str]:
-    names = []
-    try:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                names += [f"{module}.{alias.name}" for alias in node.names]
-    except (SyntaxError, ValueError, ImportError):
-        return []
-    return [name for name in names if name.split(".")[0] != "normlab"]
+        run = Run(folder)
+    except RunError:
+        return None, None
+    return _key(run.config, run.summary.get("data_hash"), run.summary.get("parent")), run.summary.get(
+        "code_hash"
+    )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from normlab.errors import RunError
 from normlab.runs import folder as names
+from normlab.runs.releases import migrate
 from normlab.runs.table import SUFFIX, Table
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Run:
         elif self.summary["status"] == "running":
             self.summary["steps_done"] = self.last_step
         self.config: dict[str, Any] = self._read_config()
+        migrate(self.config, self.summary)
 
     def __repr__(self) -> str:
         return f"Run({self.name!r}, status={self.summary['status']}, outcome={self.summary['outcome']})"

@@ -5,24 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from normlab.config import GROUPS, Config, rules
-from normlab.config.compose import compose
+from normlab.config import GROUPS, Config, meaning_of, rules
+from normlab.config.compose import cautions, compose
+from normlab.config.keys import recorded_by
 from normlab.config.overrides import spell
 from normlab.errors import ConfigError, Refused
 from normlab.runs import Run
-from normlab.runs.identity import deciding_settings
-
-# These shape the weights, act only at initialisation, or decide the targets that the loss is scored on.
-_FIXED = {
-    *("norm", "placement", "shortcut", "attention", "size", "depth", "width", "heads", "ffn_mult"),
-    *("activation", "bias", "positions", "rope_base", "init", "init_std", "embedding_std", "seed"),
-    *("data", "tokenizer", "objective", "masking", "mask_rate", "seq_len", "eval.tokens"),
-}
-_NOT_INHERITED = ("fresh", "resume", "resume_step", "out", "jobs")
 
 
 def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Config:
-    """A run's own configuration. Keys that its release did not have take today's defaults."""
+    """A run's own configuration. Settings that its release did not have are at their neutral values."""
     if run.summary.get("source") != "train":
         raise ConfigError(f"{run.path} was recorded from another training loop, so it holds no model.")
     changes = changes or {}
@@ -32,9 +24,15 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
     inherited = {
         key: value
         for key, value in run.config.items()
-        if key not in _NOT_INHERITED and key.partition(".")[0] not in replaced
+        if meaning_of(key).inherited and key.partition(".")[0] not in replaced
     }
     config = compose({**inherited, **changes}, collapse=True)
+    for group, plugin in run.summary.get("plugins", {}).items():
+        if group not in replaced and not getattr(config, group).own:
+            raise ConfigError(
+                f"{run.path} was trained with its author's own {group}={run.config[group]} "
+                f"({plugin['target']}), not normlab's. Run this from the folder that holds its configs/."
+            )
     inert = rules.inert_keys(config)
     for key, value in changes.items():
         if key in inert or key not in config.flat():
@@ -44,8 +42,9 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
 
 def compose_resumed(asked: Mapping[str, Any]) -> Config:
     run = Run(asked["resume"])
-    for key, value in deciding_settings(dict(asked)).items():
-        if {key, key.partition(".")[0]} & _FIXED and value != run.config.get(key, value):
+    for key, value in recorded_by(asked).items():
+        fixed = meaning_of(key).fixed
+        if (fixed is True or (fixed and "." not in key)) and value != run.config.get(key, value):
             raise Refused(
                 f"{spell(key, value)} cannot change in a branch: the checkpoint was trained with "
                 f"{spell(key, run.config[key])}. Start a new run instead."
@@ -56,9 +55,16 @@ def compose_resumed(asked: Mapping[str, Any]) -> Config:
         places["data.path"] = text
     config = recorded_config(run, {**places, **asked})
     notes = [
-        f"Changed from {run.name}: {spell(key, config.flat()[key])}, was {value}."
-        for key, value in deciding_settings(run.config).items()
-        if config.flat().get(key, value) != value
+        f"Changed from {run.name}: {spell(key, value)}, was {run.config.get(key, 'not set')}."
+        for key, value in changed_settings(config, run).items()
     ]
     overrides = tuple(spell(key, value) for key, value in asked.items())
-    return config.model_copy(update={"overrides": overrides, "notes": (*notes, *rules.cautions(config))})
+    return config.model_copy(update={"overrides": overrides, "notes": (*notes, *cautions(config))})
+
+
+def changed_settings(config: Config, run: Run) -> dict[str, Any]:
+    """What decides the record and is not as the run has it, be it a setting that the run lacks."""
+    settings = recorded_by(config.flat())
+    return {
+        key: value for key, value in settings.items() if key not in run.config or run.config[key] != value
+    }

@@ -69,8 +69,7 @@ class RunWriter:
         for table in self._tables.values():
             table.cut_after(step)
         (self.path / names.TRACEBACK).unlink(missing_ok=True)
-        with names.atomic_file(self.path / names.CONFIG) as file:
-            file.write(yaml.safe_dump(dict(config), allow_unicode=True, sort_keys=False).encode())
+        self.write_config(config)
         self.summary = {
             "format": names.FORMAT,
             "status": "running",
@@ -80,6 +79,18 @@ class RunWriter:
             **dict.fromkeys(["val_loss", "floor_loss", "tokens_per_s", "data_hash"]),
         }
         self.update(**summary)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        with names.atomic_file(self.path / names.CONFIG) as file:
+            file.write(yaml.safe_dump(dict(config), allow_unicode=True, sort_keys=False).encode())
+
+    def keep_sources(self, version: str, sources: Mapping[str, bytes]) -> None:
+        """A copy of a plug-in's files, under a suffix that Python does not import."""
+        for name, source in sources.items():
+            path = self.path / names.PLUGINS / version / f"{name}.txt"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with names.atomic_file(path) as file:
+                file.write(source)
 
     def update(self, **summary: Any) -> None:
         self.summary.update(summary)

@@ -10,9 +10,9 @@ from typing import Any
 from normlab.config import Config
 from normlab.config.compose import compose
 from normlab.config.experiment import Experiment, load_experiment
+from normlab.config.keys import request_of
 from normlab.config.overrides import key_of
 from normlab.config.parse import MOST_RUNS, axes, is_for_hydra, refuse_several, single_values
-from normlab.config.request import request_of
 from normlab.errors import ConfigError, Refused
 
 Axes = Mapping[str, Sequence[Any]]

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from normlab.config import Config
-from normlab.config.request import request_of
+from normlab.config.keys import request_of
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
 from normlab.sweep.slots import step_cost
-from normlab.train.launch import fill_loggers
+from normlab.train.launch import bring_up_to_date
 from normlab.train.plan import ENDED, make_plan
 
 
@@ -29,15 +29,15 @@ class Job:
 
     @classmethod
     def of(cls, config: Config, notify: Callable[[str], None]) -> "Job":
-        """Prepares the text, and gives a run that has ended the loggers that it lacks."""
+        """Prepares the text, and brings a run that has ended up to date."""
         job = cls(config, make_plan(config, notify).path)
         if not config.fresh and (run := job.run()):
             job.reused = run.summary["status"] in ENDED
             job.step = max(run.checkpoints, default=0)
         if job.reused:
             # Whoever else holds the folder is doing the same.
-            with contextlib.suppress(RunError), RunWriter(job.path):
-                fill_loggers(job.path, config, notify)
+            with contextlib.suppress(RunError), RunWriter(job.path) as writer:
+                bring_up_to_date(writer, config, notify)
         return job
 
     @property

@@ -26,10 +26,7 @@ _MODULES = (
 
 
 def _load() -> None:
-    from normlab.runs.identity import own_code
-
-    # Every module is imported now, so that a file edited during the sweep changes neither a run nor its hash.
-    own_code()
+    # Every module is imported now, so that a file edited during the sweep changes no run.
     names = list(_MODULES)
     for package in (importlib.import_module(f"normlab.{name}") for name in _PACKAGES):
         names += [module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]

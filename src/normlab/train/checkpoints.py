@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from normlab.errors import RunError
 from normlab.judge.record import Record
@@ -18,12 +19,11 @@ State = dict[str, Any]
 
 
 def snapshot(stepper: Stepper, step: int) -> State:
-    moments = stepper.optimizer.moments()
     return {
         "format": names.FORMAT,
         "step": step,
         "model": stepper.model.state_dict(),
-        "optimizer": {name: moments[p] for name, p in stepper.model.named_parameters() if p in moments},
+        "optimizer": stepper.optimizer.state(),
         "scaler": stepper.scaler.state_dict(),
     }
 
@@ -31,10 +31,7 @@ def snapshot(stepper: Stepper, step: int) -> State:
 def restore(stepper: Stepper, state: State) -> None:
     """Take the weights and moments, but not the optimiser's settings: a branch may have changed those."""
     restore_weights(stepper.model, state)
-    saved = state["optimizer"]
-    stepper.optimizer.restore(
-        {p: saved[name] for name, p in stepper.model.named_parameters() if name in saved}
-    )
+    stepper.optimizer.restore(state["optimizer"])
     if state["scaler"]:
         stepper.scaler.load_state_dict(state["scaler"])
 
@@ -49,10 +46,7 @@ def restore_weights(model: torch.nn.Module, state: State) -> None:
 
 
 def is_finite(state: State) -> bool:
-    tensors = [
-        *state["model"].values(),
-        *(t for moments in state["optimizer"].values() for t in moments.values()),
-    ]
+    tensors = [leaf for leaf in tree_leaves([state["model"], state["optimizer"]]) if torch.is_tensor(leaf)]
     return bool(norms([tensor for tensor in tensors if tensor.is_floating_point()]).isfinite().all())
 
 

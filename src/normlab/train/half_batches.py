@@ -1,7 +1,7 @@
 """On a CPU, the two halves of a batch go through the model side by side.
 
 A narrow model's operations are too small for threads to share, so most of its step would use one core. Two
-lanes keep both busy. Their gradients add up in either order to the same bits, which three would not.
+halves keep two busy. Their gradients add up in either order to the same bits, which three parts would not.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from normlab.config import Config
 from normlab.train.world import World
@@ -18,12 +19,12 @@ Result = TypeVar("Result")
 
 
 class HalfBatches:
-    def __init__(self, config: Config, world: World) -> None:
+    def __init__(self, model: nn.Module, config: Config, world: World) -> None:
         self._threads = torch.get_num_threads()
         alone = world.device.type == "cpu" and world.size == 1 and config.accumulate == 1
         even = self._threads % 2 == 0 and config.batch_size % 2 == 0
-        self.count = 2 if alone and even and _rows_are_independent(config) else 1
-        self._second = ThreadPoolExecutor(1, "normlab-lane") if self.count == 2 else None
+        self.count = 2 if alone and even and _can_split(model, config) else 1
+        self._second = ThreadPoolExecutor(1, "normlab-half-batch") if self.count == 2 else None
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if self._second is None:
@@ -44,12 +45,16 @@ class HalfBatches:
             torch.set_num_threads(self._threads)
 
 
-def _rows_are_independent(config: Config) -> bool:
-    """HalfBatches would race for the random generator, and a user's method may keep state that we cannot see."""
-    if config.dropout or config.shortcut.name == "dropout" or config.precision != "fp32":
+def _can_split(model: nn.Module, config: Config) -> bool:
+    # The halves would race for the random generator.
+    if config.dropout or config.precision != "fp32" or config.compile or config.recompute:
         return False
-    plain = (
-        method.target.startswith("normlab.") and not method.about.batch_statistics
-        for method in config.methods
-    )
-    return all(plain) and not (config.compile or config.recompute)
+    couples_rows = any(method.about.batch_statistics for method in config.methods)
+    return not couples_rows and all(map(_allows, {type(module) for module in model.modules()}))
+
+
+def _allows(kind: type) -> bool:
+    """A user's class may keep state that we cannot see, so it must say `half_batches = True` itself."""
+    if kind.__module__.startswith(("normlab.", "torch.nn.modules.container", "torch.nn.modules.sparse")):
+        return bool(getattr(kind, "half_batches", True))
+    return bool(vars(kind).get("half_batches", False))

@@ -16,6 +16,7 @@ from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
 from normlab.train.plan import ENDED, Plan, make_plan, rank, ranks, restarts
 from normlab.train.stop import StopRequest
+from normlab.train.summary import judge_again
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def launch(config: Config, listener: Listener | None = None, stop: StopRequest |
 def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
     config = plan.config
     if rank() > 0:
-        from normlab.train.session import train
+        from normlab.train.run import train
 
         return Launched(plan.path, train(plan, None, None, listener, stop))
 
@@ -44,24 +45,30 @@ def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
             listener.note(f"The earlier run is kept in {writer.set_aside()}")
         existing = writer.existing()
         if existing and existing.summary["status"] in ENDED:
-            fill_loggers(plan.path, config, listener.note)
+            bring_up_to_date(writer, config, listener.note)
             if ranks() == 1:
                 return Launched(plan.path, trained=False)
         return Launched(plan.path, _train_or_record_crash(plan, writer, existing, listener, stop))
 
 
-def fill_loggers(path: Path, config: Config, notify: Callable[[str], None]) -> None:
-    """Give a run that has ended the loggers that it lacks. The caller holds the folder's lock."""
+def bring_up_to_date(writer: RunWriter, config: Config, notify: Callable[[str], None]) -> None:
+    """Give a run that has ended the command's thresholds, and the loggers that it lacks."""
+    if judge_again(writer, Run(writer.path), config):
+        notify(
+            "The judge.* thresholds differ from the recorded ones, so the run was judged again, not retrained."
+        )
+        for receipt in writer.path.glob(".*-complete"):
+            receipt.unlink()
     # What the command or its sweep names. A default must not replace what the run has on record.
     named = {*map(key_of, config.overrides), "wandb.group"}
     place = {f"wandb.{name}": value for name, value in config.wandb if value and f"wandb.{name}" in named}
-    fill_mirrors(path, config.logger, notify, place)
+    fill_mirrors(writer.path, config.logger, notify, place)
 
 
 def _train_or_record_crash(
     plan: Plan, writer: RunWriter, existing: Run | None, listener: Listener, stop: StopRequest
 ) -> bool:
-    from normlab.train.session import train
+    from normlab.train.run import train
 
     try:
         return train(plan, writer, existing, listener, stop)

@@ -11,7 +11,7 @@ from normlab.data import Batches, Corpus, load_corpus
 from normlab.errors import ConfigError, RunError
 from normlab.runs import Run
 from normlab.runs.folder import SUMMARY
-from normlab.runs.identity import deciding_settings, run_name
+from normlab.runs.identity import run_folder
 
 ENDED = ("finished", "stopped")
 
@@ -54,7 +54,9 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
     corpus = load_corpus(config, notify)
     batches = Batches(corpus, config)
     if config.resume is None:
-        return Plan(config, corpus, batches, out / run_name(config, corpus.data_hash))
+        return Plan(config, corpus, batches, run_folder(out, config, corpus.data_hash, None, notify))
+
+    from normlab.runs.resume import changed_settings
 
     parent = Run(config.resume)
     if parent.summary["data_hash"] != corpus.data_hash:
@@ -64,11 +66,7 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
             "the built-in text differs between Python versions."
         )
     kept = list(parent.checkpoints)
-    settings = deciding_settings(config.flat())
-    changed = any(
-        settings.get(key, value) != value for key, value in deciding_settings(parent.config).items()
-    )
-    if not changed and config.resume_step in (None, *kept[-1:]):
+    if not changed_settings(config, parent) and config.resume_step in (None, *kept[-1:]):
         if config.fresh:
             raise ConfigError("fresh=true starts over and resume= goes on. Choose one.")
         if out.resolve() not in (*parent.path.resolve().parents, parent.path.absolute().parent.resolve()):
@@ -78,7 +76,7 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
         return Plan(config, corpus, batches, parent.path)
 
     step = config.resume_step or (kept[-1] if kept else 0)
-    path = out / run_name(config, corpus.data_hash, {"run": parent.name, "step": step})
+    path = run_folder(out, config, corpus.data_hash, {"run": parent.name, "step": step}, notify)
     # A branch that has begun has checkpoints of its own, so its parent may have been pruned since.
     if step not in kept and (config.fresh or not (path / SUMMARY).exists()):
         steps = f"Kept steps: {', '.join(map(str, kept))}." if kept else "It has none."

@@ -10,9 +10,9 @@ from torch import Tensor
 from normlab.config import Config
 from normlab.data import IGNORE, Batch
 from normlab.model.encoder import Encoder
-from normlab.model.groups import probe_groups
 from normlab.model.init import derived_seed
-from normlab.optim.optimizer import AdamW
+from normlab.model.roles import probe_groups
+from normlab.optim.optimizer import Optimizer
 from normlab.optim.schedules import learning_rate
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.details import Details
@@ -41,58 +41,63 @@ class Stepper:
         self.model = Encoder(config, vocab_size).to(world.device)
         if config.compile:
             machine.compile_blocks(self.model, world.device)
-        self.optimizer = AdamW(self.model, config)
+        self.optimizer = Optimizer(self.model, config)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=config.precision == "fp16")
         self._wrapped = world.wrap(self.model)
         self._gradients = GradientNorms(*probe_groups(self.model))
-        self.lanes = HalfBatches(config, world)
+        self.halves = HalfBatches(self.model, config, world)
         self._details = Details(self.model, config)
         self._one = torch.ones((), device=world.device)
 
     def __call__(self, step: int, batch: Batch) -> Measured:
         config, world = self.config, self.world
-        probing = config.probe.layers_due(step, config.steps)
-        detailed = self._details.due(step)
         # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
         machine.seed_dropout(derived_seed(config.seed, "dropout", step, world.rank), world.device)
         self.model.set_progress(step - 1)
-        self.optimizer.lr = learning_rate(config, step)
-        self.optimizer.zero_grad()
-
         micro_batches = self._share_of(batch)
-        targets = int(np.count_nonzero(batch.targets != IGNORE))
-        passes = self.lanes.map(
-            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
-        )
-        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
-        loss_scale = self.scaler.scale(self._one) * world.size
-        self.optimizer.gather()
-        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
+        loss, log_z, streams = self._take_gradient(batch, micro_batches, step)
 
         norms = self._gradients.measure()
-        total, layers = self._gradients.total(norms), None
-        if probing:
-            stream_norms = torch.stack([streams for _, streams in passes if streams is not None])
-            streams = stream_columns(world.gather(stream_norms), batch.tokens * config.width, loss_scale)
-            layers = torch.cat([self._gradients.by_layer(norms), streams], dim=1)
-        if detailed:
+        total = self._gradients.total(norms)
+        layers = None if streams is None else torch.cat([self._gradients.by_layer(norms), streams], dim=1)
+        if detailed := self._details.due(step):
             with machine.measuring(config, world.device):
                 self._details.before_update(micro_batches[0])
 
+        overflow = ~total.isfinite() & self.scaler.is_enabled()
         clip_factor = self._clip(total)
-        self.scaler.step(self.optimizer)  # type: ignore[arg-type]
+        self.optimizer.step(learning_rate(config, step), overflow if self.scaler.is_enabled() else None)
         self.scaler.update()
         self.model.project()
-        details = self._details.after_update() if detailed else None
 
-        skipped = loss.isfinite() & ~total.isfinite() & self.scaler.is_enabled()
-        scalars = torch.stack(
-            [loss, log_z, total, self._gradients.outside(norms), clip_factor, skipped.float()]
+        skipped = (overflow & loss.isfinite()).float()
+        scalars = torch.stack([loss, log_z, total, self._gradients.outside(norms), clip_factor, skipped])
+        return Measured(scalars, layers, self._details.after_update() if detailed else None)
+
+    def _take_gradient(
+        self, batch: Batch, micro_batches: list[DeviceBatch], step: int
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's columns if due."""
+        world, probing = self.world, self.config.probe.layers_due(step, self.config.steps)
+        targets = int(np.count_nonzero(batch.targets != IGNORE))
+        self.optimizer.zero_grad()
+        passes = self.halves.map(
+            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
         )
-        return Measured(scalars, layers, details)
+        self.optimizer.gather()
+        if world.size > 1:
+            # DDP averages over the ranks, and we want their sum. On the loss, this factor could overflow fp16.
+            torch._foreach_mul_(self.optimizer.gradients, world.size)
+        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
+        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
+        if not probing:
+            return loss, log_z, None
+        measured = world.gather(torch.stack([streams for _, streams in passes if streams is not None]))
+        values, loss_scale = batch.tokens * self.config.width, self.scaler.scale(self._one)
+        return loss, log_z, stream_columns(measured, values, loss_scale)
 
     def _share_of(self, batch: Batch) -> list[DeviceBatch]:
-        count, world = self.config.accumulate * self.lanes.count, self.world
+        count, world = self.config.accumulate * self.halves.count, self.world
         rows = len(batch.inputs) // (count * world.size)
         starts = [(index * world.size + world.rank) * rows for index in range(count)]
         return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
@@ -112,8 +117,7 @@ class Stepper:
             log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
             if self.config.z_loss:
                 objective = loss + self.config.z_loss * log_z.square().sum()
-            # DDP averages over the ranks, and we want their sum.
-            self.scaler.scale(objective * (self.world.size / targets)).backward()
+            self.scaler.scale(objective * (1 / targets)).backward()
         return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else None
 
     def _clip(self, total: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from normlab.model.encoder import Encoder
 from normlab.train.plan import ranks
@@ -73,6 +74,26 @@ class World:
         if self.size > 1:
             dist.broadcast_object_list(box)
         return box[0]
+
+    def tensors_from_leader(self, tree: Value) -> Value:
+        """The same for a checkpoint. Pickling it would copy a view's whole buffer once for each view."""
+        if self.size == 1:
+            return tree
+        shapes = self.from_leader(
+            tree_map_only(Tensor, lambda t: torch.empty(t.shape, dtype=t.dtype, device="meta"), tree)
+        )
+
+        def share(tensor: Tensor) -> Tensor:
+            sent = (
+                tensor.to(self.device).contiguous()
+                if self.rank == 0
+                else torch.empty_like(tensor, device=self.device)
+            )
+            dist.broadcast(sent, 0)
+            return tensor if self.rank == 0 else sent.cpu()
+
+        shared: Value = tree_map_only(Tensor, share, tree if self.rank == 0 else shapes)
+        return shared
 
 
 class _SumOverRanks(torch.autograd.Function):

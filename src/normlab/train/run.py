@@ -1,20 +1,18 @@
-"""One process's stint on a run: set up, train, and write the verdict."""
+"""Train one run in its open folder: find the starting state, build, loop, and write the verdict."""
 
 import shutil
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 from normlab.errors import RunError
-from normlab.judge import judge
 from normlab.loggers import open_mirrors
 from normlab.loggers.console import Listener
 from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
-from normlab.runs.identity import code_hash, run_name
-from normlab.train import checkpoints, machine
+from normlab.runs.identity import run_name
+from normlab.train import checkpoints, machine, summary
 from normlab.train.evaluate import Evaluator
-from normlab.train.loop import Ending, Loop
+from normlab.train.loop import Loop
 from normlab.train.plan import ENDED, Plan
 from normlab.train.step import Stepper
 from normlab.train.stop import StopRequest, listening
@@ -34,7 +32,9 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(listening(stop))
         stack.enter_context(machine.cpu_for_training(_thread_count(plan, existing, world)))
-        state = world.from_leader(_starting_state(plan, writer, existing, listener) if writer else None)
+        state = world.tensors_from_leader(
+            _starting_state(plan, writer, existing, listener) if writer else None
+        )
         after = state["step"] if state else 0
         if writer is not None and existing is None:
             # Before the model is built, so that a method which raises leaves its traceback in a run.
@@ -58,7 +58,7 @@ def train(
         stack.callback(listener.end)
         ending = Loop(stepper, plan.batches, evaluator, writer, mirrors, listener, stop).run(after)
         if writer is not None:
-            _conclude(writer, ending, time.perf_counter() - started)
+            summary.conclude(writer, ending.status, ending.tokens_per_s, time.perf_counter() - started)
     return True
 
 
@@ -97,46 +97,5 @@ def _starting_state(
 
 
 def _begin(plan: Plan, writer: RunWriter, existing: Run | None, after: int, world: World) -> None:
-    config, earlier = plan.config, existing.summary if existing else {}
-    notes = [*config.notes, *plan.batches.warnings]
-    if earlier.get("code_hash", code_hash(config)) != code_hash(config):
-        notes.append(f"The code has changed since this run began; steps after {after} use the new code.")
-    if plan.parent is not None and plan.parent.summary.get("code_hash") != code_hash(config):
-        notes.append(f"The code differs from the parent's, which trained steps 1 to {plan.parent_step}.")
     checkpoints.discard_after(plan.path, after)
-    writer.begin(
-        config.flat(),
-        after,
-        floor_loss=plan.batches.floor_loss,
-        data_hash=plan.corpus.data_hash,
-        source="train",
-        code_hash=earlier.get("code_hash", code_hash(config)),
-        overrides=earlier.get("overrides", list(config.overrides)),
-        parent=earlier.get("parent", plan.lineage),
-        data=plan.corpus.description,
-        data_path=config.data.path and str(Path(config.data.path).expanduser().absolute()),
-        vocab_size=plan.corpus.vocab_size,
-        tokens_per_step=config.batch_size * config.seq_len,
-        tokens_per_s=earlier.get("tokens_per_s"),
-        seconds=earlier.get("seconds", 0.0),
-        environment=machine.describe(world.device, world.size),
-        notes=list(dict.fromkeys([*earlier.get("notes", []), *notes])),
-    )
-
-
-def _conclude(writer: RunWriter, ending: Ending, seconds: float) -> None:
-    writer.sync()
-    run = Run(writer.path)
-    steps, losses = run.series("val_loss")
-    current = ending.status == "interrupted" or (len(steps) > 0 and steps[-1] == run.last_step)
-    result = {
-        "status": ending.status,
-        "steps_done": run.last_step,
-        # A run that broke after its last evaluation has no validation loss to its name.
-        "val_loss": float(losses[-1]) if len(losses) and current else None,
-        "tokens_per_s": ending.tokens_per_s or writer.summary["tokens_per_s"],
-        "seconds": round(writer.summary["seconds"] + seconds, 1),
-    }
-    # Status and verdict are written together, so that no kill leaves a finished run unjudged.
-    run.summary |= result
-    writer.update(**result, **judge(run).as_summary())
+    summary.begin(plan, writer, existing, after, machine.describe(world.device, world.size))

@@ -1,14 +1,46 @@
 """Sort parameters by what they are, never by their names, so that a user's method is treated like ours."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from operator import attrgetter
 
-from torch import nn
+from torch import Tensor, nn
 
 from normlab.errors import ConfigError
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
+from normlab.model.init import Linear
 from normlab.model.norms.base import Norm
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: str
+    """embedding, head, norm or bias; qkv, out, ffn_in or ffn_out; and for what a method adds, own_matrix if it
+    is a linear layer's weight and else own."""
+    in_block: bool
+    decays: bool
+    matrices: int = 0
+    """For the weight of a linear layer in a block: how many matrices it holds, one above the other."""
+
+
+def roles(model: Encoder) -> dict[nn.Parameter, Role]:
+    """The role of every trainable parameter."""
+    kinds: dict[Tensor | None, tuple[str, int]] = {}
+    for linear in (module for module in model.blocks.modules() if isinstance(module, Linear)):
+        kinds |= {linear.weight: ("own_matrix", 1), linear.bias: ("bias", 0)}
+    for block in model.blocks:
+        assert isinstance(block, Block)
+        kinds |= {block.attn.qkv.weight: ("qkv", 3), block.attn.out.weight: ("out", 1)}
+        kinds |= {block.ffn.up.weight: ("ffn_in", block.ffn.halves), block.ffn.down.weight: ("ffn_out", 1)}
+    kinds |= dict.fromkeys(_in_norms(model), ("norm", 0))
+    kinds |= dict.fromkeys(model.head.parameters(), ("head", 0))
+    kinds |= dict.fromkeys(
+        [*model.embedding.parameters(), model.positions, model.embedding_gain], ("embedding", 0)
+    )
+    in_blocks, decaying = set(model.blocks.parameters()), decayed(model)
+    found = ((p, *kinds.get(p, ("own", 0))) for p in model.parameters() if p.requires_grad)
+    return {p: Role(kind, p in in_blocks, p in decaying, matrices) for p, kind, matrices in found}
 
 
 def _in_norms(module: nn.Module) -> set[nn.Parameter]:

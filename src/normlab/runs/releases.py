@@ -1,0 +1,43 @@
+"""What lets a run outlive the release that made it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import yaml
+
+from normlab.config import METHOD_GROUPS
+from normlab.config.keys import NEUTRAL
+
+# Raise it when a change makes the same settings and text give another record. Every run is then trained anew.
+NUMERICS = 1
+
+# Release 0.1 hashed its own syntax trees: these are the results under Python 3.11, 3.12, and 3.13 or 3.14.
+_FIRST_RELEASE = ("7a8f48679f2163e6", "c0d75f8028cb3bc9", "7488555ae0bf569f")
+
+
+def code_hash_of(numerics: int, plugins: Mapping[str, str]) -> str:
+    return hashlib.sha256(json.dumps([numerics, plugins], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
+    """Bring what was read from an earlier release's folder up to date. The files stay as they are."""
+    if summary.get("source") != "train":
+        return
+    for key, value in NEUTRAL.items():
+        config.setdefault(key, value)
+    if summary.get("code_hash") in _FIRST_RELEASE:
+        labels = {group: _shipped_labels(group).get(str(config.get(group))) for group in METHOD_GROUPS}
+        summary.update(numerics=1, plugins={}, code_hash=code_hash_of(1, {}))
+        summary["labels"] = {group: label or config.get(group) for group, label in labels.items()}
+
+
+@cache
+def _shipped_labels(group: str) -> dict[str, str]:
+    from normlab.config.search_path import shipped
+
+    return {
+        name: yaml.safe_load(path.read_bytes())["about"]["label"] for name, path in shipped(group).items()
+    }

@@ -1,0 +1,88 @@
+"""Short loss curves, stored for each numerics version, to catch a silent change in the numbers.
+
+A run is found again by its settings, so code that moves a curve would hand users another code's result. After
+a change that is meant, raise NUMERICS in runs/releases.py. Then, or after adding a method, store the missing
+curves: PYTHONPATH=tests python tests/stored/test_curves.py. That never rewrites a stored one.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from methods import SHIPPED, VOCAB, small
+from normlab.optim.optimizer import Optimizer
+from normlab.runs import Run
+from normlab.runs.releases import NUMERICS
+from normlab.train.launch import launch
+from support import QUICK, configure
+
+HERE = Path(__file__).parent
+PLACEMENTS = [choice for choice in SHIPPED if choice.startswith("placement=")]
+# Whole runs with today's defaults, so that the data, the schedules, clipping and the probes are covered too.
+RUNS = [
+    *(choice for choice in SHIPPED if not choice.startswith("placement=")),
+    *("seed=1", "objective=clm tokenizer=char", "masking=bert data.packed=false positions=learned"),
+    *(
+        "schedule=wsd dropout=0.1 z_loss=0.01 init=normal",
+        "schedule=noam block_lr_scale=0.5 clip=0.1 accumulate=2",
+    ),
+]
+
+
+def curve(settings):
+    # Spelt out, so that a new default for training does not move the curves.
+    pinned = "depth=4 heads=2 rope_base=100 lr=1e-2"
+    if settings not in ("placement=ngpt", "placement=olmo2"):
+        pinned += " init=xavier embedding_std=1 activation=relu beta2=0.98 weight_decay=0.01"
+    model, losses = small(f"{settings} {pinned}").double(), []
+    optimizer = Optimizer(model, model.config)
+    tokens = (torch.arange(32) ** 3 // 5 % VOCAB).view(4, 8)
+    for _ in range(6):
+        loss = torch.nn.functional.cross_entropy(model(tokens).mT, tokens.roll(1, 1))
+        loss.backward()
+        optimizer.gather()
+        optimizer.step(model.config.lr)
+        optimizer.zero_grad()
+        model.project()
+        losses.append(round(loss.item(), 6))
+    return losses
+
+
+def whole_run(settings):
+    with tempfile.TemporaryDirectory() as out:
+        small_run = [*QUICK, "steps=6", "warmup=2", "lr=1e-2", f"data.path={HERE / 'text.txt'}", "threads=1"]
+        run = Run(launch(configure(*small_run, *settings.split(), f"out={out}")).path)
+        probed = run.layers.query("step == 1 and layer == 1")[
+            ["stream_rms", "attn_entropy", "token_similarity"]
+        ]
+        numbers = [*run.metrics.loss, run.summary["val_loss"], run.summary["floor_loss"], *probed.iloc[0]]
+    return [round(number, 6) for number in numbers]
+
+
+KINDS = {"placements": (curve, PLACEMENTS), "runs": (whole_run, RUNS)}
+
+
+def stored(kind):
+    path = HERE / "curves" / f"{kind}-{NUMERICS}.json"
+    return path, json.loads(path.read_text()) if path.exists() else {}
+
+
+@pytest.mark.parametrize("settings", PLACEMENTS)
+def test_a_placements_curve_is_the_stored_one(settings):
+    # The float32 normals of the init differ in their last bits between processors.
+    assert curve(settings) == pytest.approx(stored("placements")[1][settings], abs=1e-4), __doc__
+
+
+@pytest.mark.parametrize("settings", RUNS)
+def test_a_runs_curve_is_the_stored_one(settings):
+    assert whole_run(settings) == pytest.approx(stored("runs")[1][settings], abs=1e-3), __doc__
+
+
+if __name__ == "__main__":
+    for kind, (measure, cases) in KINDS.items():
+        path, curves = stored(kind)
+        curves |= {settings: measure(settings) for settings in cases if settings not in curves}
+        path.write_text("{\n" + ",\n".join(f'  "{key}": {value}' for key, value in curves.items()) + "\n}\n")
