@@ -2,12 +2,11 @@
 
 import io
 import os
-import struct
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Any
 
-import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
@@ -15,6 +14,7 @@ from tensorboard.plugins.custom_scalar import metadata as layout_metadata
 from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 from tensorboard.plugins.hparams import metadata as hparams_metadata
 from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from normlab.config import METHOD_GROUPS, Config, meaning_of
@@ -48,7 +48,8 @@ class Sink:
             old.unlink()
         # A TensorBoard that is already watching reads files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        self._file = (run.path / f"{_PREFIX}{seconds}.{nanoseconds:09d}.{os.getpid()}.normlab").open("wb")
+        path = run.path / f"{_PREFIX}{seconds}.{nanoseconds:09d}.{os.getpid()}.normlab"
+        self._file = RecordWriter(path.open("wb"))
         self._emit(file_version="brain.Event:2")
         # This makes such a TensorBoard forget what it read from the old file.
         self._emit(session_log=SessionLog(status=SessionLog.START))
@@ -57,14 +58,12 @@ class Sink:
 
     def write(self, rows: Rows) -> None:
         for step, values in rows:
-            event = Event(wall_time=time.time(), step=step)
-            for tag, value in values.items():
-                event.summary.value.add(tag=tag, simple_value=value)
-            self._file.write(_framed(event))
+            scalars = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+            self._emit(step=step, summary=Summary(value=scalars))
         self._file.flush()
 
     def finish(self, verdict: Verdict | None) -> None:
-        with self._file:
+        with closing(self._file):
             if verdict is None:
                 return
             step = verdict.summary["steps_done"]
@@ -80,19 +79,7 @@ class Sink:
                 self._emit(step=step, summary=Summary(value=[Summary.Value(tag=HEAT_MAP, image=image)]))
 
     def _emit(self, **fields: Any) -> None:
-        self._file.write(_framed(Event(wall_time=time.time(), **fields)))
-
-
-def _framed(event: Event) -> bytes:
-    """A TFRecord. TensorBoard's own writer checksums in Python, which costs more than all the rest here."""
-    data: bytes = event.SerializeToString()
-    length = struct.pack("<Q", len(data))
-    return length + _masked_checksum(length) + data + _masked_checksum(data)
-
-
-def _masked_checksum(data: bytes) -> bytes:
-    value = google_crc32c.value(data)
-    return struct.pack("<I", ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+        self._file.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
 def _sentences(verdict: Verdict) -> str:

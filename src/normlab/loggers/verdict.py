@@ -28,7 +28,7 @@ class Verdict:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        from normlab.loggers.picture import draw_heat_map
+        from normlab.loggers.heat_map import draw_heat_map
 
         known = {**run.summary, "learned": run.summary["outcome"] == "learned"}
         if known.get("val_loss") is not None and known.get("floor_loss") is not None:

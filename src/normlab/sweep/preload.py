@@ -21,7 +21,7 @@ _MODULES = (
     "torch._dynamo",
     "normlab.sweep.worker",
     "normlab.loggers.tensorboard",
-    "normlab.loggers.picture",
+    "normlab.loggers.heat_map",
 )
 
 

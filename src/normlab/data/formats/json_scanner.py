@@ -1,4 +1,7 @@
-"""Walk a JSON file of any size. Only its outer brackets are read here; the `json` module reads each value."""
+"""Walk a JSON file of any size. Only its outer brackets are read here; the `json` module reads each value.
+
+`json.load` would need four times the file's size in memory, and ijson refuses the NaN that Python writes.
+"""
 
 import json
 import re

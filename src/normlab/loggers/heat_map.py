@@ -1,4 +1,4 @@
-"""The gradient heat map that loggers show, drawn with Pillow: matplotlib would add a second to every run."""
+"""The gradient heat map that loggers show, drawn with Pillow: matplotlib would add 0.6 s to every run."""
 
 from typing import Any
 
