@@ -8,6 +8,7 @@ from support import ROOT
 
 PACKAGE = ROOT / "src" / "normlab"
 LAYERS = (
+    "progress",
     *("errors", "config", "runs", "data", "model", "optim", "judge", "compare", "probe", "loggers", "train"),
     *("external", "conformance", "report", "sweep", "experiments", "api", "cli"),
 )

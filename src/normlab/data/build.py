@@ -4,18 +4,21 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+from rich.console import Console
 
 from normlab.config.data import DataConfig
 from normlab.data.corpus import MANIFEST, Split
 from normlab.data.holdout import VALIDATION_BYTES, VALIDATION_SHARE, Part, hold_out, keep_apart
-from normlab.data.progress import progress
 from normlab.data.source import Documents, Reading, Source
 from normlab.data.spool import Spool
 from normlab.data.tokenizer import Recipe, Tokenizer
 from normlab.errors import DataError
+from normlab.progress import Progress
 
 _NO_EFFECT = {
     "data.column": "has no table or record to choose from. A table in a .txt file needs the ending .tsv",
@@ -37,7 +40,7 @@ def build(source: Source, config: DataConfig, recipe: Recipe, folder: Path) -> N
     if config.encoding:
         notes.append(f"Check that data.encoding={config.encoding} reads well: {_sample(train)!r}")
 
-    with progress("Fitting the tokenizer"):
+    with _progress("Fitting the tokenizer"):
         tokenizer = recipe.fit(train)
     digests = [
         _write(source, train, tokenizer, Split(folder, "train", tokenizer.vocabulary), budget),
@@ -79,6 +82,21 @@ def _split(source: Source, reading: Reading, folder: Path, limit: float) -> tupl
     return train, validation
 
 
+@contextmanager
+def _progress(stage: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each amount of bytes done."""
+    done, of_total = 0, f" of {total / 1e6:,.0f}" if total else ""
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        progress.show(f"{stage}: {done / 1e6:,.0f}{of_total} MB" if done else stage, [(done, total, "")])
+
+    with closing(Progress(Console(stderr=True, highlight=False), every_s=10)) as progress:
+        advance(0)
+        yield advance
+
+
 def _sample(part: Part) -> str:
     """The first stretch of text that a wrong encoding would garble."""
     text = b" ".join(next(iter(part))).decode()
@@ -89,7 +107,7 @@ def _sample(part: Part) -> str:
 
 def _read(source: Source, documents: Documents, reading: Reading, path: Path, limit: float) -> Spool:
     spool = Spool(path)
-    with progress("Reading") as advance:
+    with _progress("Reading") as advance:
         for text in spool.fill(documents(reading), limit):
             advance(len(text))
             reading.oddities[_DAMAGED] += text.count("\ufffd".encode())
@@ -104,7 +122,7 @@ def _write(source: Source, part: Part, tokenizer: Tokenizer, split: Split, budge
     with (
         split.token_file.open("wb") as tokens,
         split.end_file.open("wb") as ends,
-        progress("Tokenising", part.size) as advance,
+        _progress("Tokenising", part.size) as advance,
     ):
         for documents in part:
             ids = tokenizer.encode(documents)

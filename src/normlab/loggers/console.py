@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import numpy as np
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.text import Text
 
 from normlab.judge import name_layers
+from normlab.progress import Progress
 from normlab.runs import Run
 
 OUTCOME_STYLES = {
@@ -46,19 +46,17 @@ def plain_console() -> Console:
 
 
 class Terminal(Listener):
-    """A progress bar on a terminal, plain lines in a pipe."""
-
     def __init__(self) -> None:
         self.console = plain_console()
-        self._bar: Progress | None = None
+        self._progress = Progress(self.console, _LONGEST_SILENCE_S)
 
     def note(self, text: str) -> None:
-        self.console.print(text)
+        self._progress.print(text)
 
     def start(self, run: Run, after: int) -> None:
         config, summary = run.config, run.summary
         self._steps, self._after = config["steps"], after
-        self._started = self._last_line = time.monotonic()
+        self._started = time.monotonic()
         self._lines = after * _PLAIN_LINES // self._steps
         self.note(f"Text: {summary['data']}")
         self.note(
@@ -69,25 +67,17 @@ class Terminal(Listener):
             self.note(f"Note: {note}")
         if after:
             self.note(f"Going on after step {after}.")
-        if self.console.is_terminal:
-            columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"))
-            self._bar = Progress(*columns, console=self.console, transient=True, refresh_per_second=2)
-            self._bar.add_task("", total=self._steps, completed=after)
-            self._bar.start()
+        self._progress.show(f"step {after}/{self._steps}", [(after, self._steps, "")])
 
     def progress(self, step: int, loss: float, tokens_per_s: float) -> None:
-        now = time.monotonic()
-        left = timedelta(seconds=round((now - self._started) / (step - self._after) * (self._steps - step)))
-        status = f"loss {loss:#.4g}  {tokens_per_s:,.0f} tokens/s  {left} left"
-        if self._bar is not None:
-            self._bar.update(TaskID(0), completed=step, description=status)
-        elif step * _PLAIN_LINES // self._steps > self._lines or now - self._last_line > _LONGEST_SILENCE_S:
-            self._lines, self._last_line = step * _PLAIN_LINES // self._steps, now
-            self.note(f"step {step}/{self._steps}  {status}")
+        seconds = (time.monotonic() - self._started) / (step - self._after) * (self._steps - step)
+        left = timedelta(seconds=round(seconds))
+        status = f"step {step}/{self._steps}  loss {loss:#.4g}  {tokens_per_s:,.0f} tokens/s  {left} left"
+        printed, self._lines = self._lines, step * _PLAIN_LINES // self._steps
+        self._progress.show(status, [(step, self._steps, "")], now=self._lines > printed)
 
     def end(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()
+        self._progress.close()
 
     def result(self, run: Run) -> None:
         summary = run.summary

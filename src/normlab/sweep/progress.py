@@ -1,20 +1,19 @@
-"""What the terminal shows of a sweep: bars on a terminal, plain lines in a pipe."""
+"""What the terminal shows of a sweep."""
 
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from normlab.compare import ending
 from normlab.compare.factors import label
 from normlab.judge.formatting import count, printable
 from normlab.loggers.console import OUTCOME_STYLES, plain_console
+from normlab.progress import Progress
 from normlab.runs import Run
 from normlab.sweep.jobs import Job
 from normlab.sweep.slots import step_cost
@@ -23,7 +22,6 @@ from normlab.train.plan import rank
 _LONGEST_SILENCE_S = 30
 _REDRAW_S = 0.2
 _MOST_BARS = 12
-_BAR_WIDTH = 20
 
 
 def leader_console() -> Console:
@@ -43,14 +41,14 @@ class SweepProgress:
         self._running: dict[Job, None] = {}
         self._over, self._slots = 0, 1
         self._work_done = self._seconds_worked = 0.0
-        self._ticked = self._spoke = self._drawn = time.monotonic()
-        self._live: Live | None = None
+        self._ticked = time.monotonic()
+        self._display = Progress(self.console, _LONGEST_SILENCE_S)
 
     def note(self, text: str) -> None:
         """Many runs have the same to say, and it is said once."""
         if text not in self._said:
             self._said.add(text)
-            self._say(text)
+            self._display.print(text)
 
     def add(self, job: Job) -> None:
         self._open[job] = None
@@ -58,15 +56,12 @@ class SweepProgress:
     def begin(self, jobs: list[Job]) -> None:
         if reused := sum(job.reused for job in jobs):
             share = count(reused, "run") if self._growing else f"{reused} of {len(jobs)}"
-            self._say(f"Already finished: {share}. Add fresh=true to train them again.")
+            self._display.print(f"Already finished: {share}. Add fresh=true to train them again.")
 
     def use(self, at_once: int, how: str) -> None:
         self._slots = at_once
         self.note(f"Training {'' if self._growing else count(len(self._open), 'run') + ', '}{how}.")
         self._ticked = time.monotonic()
-        if self.console.is_terminal and self._live is None:
-            self._live = Live(console=self.console, transient=True, auto_refresh=False)
-            self._live.start()
 
     def hear(self, job: Job, message: object) -> None:
         match message:
@@ -93,36 +88,32 @@ class SweepProgress:
             if not job.error and run.summary.get("val_loss") is not None:
                 detail = f"  loss {run.summary['val_loss']:.3f}"
         style = OUTCOME_STYLES.get(word, "bold red" if job.error else "bold")
-        left = "" if self._live or self._growing else self._time_left()
+        left = "" if self.console.is_terminal or self._growing else self._time_left()
         total = self._over + len(self._open)
         position = f"[{self._over}] " if self._growing else f"[{self._over:>{len(str(total))}}/{total}] "
-        self._say(Text.assemble(position, self._label(job), ": ", (word, style), detail, (left, "dim")))
+        self._display.print(
+            Text.assemble(position, self._label(job), ": ", (word, style), detail, (left, "dim"))
+        )
 
     def tick(self) -> None:
         now = time.monotonic()
+        if now - self._ticked < _REDRAW_S:
+            return
         self._seconds_worked += (now - self._ticked) * len(self._running)
         self._ticked = now
-        if self._live is not None:
-            if now - self._drawn > _REDRAW_S:
-                self._drawn = now
-                self._live.update(self._bars(), refresh=True)
-        elif now - self._spoke > _LONGEST_SILENCE_S:
-            self._say(self._standing())
+        waiting = len(self._open) - len(self._running)
+        status = f"{self._over} done, {len(self._running)} running, {waiting} waiting{self._time_left()}"
+        self._display.show(status, map(self._bar, islice(self._running, _MOST_BARS)))
 
     def end(self) -> None:
-        if self._live is not None:
-            self._live.stop()
+        self._display.close()
 
     def _label(self, job: Job) -> str:
         return printable(label(job.config.flat(), self._keys) or job.path.name)
 
-    def _say(self, text: str | Text) -> None:
-        self.console.print(text)
-        self._spoke = time.monotonic()
-
-    def _standing(self) -> str:
-        waiting = len(self._open) - len(self._running)
-        return f"{self._over} done, {len(self._running)} running, {waiting} waiting{self._time_left()}"
+    def _bar(self, job: Job) -> tuple[int, int, str]:
+        steps = job.config.steps
+        return job.step, steps, f"{job.step:>{len(str(steps))}}/{steps} {self._label(job)}"
 
     def _time_left(self) -> str:
         if not self._work_done or not self._open:
@@ -130,14 +121,3 @@ class SweepProgress:
         left = [job.work_left for job in self._open]
         seconds = max(sum(left) / self._slots, *left) * self._seconds_worked / self._work_done
         return f"  ({'at least' if self._growing else 'about'} {timedelta(seconds=round(seconds))} left)"
-
-    def _bars(self) -> RenderableType:
-        table = Table.grid(padding=(0, 1))
-        for job in list(self._running)[:_MOST_BARS]:
-            steps = job.config.steps
-            table.add_row(
-                ProgressBar(steps, job.step, _BAR_WIDTH),
-                Text(f"{job.step}/{steps}", justify="right"),
-                Text(self._label(job)),
-            )
-        return Group(table, Text(self._standing()))
