@@ -15,7 +15,7 @@ import yaml
 from normlab.cli.main import main
 from normlab.runs import load_runs
 from normlab.sweep import pool
-from normlab.sweep.slots import Hardware
+from normlab.sweep.slots import Hardware, Slot
 from processes import (
     assert_identical,
     finish,
@@ -111,7 +111,7 @@ def test_runs_share_a_wandb_group_that_the_same_command_finds_again(tmp_path):
         out = tmp_path / str(len(list(tmp_path.iterdir())))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                pool.Pool, "run", lambda self: seen.extend(self._queue.waiting) or self._queue.result()
+                "normlab.sweep.run.train_jobs", lambda queue: seen.extend(queue.waiting) or queue.result()
             )
             seen = []
             assert sweep("logger=wandb", f"out={out}", *settings) == 0
@@ -125,10 +125,10 @@ def test_runs_share_a_wandb_group_that_the_same_command_finds_again(tmp_path):
 def test_each_run_sees_one_gpu_and_memory_holds_runs_back(tmp_path, monkeypatch):
     begun, worker = [], pool.Worker
 
-    def spy(task, config, slot, on_gpu):
+    def spy(task, config, slot):
         begun.append((slot.gpu, sum(run.summary["status"] == "finished" for run in runs_in(tmp_path))))
         # A forked worker starts sooner, and there is no GPU to mind.
-        return worker(task, config, slot)
+        return worker(task, config, Slot(slot.threads))
 
     monkeypatch.setattr(pool, "Worker", spy)
     monkeypatch.setattr(pool, "usable_memory", lambda: 1)

@@ -13,7 +13,7 @@ from normlab.runs import folder as names
 from normlab.sweep.grid import Grid, nothing_to_run
 from normlab.sweep.job_queue import FollowUp, JobQueue
 from normlab.sweep.jobs import Job, Swept, in_group, sweep_name
-from normlab.sweep.pool import Pool
+from normlab.sweep.pool import train_jobs
 from normlab.sweep.progress import SweepProgress, leader_console
 from normlab.train.plan import rank, ranks
 
@@ -69,7 +69,7 @@ def _runner(configs: list[Config], hydra: Sequence[str]) -> Callable[[JobQueue],
                 raise Refused("torchrun and hydra/launcher= both start the processes. Choose one.")
             return launcher.Launcher(overrides, configs).run
     if ranks() == 1:
-        return lambda queue: Pool(queue).run()
+        return train_jobs
     if configs[0].jobs not in ("auto", 1):
         raise Refused(f"jobs={configs[0].jobs} has no effect: under torchrun each run takes all the ranks.")
     from normlab.sweep.ranks import run_on_ranks

@@ -1,9 +1,7 @@
 """Measure many configurations at initialisation, without training."""
 
-import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import pandas as pd
@@ -11,13 +9,12 @@ import pandas as pd
 from normlab.config import Config
 from normlab.config.overrides import key_of
 from normlab.data import Batches, load_corpus
-from normlab.errors import ConfigError, NormlabError, Refused
+from normlab.errors import ConfigError, Refused
 from normlab.runs.columns import SCAN, SCAN_PROFILE
-from normlab.sweep.slots import Slot, memory_needed, slots, step_cost, usable_memory
-from normlab.sweep.worker import Worker, find_hardware
-from normlab.train.stop import StopRequest
+from normlab.sweep.pool import Notify, map_configs
+from normlab.sweep.slots import memory_needed, slots, step_cost, usable_memory
+from normlab.sweep.worker import find_hardware
 
-Notify = Callable[[str], None]
 Result = dict[str, Any] | Refused
 
 # Two float64 copies of the weights, the gradient and a step, against training's four float32 tensors.
@@ -70,52 +67,8 @@ def _results(configs: Sequence[Config], notify: Notify) -> Generator[tuple[int, 
             yield index, _measure(config, None if config.threads == "auto" else config.threads, notify)
         return
     free, memory = slots(configs[0], find_hardware(configs[0])), usable_memory()
-    on_gpu = free[0].gpu is not None
-    fitted = list(configs) if on_gpu else [_fitted(config, memory) for config in configs]
-    # A long one that began last would leave the other cores idle.
-    waiting = sorted(range(len(configs)), key=lambda index: -step_cost(configs[index]))
-    busy: dict[Any, tuple[int, Slot, Worker]] = {}
-
-    def next_fits() -> bool:
-        together = [waiting[0], *(index for index, *_ in busy.values())]
-        return on_gpu or not busy or sum(_memory(fitted[index]) for index in together) <= memory
-
-    try:
-        while waiting or busy:
-            while waiting and free and next_fits():
-                index, slot = waiting.pop(0), free.pop(0)
-                worker = Worker(_work, fitted[index], slot, on_gpu=on_gpu)
-                busy[worker.connection] = (index, slot, worker)
-            for connection in wait(list(busy)):
-                index, slot, worker = busy[connection]
-                message: object = worker.receive()
-                if isinstance(message, str):
-                    notify(message)
-                    continue
-                del busy[connection]
-                free.append(slot)
-                yield index, _result_of(message, configs[index], worker.close())
-    finally:
-        for *_, worker in busy.values():
-            worker.close(patience=0)
-
-
-def _result_of(message: object, config: Config, exit_code: int) -> Result:
-    if isinstance(message, dict | Refused):
-        return message
-    if isinstance(message, NormlabError):
-        raise message
-    cause = "It may have run out of memory: try jobs=1." if exit_code < 0 else "Its traceback is above."
-    raise NormlabError(f"The scan of placement={config.placement.name} depth={config.depth} died. {cause}")
-
-
-def _work(connection: Connection, stop: StopRequest, config: Config, slot: Slot) -> None:
-    if slot.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
-    try:
-        connection.send(_measure(config, slot.threads, connection.send))
-    except NormlabError as error:
-        connection.send(error)
+    fitted = configs if free[0].gpu is not None else [_fitted(config, memory) for config in configs]
+    yield from map_configs(_measure, fitted, notify, _memory, free)
 
 
 def _measure(config: Config, threads: int | None, notify: Notify) -> Result:

@@ -35,6 +35,7 @@ class Done:
 
     error: str | None = None
     refused: bool = False
+    result: Any = None
 
     @classmethod
     def of(cls, error: BaseException) -> "Done":
@@ -69,10 +70,13 @@ def process_context(on_gpu: bool = False) -> Any:
 
 
 class Worker:
-    def __init__(self, task: Callable[..., None], *arguments: Any, on_gpu: bool = False) -> None:
-        context = process_context(on_gpu)
+    def __init__(self, task: Callable[..., None], config: Config, slot: Slot) -> None:
+        """Calls `task(connection, stop, config, slot)` in a new process, which sees only the slot's GPU."""
+        context = process_context(on_gpu=slot.gpu is not None)
+        environment = dict(os.environ) | ({} if slot.gpu is None else {"CUDA_VISIBLE_DEVICES": slot.gpu})
         self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, dict(os.environ), task, arguments))
+        self._process = context.Process(target=_serve, args=(theirs, environment, task, (config, slot)))
+        self._asked_to_stop = False
         with theirs:
             self._process.start()
 
@@ -85,8 +89,10 @@ class Worker:
         return message
 
     def ask_to_stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self.connection.send(signal.SIGTERM)
+        if not self._asked_to_stop:
+            self._asked_to_stop = True
+            with contextlib.suppress(OSError):
+                self.connection.send(signal.SIGTERM)
 
     def close(self, patience: float = _EXIT_PATIENCE_S) -> int:
         """The exit code, which is minus the signal's number for a process that was killed."""
@@ -137,9 +143,6 @@ class Relay(Listener):
 
 
 def train(connection: Connection, stop: StopRequest, config: Config, slot: Slot) -> None:
-    if slot.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
-
     def send(message: Message) -> None:
         # Once the sweep has gone this process is about to end too, which is no crash of the run.
         with contextlib.suppress(OSError):
@@ -167,7 +170,7 @@ def find_hardware(config: Config) -> Hardware:
     """Asked of a worker, so that the sweep's own process never imports torch or holds a GPU."""
     if config.device == "cpu":
         return Hardware(usable_cores())
-    worker = Worker(_describe_hardware)
+    worker = Worker(_describe_hardware, config, Slot(1))
     try:
         found = worker.receive()
     finally:
@@ -176,7 +179,7 @@ def find_hardware(config: Config) -> Hardware:
     return found if isinstance(found, Hardware) else Hardware(usable_cores())
 
 
-def _describe_hardware(connection: Connection, stop: StopRequest) -> None:
+def _describe_hardware(connection: Connection, *_: object) -> None:
     import torch
 
     gpus = visible_gpus(torch.cuda.device_count() if torch.cuda.is_available() else 0)
