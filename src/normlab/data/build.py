@@ -13,10 +13,10 @@ from rich.console import Console
 
 from normlab.config.data import DataConfig
 from normlab.data.corpus import MANIFEST, Split
-from normlab.data.holdout import VALIDATION_BYTES, VALIDATION_SHARE, Part, hold_out, keep_apart
-from normlab.data.source import Documents, Reading, Source
+from normlab.data.holdout import VALIDATION_BYTES, VALIDATION_SHARE, Subset, hold_out, keep_apart
+from normlab.data.source import Documents, ReadContext, Source
 from normlab.data.spool import Spool
-from normlab.data.tokenizer import Recipe, Tokenizer
+from normlab.data.tokenizer import Tokenizer, TokenizerSpec
 from normlab.errors import DataError
 from normlab.progress import Progress
 
@@ -29,19 +29,19 @@ _DAMAGED = "Characters lost in an earlier conversion (U+FFFD)"
 _SAMPLE_CHARACTERS = 60
 
 
-def build(source: Source, config: DataConfig, recipe: Recipe, folder: Path) -> None:
-    reading = Reading(config.column, config.encoding, config.document)
+def build(source: Source, config: DataConfig, spec: TokenizerSpec, folder: Path) -> None:
+    context = ReadContext(config.column, config.encoding, config.document)
     budget = config.max_tokens or math.inf
-    train, validation = _split(source, reading, folder, budget * recipe.bytes_per_token)
+    train, validation = _split(source, context, folder, budget * spec.bytes_per_token)
     for key, reason in _NO_EFFECT.items():
-        if getattr(config, key.removeprefix("data.")) and key not in reading.used:
+        if getattr(config, key.removeprefix("data.")) and key not in context.used:
             raise DataError(f"{key} has no effect: {source.name} {reason}.")
-    notes = [f"{oddity}: {count:,}." for oddity, count in reading.oddities.items() if count]
+    notes = [f"{warning}: {count:,}." for warning, count in context.warnings.items() if count]
     if config.encoding:
         notes.append(f"Check that data.encoding={config.encoding} reads well: {_sample(train)!r}")
 
     with _progress("Fitting the tokenizer"):
-        tokenizer = recipe.fit(train)
+        tokenizer = spec.fit(train)
     digests = [
         _write(source, train, tokenizer, Split(folder, "train", tokenizer.vocabulary), budget),
         _write(source, validation, tokenizer, Split(folder, "validation", tokenizer.vocabulary), math.inf),
@@ -50,20 +50,20 @@ def build(source: Source, config: DataConfig, recipe: Recipe, folder: Path) -> N
         spool.path.unlink()
     tokenizer.save(folder)
     manifest = {
-        "tokenizer": recipe.config.name,
+        "tokenizer": spec.config.name,
         "text_tokens": tokenizer.vocabulary.text_tokens,
         "data_hash": hashlib.sha256(b"".join(digests)).hexdigest(),
-        "read_as": list(reading.read_as),
+        "read_as": list(context.read_as),
         "notes": notes,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
 
-def _split(source: Source, reading: Reading, folder: Path, limit: float) -> tuple[Part, Part]:
+def _split(source: Source, context: ReadContext, folder: Path, limit: float) -> tuple[Subset, Subset]:
     """`limit` is the bytes of training text that are enough."""
     if not source.validation:
         limit += 2 * min(VALIDATION_SHARE * limit, VALIDATION_BYTES)
-        train, validation = hold_out(_read(source, source.train, reading, folder / "train.text", limit))
+        train, validation = hold_out(_read(source, source.train, context, folder / "train.text", limit))
         if not train.size:
             raise DataError(
                 f"{source.name} is too short: it holds only one distinct document, so none is left for "
@@ -72,13 +72,13 @@ def _split(source: Source, reading: Reading, folder: Path, limit: float) -> tupl
         return train, validation
     # The smaller text goes first, so that a fault in it shows early.
     enough = max(VALIDATION_SHARE * limit, VALIDATION_BYTES)
-    apart = _read(source, source.validation, reading, folder / "validation.text", enough)
+    apart = _read(source, source.validation, context, folder / "validation.text", enough)
     train, validation, dropped = keep_apart(
-        _read(source, source.train, reading, folder / "train.text", limit), apart
+        _read(source, source.train, context, folder / "train.text", limit), apart
     )
     if not validation.size:
         raise DataError(f"{source.name}: every validation document is also in the training text.")
-    reading.oddities["Validation documents dropped because the training text has them too"] = dropped
+    context.warnings["Validation documents dropped because the training text has them too"] = dropped
     return train, validation
 
 
@@ -97,34 +97,34 @@ def _progress(stage: str, total: int | None = None) -> Iterator[Callable[[int], 
         yield advance
 
 
-def _sample(part: Part) -> str:
+def _sample(subset: Subset) -> str:
     """The first stretch of text that a wrong encoding would garble."""
-    text = b" ".join(next(iter(part))).decode()
+    text = b" ".join(next(iter(subset))).decode()
     beyond_ascii = re.search(r"[^\0-\x7f]", text)
     start = max(0, beyond_ascii.start() - _SAMPLE_CHARACTERS // 4) if beyond_ascii else 0
     return text[start : start + _SAMPLE_CHARACTERS]
 
 
-def _read(source: Source, documents: Documents, reading: Reading, path: Path, limit: float) -> Spool:
+def _read(source: Source, documents: Documents, context: ReadContext, path: Path, limit: float) -> Spool:
     spool = Spool(path)
     with _progress("Reading") as advance:
-        for text in spool.fill(documents(reading), limit):
+        for text in spool.fill(documents(context), limit):
             advance(len(text))
-            reading.oddities[_DAMAGED] += text.count("\ufffd".encode())
+            context.warnings[_DAMAGED] += text.count("\ufffd".encode())
     if not spool.size:
         raise DataError(f"{source.name}: the {path.stem} text is empty.")
     return spool
 
 
-def _write(source: Source, part: Part, tokenizer: Tokenizer, split: Split, budget: float) -> bytes:
+def _write(source: Source, subset: Subset, tokenizer: Tokenizer, split: Split, budget: float) -> bytes:
     """Returns the digest of the tokens."""
     digest, written = hashlib.sha256(), 0
     with (
         split.token_file.open("wb") as tokens,
         split.end_file.open("wb") as ends,
-        _progress("Tokenising", part.size) as advance,
+        _progress("Tokenising", subset.size) as advance,
     ):
-        for documents in part:
+        for documents in subset:
             ids = tokenizer.encode(documents)
             if written + len(ids) > budget:
                 ids = ids[: int(budget) - written]

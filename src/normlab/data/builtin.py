@@ -18,4 +18,4 @@ def builtin_source() -> Source:
         # Several topics quote the same sections.
         return list({" ".join(part.split()): part for part in re.split(r"\n\s*\n", text)}.values())
 
-    return Source("the Python language reference", text, lambda reading: iter(paragraphs()))
+    return Source("the Python language reference", text, lambda context: iter(paragraphs()))

@@ -11,7 +11,7 @@ from typing import Any
 
 from normlab.config.data import DataConfig
 from normlab.data import formats
-from normlab.data.source import Notify, Reading, Source
+from normlab.data.source import Notify, ReadContext, Source
 from normlab.errors import DataError
 
 _ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos")
@@ -71,16 +71,16 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _documents(paths: list[Path], stamps: dict[Path, tuple[int, int]], reading: Reading) -> Iterator[str]:
+def _documents(paths: list[Path], stamps: dict[Path, tuple[int, int]], context: ReadContext) -> Iterator[str]:
     empty = 0
     for path in paths:
         reader, has_text = formats.reader(path), False
-        for document in reader(path, reading) if stamps[path][0] else ():
+        for document in reader(path, context) if stamps[path][0] else ():
             if document and not document.isspace():
                 has_text = True
                 yield document
             elif reader is not formats.READERS[".txt"]:
-                reading.oddities["Records skipped for having no text"] += 1
+                context.warnings["Records skipped for having no text"] += 1
         if _stamp(path) != stamps[path]:
             raise DataError(f"{path} changed while it was being read. Start again once it is complete.")
         empty += not has_text
@@ -88,7 +88,7 @@ def _documents(paths: list[Path], stamps: dict[Path, tuple[int, int]], reading: 
         others = f", like the {empty - 1:,} other files" if empty > 1 else ""
         raise DataError(f"{paths[0]} is empty: it holds no text{others}.")
     if empty:
-        reading.oddities["Empty files skipped"] += empty
+        context.warnings["Empty files skipped"] += empty
 
 
 def _find(key: str, spelled: str, notify: Notify) -> tuple[list[Path], list[Path]]:

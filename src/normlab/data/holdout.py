@@ -16,7 +16,7 @@ _BUCKETS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     """The documents of a spool whose fingerprints `keep` accepts."""
 
     spool: Spool
@@ -29,8 +29,8 @@ class Part:
                 yield kept
 
 
-def hold_out(spool: Spool) -> tuple[Part, Part]:
-    """Training and validation parts of one text."""
+def hold_out(spool: Spool) -> tuple[Subset, Subset]:
+    """Training and validation subsets of one text."""
     sizes = np.zeros(_BUCKETS, np.int64)
     for documents, fingerprints in spool:
         np.add.at(sizes, fingerprints % _BUCKETS, _sizes(documents))
@@ -42,13 +42,13 @@ def hold_out(spool: Spool) -> tuple[Part, Part]:
     held[chosen] = True
     size = int(sizes[chosen].sum())
     return (
-        Part(spool, lambda fingerprints: ~held[fingerprints % _BUCKETS], spool.size - size),
-        Part(spool, lambda fingerprints: held[fingerprints % _BUCKETS], size),
+        Subset(spool, lambda fingerprints: ~held[fingerprints % _BUCKETS], spool.size - size),
+        Subset(spool, lambda fingerprints: held[fingerprints % _BUCKETS], size),
     )
 
 
-def keep_apart(train: Spool, validation: Spool) -> tuple[Part, Part, int]:
-    """Parts of two texts, and the number of validation documents dropped because training has them too."""
+def keep_apart(train: Spool, validation: Spool) -> tuple[Subset, Subset, int]:
+    """Subsets of two texts, and the number of validation documents dropped because training has them too."""
     known = np.unique(np.concatenate([fingerprints for _, fingerprints in validation]))
     leaked = np.zeros(len(known), np.bool_)
     for _, fingerprints in train:
@@ -63,8 +63,8 @@ def keep_apart(train: Spool, validation: Spool) -> tuple[Part, Part, int]:
         unseen = is_unseen(fingerprints)
         size += int(_sizes(documents)[unseen].sum())
         dropped += int((~unseen).sum())
-    everything = Part(train, lambda fingerprints: np.ones(len(fingerprints), np.bool_), train.size)
-    return everything, Part(validation, is_unseen, size), dropped
+    everything = Subset(train, lambda fingerprints: np.ones(len(fingerprints), np.bool_), train.size)
+    return everything, Subset(validation, is_unseen, size), dropped
 
 
 def _sizes(documents: list[bytes]) -> Ids:

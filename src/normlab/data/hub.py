@@ -13,7 +13,7 @@ from normlab.config.data import DataConfig
 from normlab.data.files import digest, visible_files
 from normlab.data.formats import columns
 from normlab.data.network import check_hub, first_line, is_offline
-from normlab.data.source import OFFLINE_CHOICES, Notify, Reading, Source
+from normlab.data.source import OFFLINE_CHOICES, Notify, ReadContext, Source
 from normlab.errors import DataError
 
 _CHOICES = f"{OFFLINE_CHOICES} With HF_HUB_OFFLINE=1, a copy that `datasets` downloaded earlier is used."
@@ -38,7 +38,7 @@ def hub_source(config: DataConfig, notify: Notify) -> Source:
 
 
 def _documents(
-    config: DataConfig, local: Path | None, name: str, notify: Notify, split: str, reading: Reading
+    config: DataConfig, local: Path | None, name: str, notify: Notify, split: str, context: ReadContext
 ) -> Iterator[str]:
     offline = not local and (is_offline() or os.environ.get("HF_DATASETS_OFFLINE") == "1")
     # Only a whole download can be read from the cache of `datasets`.
@@ -55,7 +55,7 @@ def _documents(
                 else None
             )
             rows = _load(str(local or config.id), config, split, streaming, scratch)
-            yield from columns.texts(f"{name} ({split})", "row", enumerate(rows, 1), reading)
+            yield from columns.texts(f"{name} ({split})", "row", enumerate(rows, 1), context)
     except DataError:
         raise
     except Exception as error:  # `datasets` passes on whatever its many readers raise.
@@ -86,6 +86,6 @@ def _load(path: str, config: DataConfig, split: str, streaming: bool, scratch: s
         path, config.subset, split=split, revision=config.revision, streaming=streaming, cache_dir=scratch
     )
     # Other columns may be images or sound, which would be decoded for nothing.
-    wanted = columns.wanted(Reading(config.column))
+    wanted = columns.wanted(ReadContext(config.column))
     named = [name for name in rows.column_names or [] if columns.fold(name) == wanted]
     return rows.select_columns(named) if named else rows

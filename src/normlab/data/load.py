@@ -10,18 +10,18 @@ from normlab.data.files import file_source
 from normlab.data.hub import hub_source
 from normlab.data.pretrained import find_tokenizer
 from normlab.data.source import Notify, Source
-from normlab.data.tokenizer import Recipe
+from normlab.data.tokenizer import TokenizerSpec
 
 
 def load_corpus(config: Config, notify: Notify = lambda line: None) -> Corpus:
     """The tokens that this configuration trains on. `notify` gets lines meant for the user."""
     data, tokenizer = config.data, config.tokenizer
     source = _source(data, notify)
-    recipe = Recipe(tokenizer, find_tokenizer(tokenizer.id, notify) if tokenizer.id else None)
-    folder = cache.entry(source.key, data.column, data.encoding, data.document, data.max_tokens, recipe.key)
+    spec = TokenizerSpec(tokenizer, find_tokenizer(tokenizer.id, notify) if tokenizer.id else None)
+    folder = cache.entry(source.key, data.column, data.encoding, data.document, data.max_tokens, spec.key)
     cache.ensure(
         folder,
-        lambda scratch: build(source, data, recipe, scratch),
+        lambda scratch: build(source, data, spec, scratch),
         on_wait=lambda: notify(f"Waiting for another job that is tokenising {source.name}."),
     )
     corpus = Corpus.open(folder, source.name)

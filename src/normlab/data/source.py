@@ -14,7 +14,7 @@ OFFLINE_CHOICES = "Without a network, use data=builtin or data.path=YOUR_TEXT."
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """One pass over a source: what the user asked for, and what the readers find out on the way."""
 
     column: str | None = None
@@ -24,11 +24,11 @@ class Reading:
     """The keys, such as data.column, that applied to some file."""
     read_as: dict[str, None] = field(default_factory=dict)
     """Encodings, columns and units, in the order met."""
-    oddities: Counter[str] = field(default_factory=Counter)
+    warnings: Counter[str] = field(default_factory=Counter)
     """What the user should hear about, and how often it occurred."""
 
 
-Documents = Callable[[Reading], Iterator[str]]
+Documents = Callable[[ReadContext], Iterator[str]]
 
 
 @dataclass(frozen=True)

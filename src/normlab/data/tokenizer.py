@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from normlab.config.data import TokenizerConfig
 from normlab.data.corpus import Vocabulary
 from normlab.data.files import digest
-from normlab.data.formats.prose import cut
-from normlab.data.holdout import Part
+from normlab.data.formats.plain_text import cut
+from normlab.data.holdout import Subset
 from normlab.data.pretrained import read_tokenizer
 from normlab.data.spool import END_BYTE
 
@@ -110,7 +110,7 @@ def _groups(documents: list[bytes]) -> Iterator[list[tuple[str, bool]]]:
     yield group
 
 
-def _train_bpe(train: Part, vocab_size: int) -> Subwords:
+def _train_bpe(train: Subset, vocab_size: int) -> Subwords:
     from tokenizers import Tokenizer as Model
     from tokenizers import decoders, models, pre_tokenizers, trainers
 
@@ -130,7 +130,7 @@ def _train_bpe(train: Part, vocab_size: int) -> Subwords:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TokenizerSpec:
     """A tokenizer before it has seen the text."""
 
     config: TokenizerConfig
@@ -148,7 +148,7 @@ class Recipe:
         """A generous guess, for how much text to read to fill a budget of tokens."""
         return {"byte": 1, "char": 3}.get(self.config.name, 6)
 
-    def fit(self, train: Part) -> Tokenizer:
+    def fit(self, train: Subset) -> Tokenizer:
         if self.pretrained:
             return Subwords(read_tokenizer(self.pretrained))
         if self.config.vocab_size:

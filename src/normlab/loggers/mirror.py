@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
-from normlab.loggers.feed import Feed, Rows
+from normlab.loggers.scalars import Rows, ScalarReader
 from normlab.loggers.verdict import Verdict
 from normlab.runs import Run
 
@@ -35,32 +35,32 @@ class Mirrors:
         self, path: Path, loggers: list[str], notify: Notify, place: Mapping[str, str] | None = None
     ) -> None:
         self._path, self._notify = path, notify
-        self._open: dict[str, tuple[Sink, Feed]] = {}
+        self._open: dict[str, tuple[Sink, ScalarReader]] = {}
         for name in loggers:
             with self._guard(name):
-                _receipt(path, name).unlink(missing_ok=True)
+                _completion_marker(path, name).unlink(missing_ok=True)
                 run = Run(path)
                 run.config.update(place or {})
                 sink = import_module(f"normlab.loggers.{name}").Sink(run, notify)
-                self._open[name] = sink, Feed(run, sink.after)
+                self._open[name] = sink, ScalarReader(run, sink.after)
 
     def sync(self) -> None:
         """Send what the record has gained."""
-        for name, (sink, feed) in list(self._open.items()):
+        for name, (sink, scalars) in list(self._open.items()):
             with self._guard(name):
-                sink.write(feed.take())
+                sink.write(scalars.take())
 
     def close(self) -> None:
         """Send the rest and, if summary.json says that the run has ended, its verdict."""
-        for name, (sink, feed) in list(self._open.items()):
+        for name, (sink, scalars) in list(self._open.items()):
             with self._guard(name):
-                sink.write(feed.take(everything=True))
+                sink.write(scalars.take(everything=True))
                 run = Run(self._path)
                 verdict = Verdict.of(run) if run.summary["status"] in _ENDED else None
                 del self._open[name]
                 sink.finish(verdict)
                 if verdict:
-                    _receipt(self._path, name).touch()
+                    _completion_marker(self._path, name).touch()
 
     @contextmanager
     def _guard(self, name: str) -> Iterator[None]:
@@ -89,7 +89,7 @@ def fill_mirrors(path: Path, logger: str, notify: Notify, place: Mapping[str, st
     lacking = [
         name
         for name in _loggers(logger)
-        if not (_receipt(path, name).exists() and any(path.glob(_FILES[name])))
+        if not (_completion_marker(path, name).exists() and any(path.glob(_FILES[name])))
     ]
     for name in lacking:
         notify(f"Filling {_TITLES[name]} from the record.")
@@ -100,5 +100,5 @@ def _loggers(logger: str) -> list[str]:
     return [name for name in _TITLES if logger in (name, "all")]
 
 
-def _receipt(path: Path, name: str) -> Path:
+def _completion_marker(path: Path, name: str) -> Path:
     return path / f".{name}-complete"

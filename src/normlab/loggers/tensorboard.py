@@ -18,8 +18,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from normlab.config import METHOD_GROUPS, Config, meaning_of
-from normlab.loggers.feed import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.mirror import Notify
+from normlab.loggers.scalars import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.verdict import FINAL, HEAT_MAP, SCORES, Verdict
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS

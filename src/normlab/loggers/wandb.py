@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import wandb
 
-from normlab.loggers.feed import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.mirror import Notify
+from normlab.loggers.scalars import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.verdict import HEAT_MAP, PROFILE, Verdict
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS

@@ -1,4 +1,4 @@
-"""Jobs that another scheduler starts. They share a folder with the sweep: orders go in, results come out."""
+"""Jobs that another scheduler starts. They share a folder with the sweep: configurations go in, results come out."""
 
 import os
 import pickle
@@ -20,20 +20,20 @@ from normlab.train.stop import StopRequest
 
 
 @dataclass(frozen=True)
-class Order:
+class ClusterTask:
     folder: Path
     number: int
 
-    def place(self, job: Job) -> None:
+    def prepare(self, job: Job) -> None:
         if job.config.fresh and job.run():
             with RunWriter(job.path) as writer:
                 writer.set_aside()
         # Or the job would start over each time it is requeued.
-        self._write("order", job.config.model_copy(update={"fresh": False}))
+        self._write("config", job.config.model_copy(update={"fresh": False}))
 
-    def fulfil(self, threads: int) -> None:
+    def run(self, threads: int) -> None:
         """In the scheduler's process."""
-        config: Config = pickle.loads(self._file("order").read_bytes())
+        config: Config = pickle.loads(self._file("config").read_bytes())
         if str(Path.cwd()) not in sys.path:
             # The user's own methods lie there.
             sys.path.append(str(Path.cwd()))

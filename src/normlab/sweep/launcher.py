@@ -25,7 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 from normlab.config import Config, search_path
 from normlab.config.overrides import key_of, spell
 from normlab.errors import ConfigError, Refused
-from normlab.sweep.cluster import Order
+from normlab.sweep.cluster import ClusterTask
 from normlab.sweep.job_queue import JobQueue
 from normlab.sweep.jobs import Job, Swept
 
@@ -61,12 +61,12 @@ def chosen(overrides: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _TaskFunction:
     folder: Path
     threads: int
 
     def __call__(self, settings: DictConfig) -> None:
-        Order(self.folder, settings.job).fulfil(self.threads)
+        ClusterTask(self.folder, settings.job).run(self.threads)
 
 
 class Launcher:
@@ -93,23 +93,23 @@ class Launcher:
         folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self._home))
         context, settings = _compose([spell("hydra.sweep.dir", str(folder)), *self._overrides])
         name, logs = settings.hydra.runtime.choices["hydra/launcher"], settings.hydra.sweep.dir
-        orders = {job: Order(folder, number) for number, job in enumerate(jobs)}
-        for job, order in orders.items():
-            order.place(job)
+        tasks = {job: ClusterTask(folder, number) for number, job in enumerate(jobs)}
+        for job, task in tasks.items():
+            task.prepare(job)
         queue.progress.use(len(jobs), f"through hydra/launcher={name}, with its logs in {logs}")
 
-        task = _Task(folder, settings.hydra.launcher.get("cpus_per_task") or 1)
+        function = _TaskFunction(folder, settings.hydra.launcher.get("cpus_per_task") or 1)
         loss = f"The job ended without a result. Its log is in {logs}."
         try:
             launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=context, task_function=task, config=settings
+                hydra_context=context, task_function=function, config=settings
             )
-            with _outlasting_failures(launcher, lambda: _look(orders, queue)):
+            with _outlasting_failures(launcher, lambda: _poll(tasks, queue)):
                 launcher.launch([[f"job={number}"] for number in range(len(jobs))], initial_job_idx=0)
         except Exception as error:
             loss = f"hydra/launcher={name} failed: {str(error).strip()}"
-        _look(orders, queue)
-        for job in orders:
+        _poll(tasks, queue)
+        for job in tasks:
             job.record_loss(loss, "interrupted")
             queue.over(job)
 
@@ -143,10 +143,10 @@ def _refuse_unusable(settings: DictConfig, configs: list[Config]) -> None:
             raise Refused(f"hydra.launcher.{key} must be 1. To spread one run over devices, use torchrun.")
 
 
-def _look(orders: dict[Job, Order], queue: JobQueue) -> None:
-    for job in list(orders):
-        if orders[job].collect(job):
-            del orders[job]
+def _poll(tasks: dict[Job, ClusterTask], queue: JobQueue) -> None:
+    for job in list(tasks):
+        if tasks[job].collect(job):
+            del tasks[job]
             queue.over(job)
         elif (run := job.run()) and run.summary["status"] == "running":
             queue.progress.advance(job, run.last_step)
@@ -154,7 +154,7 @@ def _look(orders: dict[Job, Order], queue: JobQueue) -> None:
 
 
 @contextmanager
-def _outlasting_failures(launcher: Any, look: Callable[[], None]) -> Iterator[None]:
+def _outlasting_failures(launcher: Any, poll: Callable[[], None]) -> Iterator[None]:
     """submitit's launcher raises at the first job that was killed. Have it wait for all the others first."""
     if "submitit" not in type(launcher).__module__:
         yield
@@ -167,8 +167,8 @@ def _outlasting_failures(launcher: Any, look: Callable[[], None]) -> Iterator[No
         submitted = submit(*arguments)
         while not all(job.done() for job in submitted):
             time.sleep(max(_POLL_S, len(submitted) / _LOOKS_PER_S))
-            look()
-        # The results are in the orders' folder, and the launcher would wait long for each that is missing.
+            poll()
+        # The results are in the tasks' folder, and the launcher would wait long for each that is missing.
         return []
 
     AutoExecutor.map_array = submit_and_wait

@@ -141,7 +141,7 @@ def _receive(queue: JobQueue, job: Job, message: object, stopping: bool) -> None
     if isinstance(message, Done):
         job.error, job.refused = message.error, message.refused
     elif not isinstance(message, _Died):
-        return queue.progress.hear(job, message)
+        return queue.progress.receive(job, message)
     elif not stopping:
         job.record_death(message.exit_code)
     queue.over(job, stopping)

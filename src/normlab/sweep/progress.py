@@ -63,7 +63,7 @@ class SweepProgress:
         self.note(f"Training {'' if self._growing else count(len(self._open), 'run') + ', '}{how}.")
         self._ticked = time.monotonic()
 
-    def hear(self, job: Job, message: object) -> None:
+    def receive(self, job: Job, message: object) -> None:
         match message:
             case Path():
                 job.path = message

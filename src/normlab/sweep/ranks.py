@@ -18,7 +18,7 @@ from normlab.errors import NormlabError
 from normlab.sweep.job_queue import JobQueue
 from normlab.sweep.jobs import Job, Swept
 from normlab.sweep.progress import SweepProgress
-from normlab.sweep.worker import Done, Message, Relay
+from normlab.sweep.worker import Done, ForwardingListener, Message
 from normlab.train.launch import launch
 from normlab.train.plan import rank, ranks, restarts
 from normlab.train.stop import StopRequest, listening
@@ -50,12 +50,12 @@ def run_on_ranks(queue: JobQueue, device: torch.device) -> Swept:
 
 
 def _attempt(job: Job, progress: SweepProgress, stop: StopRequest) -> Done:
-    def hear(message: Message) -> None:
-        progress.hear(job, message)
+    def receive(message: Message) -> None:
+        progress.receive(job, message)
         progress.tick()
 
     try:
-        launch(job.config, Relay(hear), stop)
+        launch(job.config, ForwardingListener(receive), stop)
     except Exception as error:
         if rank() > 0 and not isinstance(error, NormlabError):
             # The first rank's record may only say that this one has left.

@@ -113,12 +113,12 @@ def _serve(
     os.environ.update(environment)
     faulthandler.enable()
     stop = StopRequest()
-    threading.Thread(target=_obey, args=(connection, stop), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=(connection, stop), daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError), listening(stop):
         task(connection, stop, *arguments)
 
 
-def _obey(connection: Connection, stop: StopRequest) -> None:
+def _watch_parent(connection: Connection, stop: StopRequest) -> None:
     with contextlib.suppress(EOFError, OSError):
         while True:
             stop.signal = connection.recv()
@@ -126,7 +126,7 @@ def _obey(connection: Connection, stop: StopRequest) -> None:
     os._exit(1)
 
 
-class Relay(Listener):
+class ForwardingListener(Listener):
     def __init__(self, send: Callable[[Message], None]) -> None:
         self._send = send
 
@@ -148,15 +148,15 @@ def train(connection: Connection, stop: StopRequest, config: Config, slot: Slot)
         with contextlib.suppress(OSError):
             connection.send(message)
 
-    relay = Relay(send)
+    listener = ForwardingListener(send)
     try:
         # Planned again, so that the folder's hash is that of the code which this process runs.
-        plan = make_plan(config, relay.note)
+        plan = make_plan(config, listener.note)
         send(plan.path)
         import torch
 
         torch.set_num_threads(slot.threads)
-        launch_plan(plan, relay, stop)
+        launch_plan(plan, listener, stop)
     except Exception as error:
         send(Done.of(error))
     else:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from normlab.data.formats import arrow, delimited, json_records, prose
-from normlab.data.source import Reading
+from normlab.data.formats import arrow, delimited, json_records, plain_text
+from normlab.data.source import ReadContext
 
-Reader = Callable[[Path, Reading], Iterator[str]]
+Reader = Callable[[Path, ReadContext], Iterator[str]]
 
 READERS: dict[str, Reader] = {
-    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst", ".raw", ".tokens"], prose.read),
+    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".rst", ".raw", ".tokens"], plain_text.read),
     **dict.fromkeys([".csv", ".tsv"], delimited.read),
     ".json": json_records.read_json,
     **dict.fromkeys([".jsonl", ".ndjson"], json_records.read_lines),
@@ -23,4 +23,4 @@ def suffix(path: Path) -> str:
 
 
 def reader(path: Path) -> Reader:
-    return READERS.get(suffix(path), prose.read)
+    return READERS.get(suffix(path), plain_text.read)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from normlab.data.source import MAX_RECORD, Reading, too_large
+from normlab.data.source import MAX_RECORD, ReadContext, too_large
 from normlab.errors import DataError
 
 SAMPLE_RECORDS = 200
@@ -22,8 +22,8 @@ def fold(name: str) -> str:
     return " ".join(name.replace("\ufeff", "").casefold().split())
 
 
-def wanted(reading: Reading) -> str:
-    return fold(reading.column or "text")
+def wanted(context: ReadContext) -> str:
+    return fold(context.column or "text")
 
 
 def is_prose(value: Any) -> bool:
@@ -36,35 +36,35 @@ def is_prose(value: Any) -> bool:
     )
 
 
-def choose(where: str, names: Sequence[str], samples: Sequence[Sequence[Any]], reading: Reading) -> int:
+def choose(where: str, names: Sequence[str], samples: Sequence[Sequence[Any]], context: ReadContext) -> int:
     """The place of the text column among `names`. `samples` has some values of each column."""
     places = range(len(names))
-    found = [place for place in places if fold(names[place]) == wanted(reading)]
-    if len(found) > 1 and reading.column:
-        found = [place for place in found if names[place] == reading.column] or found
-    if not found and not reading.column:
+    found = [place for place in places if fold(names[place]) == wanted(context)]
+    if len(found) > 1 and context.column:
+        found = [place for place in found if names[place] == context.column] or found
+    if not found and not context.column:
         found = [place for place in places if 4 * sum(map(is_prose, samples[place])) > len(samples[place])]
         usual = [place for place in found or places if fold(names[place]) in _USUAL_NAMES]
         found = usual or found or ([0] if len(names) == 1 else [])
     if len(found) != 1:
         problem = "cannot tell which column holds the text"
-        if reading.column:
-            problem = f"{'several columns are' if found else 'no column is'} named {reading.column!r}"
+        if context.column:
+            problem = f"{'several columns are' if found else 'no column is'} named {context.column!r}"
         if all(_ROW_NUMBER.search(name) for name in names):
             names = list(dict.fromkeys(_ROW_NUMBER.sub("", name) for name in names))
         listed = ", ".join(repr(name.strip()[:60]) for name in names[:_LISTED]) or "none"
         more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
         raise DataError(f"{where}: {problem}. Columns: {listed}{more}. Choose one with data.column=NAME.")
-    note_column(names[found[0]], reading)
+    note_column(names[found[0]], context)
     return found[0]
 
 
-def note_column(name: str, reading: Reading) -> None:
-    reading.used.add("data.column")
-    reading.read_as[f"column {name.strip()[:60]!r}"] = None
+def note_column(name: str, context: ReadContext) -> None:
+    context.used.add("data.column")
+    context.read_as[f"column {name.strip()[:60]!r}"] = None
 
 
-def texts(where: str, unit: str, records: Iterable[tuple[int, Any]], reading: Reading) -> Iterator[str]:
+def texts(where: str, unit: str, records: Iterable[tuple[int, Any]], context: ReadContext) -> Iterator[str]:
     """The text of records that are mappings or strings. Each comes with the number of its line or row."""
     records = iter(records)
     first, size = [], 0
@@ -73,7 +73,7 @@ def texts(where: str, unit: str, records: Iterable[tuple[int, Any]], reading: Re
         size += sum(len(value) for _, value in _leaves(record) if isinstance(value, str))
         if size > _SAMPLE_CHARACTERS:
             break
-    keys = _text_keys(where, [record for _, record in first], reading)
+    keys = _text_keys(where, [record for _, record in first], context)
     for number, record in chain(first, records):
         value = record if isinstance(record, str) else _look_up(record, keys)
         if isinstance(value, str):
@@ -87,7 +87,7 @@ def texts(where: str, unit: str, records: Iterable[tuple[int, Any]], reading: Re
             raise DataError(f"{where}, {unit} {number}: found {kind} where the text should be.")
 
 
-def _text_keys(where: str, records: list[Any], reading: Reading) -> tuple[str, ...]:
+def _text_keys(where: str, records: list[Any], context: ReadContext) -> tuple[str, ...]:
     samples: dict[tuple[str, ...], list[Any]] = {}
     spellings: dict[tuple[str, ...], tuple[str, ...]] = {}
     for record in records:
@@ -99,7 +99,7 @@ def _text_keys(where: str, records: list[Any], reading: Reading) -> tuple[str, .
                 samples.setdefault(keys if usual in leaves else usual, []).append(value)
     if not samples:
         return ()
-    return list(samples)[choose(where, [".".join(keys) for keys in samples], [*samples.values()], reading)]
+    return list(samples)[choose(where, [".".join(keys) for keys in samples], [*samples.values()], context)]
 
 
 def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

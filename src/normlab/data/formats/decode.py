@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from normlab.data.source import MAX_RECORD, Reading, too_large
+from normlab.data.source import MAX_RECORD, ReadContext, too_large
 from normlab.errors import DataError
 
 _BLOCK = 1 << 18
@@ -32,14 +32,14 @@ _ENCODINGS = (
 _GARBLED = re.compile(r"[\ue000-\uf8ff]|([\xa1-\xff])(?!\1)[\xa1-\xbf][\xa1-\xff]{2}")
 
 
-def blocks(path: Path, reading: Reading) -> Iterator[str]:
+def blocks(path: Path, context: ReadContext) -> Iterator[str]:
     """The file's text in blocks, with every kind of line end as \\n."""
     line = 1
     try:
         with io.BufferedReader(io.FileIO(path), _BLOCK) as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
             stream = io.BufferedReader(gzip.GzipFile(fileobj=file), _BLOCK) if packed else file
-            encoding = _encoding(path, stream.peek(_BLOCK), reading)
+            encoding = _encoding(path, stream.peek(_BLOCK), context)
             with io.TextIOWrapper(stream, encoding, errors="normlab.mark") as text:
                 while block := text.read(_BLOCK):
                     if "\0" in block or _BAD in block:
@@ -55,11 +55,11 @@ def blocks(path: Path, reading: Reading) -> Iterator[str]:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def lines(path: Path, reading: Reading) -> Iterator[str]:
+def lines(path: Path, context: ReadContext) -> Iterator[str]:
     """Each line with its \\n, which the last one may lack."""
     count, size = 0, 0
     pending: list[str] = []
-    for block in blocks(path, reading):
+    for block in blocks(path, context):
         *whole, rest = block.split("\n")
         if size + len(whole[0] if whole else rest) > MAX_RECORD:
             raise too_large(f"{path}, line {count + 1}")
@@ -73,14 +73,14 @@ def lines(path: Path, reading: Reading) -> Iterator[str]:
         yield "".join(pending)
 
 
-def _encoding(path: Path, start: bytes, reading: Reading) -> str:
+def _encoding(path: Path, start: bytes, context: ReadContext) -> str:
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    encoding = marked or codecs.lookup(reading.encoding or "utf-8").name
+    encoding = marked or codecs.lookup(context.encoding or "utf-8").name
     if not encoding.startswith("utf"):
         _check_legacy(path, start, encoding)
-    if not marked or codecs.lookup(reading.encoding or "utf-8").name.startswith("utf"):
-        reading.used.add("data.encoding")
-    reading.read_as[encoding.removesuffix("-sig")] = None
+    if not marked or codecs.lookup(context.encoding or "utf-8").name.startswith("utf"):
+        context.used.add("data.encoding")
+    context.read_as[encoding.removesuffix("-sig")] = None
     return encoding
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from normlab.data.formats import columns
 from normlab.data.formats.decode import lines
-from normlab.data.source import MAX_RECORD, Reading, too_large
+from normlab.data.source import MAX_RECORD, ReadContext, too_large
 from normlab.errors import DataError
 
 _DELIMITERS = ",\t;|"
@@ -42,24 +42,24 @@ class _Layout:
         return sum(len(row) == len(self.header) for row in self.rows) / max(1, len(self.rows))
 
 
-def read(path: Path, reading: Reading) -> Iterator[str]:
+def read(path: Path, context: ReadContext) -> Iterator[str]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    head = _head(lines(path, reading))
-    layouts = [layout for mark in _DELIMITERS + _NO_DELIMITER if (layout := _layout(head, mark, reading))]
+    head = _head(lines(path, context))
+    layouts = [layout for mark in _DELIMITERS + _NO_DELIMITER if (layout := _layout(head, mark, context))]
     if not layouts:
         return
     layout = max(layouts, key=_merit)
-    header, skip, column = layout.header, layout.header_lines, reading.column or ""
+    header, skip, column = layout.header, layout.header_lines, context.column or ""
     if column.isdecimal() and not layout.named and 1 <= int(column[:9]) <= len(header):
         place, skip = int(column) - 1, skip - 1 - "".join(header).count("\n")
-        columns.note_column(column, reading)
+        columns.note_column(column, context)
     else:
         samples = [[row[place] for row in layout.rows if place < len(row)] for place in range(len(header))]
-        place = columns.choose(str(path), header, samples, reading)
+        place = columns.choose(str(path), header, samples, context)
         if not layout.named:
             _check_header(f"{path}, line {skip}", layout, place)
-    quoted = layout.delimiter != "\t" or _is_quoted(path, reading, skip, len(header))
-    yield from _cells(path, _rows(path, reading, layout, skip, place, quoted), place)
+    quoted = layout.delimiter != "\t" or _is_quoted(path, context, skip, len(header))
+    yield from _cells(path, _rows(path, context, layout, skip, place, quoted), place)
 
 
 def _check_header(where: str, layout: _Layout, place: int) -> None:
@@ -101,7 +101,7 @@ def _is_blank(row: list[str]) -> bool:
     return not any(map(str.strip, row))
 
 
-def _layout(head: list[str], delimiter: str, reading: Reading) -> _Layout | None:
+def _layout(head: list[str], delimiter: str, context: ReadContext) -> _Layout | None:
     """The table that this delimiter would give, if it gives one."""
     parser = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -117,14 +117,14 @@ def _layout(head: list[str], delimiter: str, reading: Reading) -> _Layout | None
     top = [(index, row) for index, (_, row) in enumerate(rows[:_TITLE_ROWS]) if len(row) >= narrowest]
     # A spreadsheet pads a title with empty cells. A header may lack its first or its last name.
     full = [i for i, row in top if sum(bool(cell.strip()) for cell in row) >= max(narrowest, width - 1)]
-    if not reading.column and len(rows) > 1 and not rows[0][1][0].strip() and rows[1][1][0].isdecimal():
+    if not context.column and len(rows) > 1 and not rows[0][1][0].strip() and rows[1][1][0].isdecimal():
         # pandas leaves the columns of its index without a name.
         full = [i for i, _ in top]
-    named = [i for i, row in top if columns.wanted(reading) in map(columns.fold, row)]
-    if (reading.column or "").isdecimal():
+    named = [i for i, row in top if columns.wanted(context) in map(columns.fold, row)]
+    if (context.column or "").isdecimal():
         # A number is a column's name only in a header: elsewhere it is a label or an id.
         named = [i for i in named if i in full[:1] and not any(map(columns.is_prose, rows[i][1]))]
-    if named and not reading.column and full and _is_data(rows, named[0], full[0]):
+    if named and not context.column and full and _is_data(rows, named[0], full[0]):
         named = []
     found = named or full or [index for index, _ in top]
     if not found:
@@ -151,15 +151,15 @@ def _merit(layout: _Layout) -> tuple[bool, float, int]:
     return layout.named, fit, len(layout.header)
 
 
-def _is_quoted(path: Path, reading: Reading, skip: int, width: int) -> bool:
+def _is_quoted(path: Path, context: ReadContext, skip: int, width: int) -> bool:
     """Spreadsheets quote cells of a TSV, most programs do not, and there a cell may begin with a quote."""
-    for line in islice(lines(path, reading), skip, None):
+    for line in islice(lines(path, context), skip, None):
         if '"' in line and not _is_whole_row(line):
             break
     else:
         return True
     cut_short = not line.endswith("\n") and line.count('"') % 2 == 1
-    rows = islice(lines(path, reading), skip, None)
+    rows = islice(lines(path, context), skip, None)
     return cut_short or any(row.count("\t") != width - 1 and row.strip() for row in rows)
 
 
@@ -192,13 +192,13 @@ def _cells(path: Path, rows: _Rows, place: int) -> Iterator[str]:
         )
 
 
-def _rows(path: Path, reading: Reading, layout: _Layout, skip: int, place: int, quoted: bool) -> _Rows:
+def _rows(path: Path, context: ReadContext, layout: _Layout, skip: int, place: int, quoted: bool) -> _Rows:
     """The rows that reach the text's column, each with its line."""
     last_line, size, start = "", 0, skip + 1
 
     def watched() -> Iterator[str]:
         nonlocal last_line, size
-        for last_line in islice(lines(path, reading), skip, None):
+        for last_line in islice(lines(path, context), skip, None):
             size += len(last_line)
             if size > MAX_RECORD:
                 raise too_large(f"{path}, line {start}", "Is a quote left open? ")
@@ -226,9 +226,9 @@ def _rows(path: Path, reading: Reading, layout: _Layout, skip: int, place: int, 
             elif len(row) >= width:
                 yield start, row
             elif len(row) == 1 and row[0].startswith("#"):
-                reading.oddities["Comment lines skipped"] += 1
+                context.warnings["Comment lines skipped"] += 1
             elif len(row) > place and last_line.endswith("\n"):
-                reading.oddities["Rows with fewer cells than the header, read all the same"] += 1
+                context.warnings["Rows with fewer cells than the header, read all the same"] += 1
                 yield start, row
             else:
                 raise DataError(

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 from normlab.data.formats import columns
 from normlab.data.formats.decode import blocks, lines
 from normlab.data.formats.json_scanner import DECODER, Scanner, invalid, is_too_deep, too_deep
-from normlab.data.source import Reading
+from normlab.data.source import ReadContext
 
 _Records = Iterator[tuple[int, Any]]
 _MAX_WRAPPERS = 4
 
 
-def read_lines(path: Path, reading: Reading) -> Iterator[str]:
-    first = next((line.strip() for line in lines(path, reading) if line.strip()), "")
+def read_lines(path: Path, context: ReadContext) -> Iterator[str]:
+    first = next((line.strip() for line in lines(path, context) if line.strip()), "")
     if first == "{" or first.startswith("["):
         # Ordinary or indented JSON under the wrong name.
-        return read_json(path, reading)
-    return columns.texts(str(path), "line", _lines(path, reading), reading)
+        return read_json(path, context)
+    return columns.texts(str(path), "line", _lines(path, context), context)
 
 
-def _lines(path: Path, reading: Reading) -> _Records:
-    for number, line in enumerate(lines(path, reading), 1):
+def _lines(path: Path, context: ReadContext) -> _Records:
+    for number, line in enumerate(lines(path, context), 1):
         if text := line.strip().lstrip("\ufeff"):
             try:
                 record = DECODER.decode(text)
@@ -36,20 +36,20 @@ def _lines(path: Path, reading: Reading) -> _Records:
             yield number, record
 
 
-def read_json(path: Path, reading: Reading) -> Iterator[str]:
+def read_json(path: Path, context: ReadContext) -> Iterator[str]:
     """A list of records, an object that wraps such a list, or records one after another."""
-    scanner = Scanner(path, blocks(path, reading))
+    scanner = Scanner(path, blocks(path, context))
     keys: tuple[str, ...] = ()
     if scanner.peek() == "{":
-        found = _survey(scanner, columns.wanted(reading), _MAX_WRAPPERS)
+        found = _survey(scanner, columns.wanted(context), _MAX_WRAPPERS)
         if found.keys and not scanner.peek():
             keys = found.keys
             if found.named:
-                columns.note_column(".".join(keys), reading)
+                columns.note_column(".".join(keys), context)
             else:
-                reading.read_as[f"records under {'.'.join(keys)[:60]!r}"] = None
-        scanner = Scanner(path, blocks(path, reading))
-    return columns.texts(str(path), "line", _under(scanner, keys) if keys else _values(scanner), reading)
+                context.read_as[f"records under {'.'.join(keys)[:60]!r}"] = None
+        scanner = Scanner(path, blocks(path, context))
+    return columns.texts(str(path), "line", _under(scanner, keys) if keys else _values(scanner), context)
 
 
 class _Found(NamedTuple):

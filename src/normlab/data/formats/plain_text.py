@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from normlab.data.formats.decode import blocks
-from normlab.data.source import MAX_RECORD, Reading, too_large
+from normlab.data.source import MAX_RECORD, ReadContext, too_large
 
 # A longer paragraph or line is cut, so that a text without breaks can still be split.
 MAX_PARAGRAPH = 1 << 14
@@ -19,13 +19,13 @@ _TABLES = (
 )
 
 
-def read(path: Path, reading: Reading) -> Iterator[str]:
-    text = blocks(path, reading)
+def read(path: Path, context: ReadContext) -> Iterator[str]:
+    text = blocks(path, context)
     start = next(text, "")
-    unit = reading.document or _unit(start)
-    reading.oddities[_TABLES] += not reading.document and _is_table(start)
-    reading.used.add("data.document")
-    reading.read_as[f"by {unit}"] = None
+    unit = context.document or _unit(start)
+    context.warnings[_TABLES] += not context.document and _is_table(start)
+    context.used.add("data.document")
+    context.read_as[f"by {unit}"] = None
     if unit == "file":
         yield _whole(path, chain([start], text))
         return

@@ -26,7 +26,7 @@ _WINDOW_OF_OPEN_ENDED_RUN = 10
 _NO_OVERLAY = {"drop_loss_delta"}
 
 
-class Feed:
+class ScalarReader:
     def __init__(self, run: Run, after: int) -> None:
         self._history, self._after = run.path / HISTORY, after
         planned = run.config.get("steps")
