@@ -3,11 +3,14 @@
 import time
 from collections.abc import Iterable
 
-from rich.console import Console, Group
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
+
+Bar = tuple[int, int | None, str]
+"""The amount done, the total if it is known, and a label."""
 
 _BAR_WIDTH = 20
 
@@ -22,16 +25,16 @@ class Progress:
         self._console.print(text)
         self._printed = time.monotonic()
 
-    def show(self, status: str, bars: Iterable[tuple[int, int | None, str]], now: bool = False) -> None:
-        """Each bar is the amount done, the total and a label. A pipe gets only the status."""
+    def show(self, whole: Bar, parts: Iterable[Bar] = (), now: bool = False) -> None:
+        """A pipe gets only the label of the whole."""
         if self._console.is_terminal:
             table = Table.grid(padding=(0, 1))
-            for done, total, label in bars:
+            for done, total, label in (*parts, whole):
                 table.add_row(ProgressBar(total, done, _BAR_WIDTH), Text(label))
-            self._live.update(Group(table, Text(status)))
+            self._live.update(table)
             self._live.start(refresh=True)
         elif now or time.monotonic() - self._printed > self._every_s:
-            self.print(status)
+            self.print(whole[2])
 
     def close(self) -> None:
         self._live.stop()

@@ -90,7 +90,7 @@ def _progress(stage: str, total: int | None = None) -> Iterator[Callable[[int], 
     def advance(amount: int) -> None:
         nonlocal done
         done += amount
-        progress.show(f"{stage}: {done / 1e6:,.0f}{of_total} MB" if done else stage, [(done, total, "")])
+        progress.show((done, total, f"{stage}: {done / 1e6:,.0f}{of_total} MB" if done else stage))
 
     with closing(Progress(Console(stderr=True, highlight=False), every_s=10)) as progress:
         advance(0)

@@ -67,14 +67,14 @@ class Terminal(Listener):
             self.note(f"Note: {note}")
         if after:
             self.note(f"Going on after step {after}.")
-        self._progress.show(f"step {after}/{self._steps}", [(after, self._steps, "")])
+        self._progress.show((after, self._steps, f"step {after}/{self._steps}"))
 
     def progress(self, step: int, loss: float, tokens_per_s: float) -> None:
         seconds = (time.monotonic() - self._started) / (step - self._after) * (self._steps - step)
         left = timedelta(seconds=round(seconds))
         status = f"step {step}/{self._steps}  loss {loss:#.4g}  {tokens_per_s:,.0f} tokens/s  {left} left"
         printed, self._lines = self._lines, step * _PLAIN_LINES // self._steps
-        self._progress.show(status, [(step, self._steps, "")], now=self._lines > printed)
+        self._progress.show((step, self._steps, status), now=self._lines > printed)
 
     def end(self) -> None:
         self._progress.close()

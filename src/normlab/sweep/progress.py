@@ -13,7 +13,7 @@ from normlab.compare import ending
 from normlab.compare.factors import label
 from normlab.judge.formatting import count, printable
 from normlab.loggers.console import OUTCOME_STYLES, plain_console
-from normlab.progress import Progress
+from normlab.progress import Bar, Progress
 from normlab.runs import Run
 from normlab.sweep.jobs import Job
 from normlab.sweep.slots import step_cost
@@ -103,7 +103,8 @@ class SweepProgress:
         self._ticked = now
         waiting = len(self._open) - len(self._running)
         status = f"{self._over} done, {len(self._running)} running, {waiting} waiting{self._time_left()}"
-        self._display.show(status, map(self._bar, islice(self._running, _MOST_BARS)))
+        whole = self._over, self._over + len(self._open), status
+        self._display.show(whole, map(self._bar, islice(self._running, _MOST_BARS)))
 
     def end(self) -> None:
         self._display.close()
@@ -111,7 +112,7 @@ class SweepProgress:
     def _label(self, job: Job) -> str:
         return printable(label(job.config.flat(), self._keys) or job.path.name)
 
-    def _bar(self, job: Job) -> tuple[int, int, str]:
+    def _bar(self, job: Job) -> Bar:
         steps = job.config.steps
         return job.step, steps, f"{job.step:>{len(str(steps))}}/{steps} {self._label(job)}"
 
