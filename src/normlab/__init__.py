@@ -8,11 +8,12 @@ from normlab.errors import NormlabError
 if TYPE_CHECKING:
     from normlab.api import build_model, load_model
     from normlab.external.probe import Probe
+    from normlab.judge.loading import load_runs
     from normlab.model.folding import fold_norms
     from normlab.model.norms.base import Norm
     from normlab.model.placements.base import Connection, Placement, Site
     from normlab.model.shortcuts.base import Shortcut
-    from normlab.runs import Run, load_runs
+    from normlab.runs import Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,7 +43,7 @@ _HOMES = {
     "build_model": "normlab.api",
     "fold_norms": "normlab.model.folding",
     "load_model": "normlab.api",
-    "load_runs": "normlab.runs",
+    "load_runs": "normlab.judge.loading",
 }
 
 

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from normlab.cli.log_flags import add_log_flags, chosen_columns
 from normlab.errors import RunError
 
 
@@ -16,20 +17,21 @@ def main(argv: list[str]) -> int:
         nargs="*",
         default=["results/runs"],
         metavar="DIR",
-        help="runs, or folders of runs (results/runs)",
+        help="runs, folders of runs, or other tools' logs (results/runs)",
     )
     parser.add_argument("--format", choices=["terminal", "csv", "markdown", "latex"], default="terminal")
     parser.add_argument(
         "--pool-code", action="store_true", help="pool seeds that different versions of the code trained"
     )
+    add_log_flags(parser)
     arguments = parser.parse_intermixed_args(argv)
 
     from normlab.compare import compare
     from normlab.judge.formatting import printable
+    from normlab.judge.loading import survey
     from normlab.report import tables
-    from normlab.runs import survey
 
-    runs, skipped = survey(*arguments.folders)
+    runs, skipped = survey(*arguments.folders, columns=chosen_columns(arguments))
     for note in skipped:
         print(f"Skipped: {printable(note)}", file=sys.stderr)
     if not runs:

@@ -2,11 +2,13 @@
 
 import argparse
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from normlab.cli.log_flags import add_log_flags, chosen_columns
 from normlab.errors import NormlabError
 
 if TYPE_CHECKING:
@@ -19,14 +21,14 @@ _IDLE_PER_BUSY = 4
 
 def main(argv: list[str]) -> int:
     arguments = _parse(argv)
-    output = (arguments.output or arguments.folders[0] / "report.html").expanduser()
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise NormlabError(f"-o takes a file that ends in .html, not {output}.")
+    if arguments.output and arguments.output.suffix.lower() not in (".html", ".htm"):
+        raise NormlabError(f"-o takes a file that ends in .html, not {arguments.output}.")
 
     from normlab.judge.formatting import printable
     from normlab.report.dashboard import Dashboard
 
-    dashboard = Dashboard(arguments.folders)
+    dashboard = Dashboard(arguments.folders, chosen_columns(arguments))
+    output = (arguments.output or _default_folder(dashboard) / "report.html").expanduser()
     recorded = sorted({name for run in dashboard.runs for name in run.layer_columns})
     if dashboard.runs and (unknown := [name for name in arguments.statistic if name not in recorded]):
         choices = ", ".join(recorded) or "nothing per layer"
@@ -48,6 +50,16 @@ def main(argv: list[str]) -> int:
     return 0
 
 
+def _default_folder(dashboard: "Dashboard") -> Path:
+    """Never beside another tool's log, whose folder is not normlab's to write in."""
+    first = dashboard.folders[0]
+    logs = [run.path.resolve() for run in dashboard.runs if run.is_log]
+    if not any(log.is_relative_to(first.resolve()) for log in logs):
+        return first
+    is_beside = any(Path.cwd() == (log if log.is_dir() else log.parent) for log in logs)
+    return Path(tempfile.mkdtemp(prefix="normlab-")) if is_beside else Path()
+
+
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="normlab report",
@@ -60,9 +72,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         type=Path,
         default=[Path("results/runs")],
         metavar="DIR",
-        help="runs, or folders of runs (results/runs)",
+        help="runs, folders of runs, or other tools' logs (results/runs)",
     )
-    add("-o", "--output", type=Path, metavar="FILE.html", help="the page (report.html in the first DIR)")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE.html",
+        help="the page (report.html in the first DIR; for a log, in this folder)",
+    )
     add("--watch", action="store_true", help="keep the page current until Ctrl-C; it reloads itself")
     add("--every", type=float, metavar="SECONDS", help=f"with --watch: how often ({_WATCH_EVERY_S:g})")
     add(
@@ -78,6 +96,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         metavar="NAME",
         help="with --export: one more per-layer statistic to draw, such as attn_entropy; may be repeated",
     )
+    add_log_flags(parser)
     arguments = parser.parse_intermixed_args(argv)
     if arguments.statistic and not arguments.export:
         parser.error("--statistic needs --export; the page has every statistic already")

@@ -9,6 +9,8 @@ from normlab.config.judge import Thresholds
 from normlab.judge.causes import causes
 from normlab.judge.findings import symptoms
 from normlab.judge.formatting import name_layers, printable
+from normlab.judge.log_advice import log_notes
+from normlab.judge.log_rules import log_causes
 from normlab.judge.outcome import Outcome, decide
 from normlab.judge.record import Record
 from normlab.judge.suggestions import Suggestion, suggest
@@ -19,7 +21,7 @@ from normlab.runs import Run
 @dataclass(frozen=True)
 class Event:
     kind: str
-    """A finding's kind, or weight_jump, jump, large_update, under_eps or blow_up."""
+    """A finding's kind, or weight_jump, jump, large_update, under_eps, blow_up, rise or zero_lr."""
     step: int
     earliest: int
     """Before `step` when the column is measured only now and then."""
@@ -65,7 +67,8 @@ class Explanation:
 
         lines = [printable(self.name), wrapped(self.headline), *map(wrapped, self.notes)]
         if self.events:
-            lines += ["", "What happened, in order (layer 0 is on the input side):"]
+            layers = " (layer 0 is on the input side)" * any(event.layers for event in self.events)
+            lines += ["", f"What happened, in order{layers}:"]
         for event in self.events:
             lines += [f"  {event.title}", wrapped(event.text, " " * 6)]
         if self.suggestions:
@@ -80,8 +83,11 @@ class Explanation:
 def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     record = Record(run, thresholds)
     outcome, reason = decide(record)
-    found = sorted([*causes(record), *symptoms(record)], key=lambda symptom: symptom.step)
+    leading = log_causes(record) if run.is_log else causes(record)
+    found = sorted([*leading, *symptoms(record)], key=lambda symptom: symptom.step)
     sound = "No layer shows a fault." if run.layer_columns and outcome in ("learned", "stalled") else ""
+    if run.is_log and outcome == "undecided":
+        sound = "Nothing in the curves looks wrong."
     events = _events(found)
     trouble = _first_trouble(found, events[0].when) if found else sound
     headline = f"{outcome.capitalize()}. {reason} {trouble}".strip()
@@ -116,7 +122,10 @@ def _first_trouble(found: list[Symptom], when: str) -> str:
 
 
 def _notes(record: Record) -> list[str]:
-    summary, notes = record.run.summary, []
+    if record.run.is_log:
+        return list(log_notes(record))
+    summary = record.run.summary
+    notes = list(map(str, summary.get("notes") or [])) if summary.get("source") == "probe" else []
     if summary["status"] == "crashed":
         notes.append(
             f"The process crashed after step {record.last}: {summary.get('error', 'no error on record')}"

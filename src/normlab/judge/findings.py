@@ -3,6 +3,8 @@
 import numpy as np
 
 from normlab.judge import rules_flow, rules_state
+from normlab.judge.log_rules import log_symptoms
+from normlab.judge.overfitting import overfitting
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Finding, Symptom
 
@@ -16,13 +18,15 @@ _RULES = (
     rules_flow.non_finite,
     rules_flow.vanishing,
     rules_state.idle_layers,
+    overfitting,
 )
 
 
 def symptoms(record: Record) -> list[Symptom]:
     """Every symptom of trouble, in the order in which they showed."""
     with np.errstate(all="ignore"):
-        found = [symptom for rule in _RULES if record.last for symptom in rule(record)]
+        rules = (log_symptoms,) if record.run.is_log else _RULES
+        found = [symptom for rule in rules if len(record.steps) for symptom in rule(record)]
     return sorted(found, key=lambda symptom: symptom.step)
 
 

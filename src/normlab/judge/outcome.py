@@ -8,6 +8,7 @@ import numpy as np
 from normlab.config.judge import Thresholds
 from normlab.judge.findings import find_all
 from normlab.judge.formatting import count, figure
+from normlab.judge.log_rules import log_outcome
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Finding
 from normlab.runs import Run
@@ -50,6 +51,8 @@ def is_dead(run: Run, upto: int | None = None) -> bool:
 
 
 def decide(record: Record) -> tuple[Outcome, str]:
+    if record.run.is_log:
+        return log_outcome(record)
     if not record.last:
         return "undecided", "No step is on record."
     if reason := divergence(record):

@@ -8,6 +8,7 @@ import numpy as np
 from normlab.config.overrides import command, key_of, spell
 from normlab.errors import RunError
 from normlab.judge.early_call import collapsed
+from normlab.judge.log_advice import log_fixes
 from normlab.judge.outcome import Outcome
 from normlab.judge.record import Record
 from normlab.judge.remedies import Diagnosis, Fix
@@ -31,6 +32,8 @@ class Suggestion:
 
 def suggest(record: Record, outcome: Outcome, found: list[Symptom]) -> list[Suggestion]:
     run = record.run
+    if run.is_log:
+        return [Suggestion(advice, [], why, line) for advice, why, line in log_fixes(record, outcome, found)]
     unfinished = run.summary["status"] not in ("finished", "stopped")
     if outcome == "learned" or not record.last:
         return []

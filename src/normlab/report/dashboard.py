@@ -9,12 +9,14 @@ from pathlib import Path
 import jinja2
 
 from normlab.errors import NormlabError, RunError
+from normlab.judge.loading import survey
 from normlab.report.payload import payload
 from normlab.report.run_data import RunData, rows_for
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.report.tables import comparison_tables
-from normlab.runs import Run, survey
+from normlab.runs import Run
+from normlab.runs.log_columns import ColumnChoice
 
 _SCRIPTS = ("data", "plots", "table", "map", "curves", "layers", "sweeps", "main")
 
@@ -22,7 +24,8 @@ _SCRIPTS = ("data", "plots", "table", "map", "curves", "layers", "sweeps", "main
 class Dashboard:
     """The runs in some folders. `refresh` reads again only those that have changed."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[Path], columns: ColumnChoice | None = None) -> None:
+        self._columns = columns
         self.folders = [Path(folder).expanduser() for folder in folders]
         self.runs: list[Run] = []
         self.skipped: list[str] = []
@@ -32,7 +35,7 @@ class Dashboard:
 
     def refresh(self) -> bool:
         """Look at the folders again, and say whether anything has changed."""
-        runs, skipped = survey(*self.folders)
+        runs, skipped = survey(*self.folders, columns=self._columns)
         known: dict[Hashable, RunData] = {}
         rows, self._data = rows_for(runs), {}
         for run in runs:

@@ -29,6 +29,9 @@ class Run:
     A snapshot: open the folder again to see what a live run has added.
     """
 
+    is_log = False
+    """Whether this is another tool's log, and no run folder."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.summary: dict[str, Any] = self._read_summary()

@@ -1,0 +1,20 @@
+"""The flags that name the columns of another tool's log, shared by explain, compare and report."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from normlab.runs.log_columns import ColumnChoice
+
+
+def add_log_flags(parser: argparse.ArgumentParser) -> None:
+    flags = parser.add_argument_group("in another tool's log, where the names leave a doubt")
+    flags.add_argument("--loss", metavar="NAME", help="the column of the training loss")
+    flags.add_argument("--val-loss", metavar="NAME", help="the column of the validation loss")
+    flags.add_argument("--step", metavar="NAME", help="the column that counts the steps")
+
+
+def chosen_columns(arguments: argparse.Namespace) -> "ColumnChoice":
+    from normlab.runs.log_columns import ColumnChoice
+
+    return ColumnChoice(arguments.loss, arguments.val_loss, arguments.step)
