@@ -27,8 +27,13 @@ _RECOVERED = 0.02
 
 def noise(values: Floats) -> float:
     """The standard deviation of one record around the trend; spikes and a steady slope leave it as it is."""
-    changes = np.diff(values)
-    return float(np.median(np.abs(changes - np.median(changes)))) / _MEDIAN_STEP if len(changes) else 0.0
+    return float(_noise_by_row(values[None])[0]) if len(values) > 1 else 0.0
+
+
+def _noise_by_row(rows: Floats) -> Floats:
+    changes = np.diff(rows)
+    deviations = np.abs(changes - np.median(changes, axis=1, keepdims=True))
+    return np.asarray(np.median(deviations, axis=1) / _MEDIAN_STEP)
 
 
 def running_median(values: Floats, length: int) -> Floats:
@@ -109,10 +114,11 @@ class Curve:
             return
         # Nearly a logarithm: the loss of a small batch has a heavy upper tail, and its logarithm has none.
         scaled = np.arcsinh(values / (0.01 * self.scale))
-        blocks = np.array_split(scaled, max(count // _NOISE_BLOCK, 1))
-        scatters = np.array([noise(block) for block in blocks])
+        blocks = max(count // _NOISE_BLOCK, 1)
+        scatters = _noise_by_row(scaled[: count - count % blocks].reshape(blocks, -1))
         # The turmoil after a spike must not hide the spike.
-        scatter = np.repeat(np.minimum(scatters, np.r_[scatters[0], scatters[:-1]]), list(map(len, blocks)))
+        scatters[1:] = np.minimum(scatters[1:], scatters[:-1])
+        scatter = np.pad(np.repeat(scatters, count // blocks), (0, count % blocks), "edge")
         before = self._level_before(limits.spike_window)
         is_high = scaled - np.arcsinh(before / (0.01 * self.scale)) > limits.spike_sigmas * scatter
         # The second bound keeps the jitter of a loss near zero from counting.

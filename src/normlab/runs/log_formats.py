@@ -118,7 +118,7 @@ def event_files(path: Path) -> list[tuple[str, Path]]:
 def _records(data: bytes) -> Iterator[bytes]:
     """TFRecords: length, checksum, data, checksum. A last record that is cut short is left out.
 
-    TensorBoard's own reader computes the checksums in Python, and takes over a minute for a million steps.
+    TensorBoard's own reader computes the checksums in Python, and takes many times as long.
     """
     at, size, length_at = 0, len(data), struct.Struct("<Q").unpack_from
     while at + 12 <= size and (end := at + 12 + length_at(data, at)[0]) <= size:
