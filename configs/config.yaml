@@ -1,12 +1,14 @@
 defaults:
   - _self_
   - size: tiny
+  - recipe: classic
   - norm: layernorm
   - placement: pre
   - shortcut: identity
   - attention: standard
   - schedule: cosine
   - optimizer: adamw
+  - parametrization: standard
   - data: builtin
   - tokenizer: byte
 
@@ -16,8 +18,8 @@ ffn_mult: 4
 activation: relu        # relu, gelu, swiglu, sigmoid
 bias: true
 positions: rope         # rope, learned, sinusoidal
-init: xavier            # xavier, normal
-init_std: 0.02          # of the blocks' matrices and the head, with init=normal
+init: xavier            # xavier, normal, gpt2, t_fixup, ds_init
+init_std: 0.02          # of the blocks' matrices and the head, with init=normal or gpt2
 embedding_std: 1.0
 
 # Objective
@@ -25,13 +27,19 @@ objective: mlm          # mlm, clm
 masking: mask           # mask: every target shows the mask token; bert: 80/10/10
 z_loss: 0
 
-# AdamW
+# Optimisation
 seed: 0
-lr: 1e-3
+lr: 1e-3                # AdamW's; another optimiser scales this default
 warmup: 0.1             # steps, or below 1 a fraction of steps
 clip: 1.0               # 0 is off
 weight_decay: 0.01
 block_lr_scale: 1.0     # the blocks' rate, relative to lr
+embedding_lr_scale: 1.0
+head_lr_scale: 1.0
+norm_lr_scale: 1.0      # in the blocks, times block_lr_scale
+independent_decay: false  # true: the decay follows the schedule, but not the peak rate
+qk_clip: 0              # the largest attention logit allowed; 0 is off
+spike_guard: none       # none, skip, zclip
 beta1: 0.9
 beta2: 0.98
 adam_eps: 1e-8

@@ -5,5 +5,7 @@ about:
   label: RealFormer
   formula: softmax(R) V, where R = R of the block below + Q K^T / sqrt(d_h)
   origin: He et al. 2021, arXiv:2012.11747
+  refuses:
+    qk_clip!=0: its logits include those of the blocks below, which scaling this block's weights does not bound.
   limits:
     mode: {choices: [sum, mean]}

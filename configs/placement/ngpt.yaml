@@ -19,6 +19,8 @@ about:
     embedding_std: scales its embeddings to unit length
   refuses:
     attention.qk_norm=true: it already scales queries and keys to unit length.
+    qk_clip!=0: it scales queries and keys to unit length, which undoes the clip.
+    parametrization!=standard: it scales its weights and branches to unit length, which undoes the multipliers.
   limits:
     alpha: {above: 0}
     logit_scale: {above: 0}

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from normlab.judge.loading import load_runs
     from normlab.model.folding import fold_norms
     from normlab.model.norms.base import Norm
+    from normlab.model.parametrizations.base import Parametrization, Scaling
     from normlab.model.placements.base import Connection, Placement, Site
     from normlab.model.shortcuts.base import Shortcut
     from normlab.runs import Run
@@ -20,9 +21,11 @@ __all__ = [
     "Connection",
     "Norm",
     "NormlabError",
+    "Parametrization",
     "Placement",
     "Probe",
     "Run",
+    "Scaling",
     "Shortcut",
     "Site",
     "build_model",
@@ -35,6 +38,8 @@ __all__ = [
 _HOMES = {
     "Connection": "normlab.model.placements.base",
     "Norm": "normlab.model.norms.base",
+    "Parametrization": "normlab.model.parametrizations.base",
+    "Scaling": "normlab.model.parametrizations.base",
     "Placement": "normlab.model.placements.base",
     "Probe": "normlab.external.probe",
     "Run": "normlab.runs",

@@ -14,12 +14,12 @@ from probing import METHODS, loss_of, random_batch, small_model
 
 
 def measured_step(model, config, batch):
-    details = Details(model, config)
+    details = Details(model, config, config.adam_eps)
     loss_of(model, batch).backward()
     details.before_update(batch)
     torch.optim.AdamW(model.parameters(), lr=1e-2, weight_decay=0.1).step()
     model.project()
-    return dict(zip(DETAIL_COLUMNS, details.after_update().T, strict=True))
+    return details.after_update()
 
 
 def rms(x):
@@ -131,7 +131,10 @@ def test_probing_leaves_weights_buffers_and_generator_bit_identical(method):
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
         torch.manual_seed(1)
         if probed:
-            details, evaluation = Details(model, config), Evaluation(model, config, [random_batch(config)])
+            details, evaluation = (
+                Details(model, config, config.adam_eps),
+                Evaluation(model, config, [random_batch(config)]),
+            )
         for step in range(3):
             batch = random_batch(config, step, padded=step == 1)
             model.set_progress(step)
@@ -142,7 +145,7 @@ def test_probing_leaves_weights_buffers_and_generator_bit_identical(method):
             optimizer.step()
             model.project()
             if probed:
-                table = dict(zip(DETAIL_COLUMNS, details.after_update().T, strict=True))
+                table = details.after_update()
                 results = [*evaluation.measure(), evaluation.drop_layers()]
         if probed:
             optional = [name for name in table if "norm_input" in name or method == "shortcut=none"]

@@ -159,7 +159,7 @@ def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
     stepper = Stepper(on_cpu.config, on_cpu.model.head.out_features, World(torch.device("meta")))
     measured = stepper(1, batches.train(1))
-    assert measured.layers.is_meta and measured.details.is_meta and measured.scalars.is_meta
+    assert measured.layers.is_meta and measured.details["update_ratio"].is_meta and measured.scalars.is_meta
 
 
 @pytest.mark.parametrize(

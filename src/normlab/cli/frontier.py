@@ -34,8 +34,8 @@ def main(argv: list[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--low", type=float, default=1e-5, metavar="RATE", help="the lowest to try (1e-5)")
-    parser.add_argument("--high", type=float, default=1.0, metavar="RATE", help="the highest to try (1)")
+    parser.add_argument("--low", type=float, metavar="RATE", help="the lowest to try (1e-5 for AdamW)")
+    parser.add_argument("--high", type=float, metavar="RATE", help="the highest to try (1 for AdamW)")
     parser.add_argument(
         "--within",
         type=float,
@@ -46,10 +46,6 @@ def main(argv: list[str]) -> int:
     # Hydra's users type it wherever there are commas.
     parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
     flags, overrides = parser.parse_known_args(argv)
-    if not 0 < flags.low < flags.high <= 1e30:
-        raise ConfigError(
-            f"--low {flags.low:g} --high {flags.high:g}: give two positive rates, the lower first."
-        )
     if not _FINEST <= flags.within < math.inf:
         raise ConfigError(f"--within {flags.within:g}: give a factor of at least {_FINEST}.")
 
@@ -60,19 +56,21 @@ def main(argv: list[str]) -> int:
         raise ConfigError(
             "lr has several values, but the search chooses the rates. Give the first one to try."
         )
-    for config in grid.configs:
-        if not flags.low <= config.lr <= flags.high:
-            raise ConfigError(
-                f"The first rate, lr={config.lr:g}, is outside --low {flags.low:g} --high {flags.high:g}. "
-                "Change one of them."
-            )
 
     from normlab.sweep.frontier import Search
 
-    return _search(grid, Search(flags.low, flags.high, flags.within))
+    searches = {}
+    for config in grid.configs:
+        search = searches[config.optimizer.name] = Search.of(config, flags.low, flags.high, flags.within)
+        ends = f"--low {search.low:g} --high {search.high:g}"
+        if not 0 < search.low < search.high <= 1e30:
+            raise ConfigError(f"{ends}: give two positive rates, the lower first.")
+        if not search.low <= config.lr <= search.high:
+            raise ConfigError(f"The first rate, lr={config.lr:g}, is outside {ends}. Change one of them.")
+    return _search(grid, searches)
 
 
-def _search(grid: "Grid", search: "Search") -> int:
+def _search(grid: "Grid", searches: dict[str, "Search"]) -> int:
     from normlab.config.keys import request_of
     from normlab.judge.formatting import count
     from normlab.report.tables import print_table
@@ -90,24 +88,28 @@ def _search(grid: "Grid", search: "Search") -> int:
         assert run is not None
         tried = trials.setdefault(request_of(job.config, "lr"), {})
         tried[job.config.lr] = result_of(run)
-        rate = search.next_rate(tried)
+        rate = searches[job.config.optimizer.name].next_rate(tried)
         return [] if rate is None else in_group([varied(job.config, lr=rate)], name)
 
+    ranges = [
+        f"from {one.low:g} to {one.high:g}" + f" for {optimizer}" * (len(searches) > 1)
+        for optimizer, one in searches.items()
+    ]
     sweep.announce(
-        f"Searching {count(len(cells), 'cell')} for the highest rate that learns, "
-        f"from {search.low:g} to {search.high:g}, within a factor of {search.within:g}.",
+        f"Searching {count(len(cells), 'cell')} for the highest rate that learns, {', '.join(ranges)}, "
+        f"within a factor of {searches[cells[0].optimizer.name].within:g}.",
         grid.notes,
     )
     swept = sweep.run_configs(cells, grid.hydra, name, grid.notes, follow_up=next_trial)
     if not swept.signal and (runs := swept.runs):
         console = leader_console()
         console.print()
-        print_table(_table(runs, search), console)
+        print_table(_table(runs, searches), console)
         sweep.write_page(runs, Path(cells[0].out).expanduser() / f"{name}.html")
     return sweep.conclude(swept)
 
 
-def _table(runs: list["Run"], search: "Search") -> "TextTable":
+def _table(runs: list["Run"], searches: dict[str, "Search"]) -> "TextTable":
     from normlab.compare import differing_keys, settings_table
     from normlab.compare.factors import shown
     from normlab.compare.frontier import brackets
@@ -121,7 +123,7 @@ def _table(runs: list["Run"], search: "Search") -> "TextTable":
     for bracket in brackets(runs):
         results = {run.config["lr"]: result_of(run) for run in bracket.runs}
         fails = min((rate for rate in results if bracket.learned and rate > bracket.learned), default=None)
-        if search.next_rate(results) is not None:
+        if searches[bracket.runs[0].config["optimizer"]].next_rate(results) is not None:
             remark = "not finished"
         elif bracket.learned is None:
             remark = "no rate learned in these steps"

@@ -34,7 +34,7 @@ _DEFAULT_OPTIONS = {
 
 
 def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
-    """Weakest first: the defaults, the size preset, what the methods prescribe, then `asked`.
+    """Weakest first: the defaults, the size preset, the recipe, what the methods prescribe, then `asked`.
 
     A setting that would have no effect is refused. With `collapse`, as in a sweep, it is dropped with a note.
     """
@@ -79,18 +79,27 @@ def cautions(config: Config) -> Iterator[str]:
 
 def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
     chosen = {key: value for key, value in asked.items() if key in GROUPS}
-    chosen |= {group: rules.UNUSED_OPTION[group] for group in _choose(chosen)["placement"]["about"].ignores}
+    recipe = _choose(chosen)["_recipe_"]
     prescribed: dict[str, tuple[str, Any]] = {}
     # The placement goes first, since it may choose the other methods.
     for group in ("placement", *(group for group in METHOD_GROUPS if group != "placement")):
-        node = _choose(chosen)[group]
-        for key, value in node["about"].prescribes.items():
+        node = _choose(_groups(recipe) | chosen)[group]
+        about = node["about"]
+        chosen |= {ignored: rules.UNUSED_OPTION[ignored] for ignored in about.ignores}
+        refused = {rules.key_that_meets(condition, recipe) for condition in about.refuses}
+        recipe = {key: value for key, value in recipe.items() if key not in refused}
+        for key, value in about.prescribes.items():
             prescribed.setdefault(key, (f"{group}={node['name']}", value))
-            if key in GROUPS:
-                chosen.setdefault(key, search_path.choose(key, str(value), search_path.options(key)))
+        chosen = _groups(about.prescribes) | chosen
 
-    values = {key: value for key, (_, value) in prescribed.items()} | dict(asked)
-    config = _validate(_apply(_choose(chosen), {k: v for k, v in values.items() if k not in GROUPS}))
+    tree = _choose(_groups(recipe) | chosen)
+    # A parameter that the chosen method lacks is left out.
+    known = _keys(tree)
+    values = {key: value for key, value in recipe.items() if key in known or not _options_with(key)}
+    values |= {key: value for key, (_, value) in prescribed.items()} | dict(asked)
+    config = _validate(_apply(tree, {key: value for key, value in values.items() if key not in GROUPS}))
+    if "lr" not in asked and (scale := config.optimizer.about.optimizer.rate_scale) != 1:
+        config = config.model_copy(update={"lr": float(f"{scale * config.lr:.6g}")})
     settings = config.flat()
     for key, (method, value) in prescribed.items():
         if key in asked and settings.get(key, value) != value:
@@ -98,6 +107,10 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
                 f"{spell(key, asked[key])} overrides {spell(key, value)}, which {method} prescribes."
             )
     return config
+
+
+def _groups(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(value) for key, value in settings.items() if key in GROUPS}
 
 
 def _choose(chosen: Mapping[str, str]) -> dict[str, Any]:
@@ -141,6 +154,7 @@ def _compose_groups(files: tuple[tuple[str, Path, int], ...]) -> dict[str, Any]:
         node = composed._get_node(key)
         if node is not None:
             tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
+    tree["_recipe_"] = dict(_flattened(tree.get("recipe", {})))
     for group, path, _ in files:
         tree[group] = path.stem if group in PRESETS else {**tree.get(group, {}), "name": path.stem}
         if group in METHOD_GROUPS:
@@ -155,9 +169,17 @@ def _compose_groups(files: tuple[tuple[str, Path, int], ...]) -> dict[str, Any]:
     return tree
 
 
+def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in content.items():
+        yield from (
+            _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        )
+
+
 def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """Set the values and resolve interpolations. The user's own text stays out of the interpolation."""
     tree = {key: dict(node) if isinstance(node, dict) else node for key, node in tree.items()}
+    del tree["_recipe_"]
     known = _keys(tree)
     texts = {key: value for key, value in values.items() if meaning_of(key).text and key in known}
     for key, value in values.items():
@@ -219,7 +241,7 @@ def _like(default: Any, key: str, value: Any) -> Any:
 def _keys(tree: Mapping[str, Any]) -> list[str]:
     keys = [key for key, node in tree.items() if key in GROUPS or not isinstance(node, dict)]
     for key, node in tree.items():
-        if isinstance(node, dict):
+        if isinstance(node, dict) and key != "_recipe_":
             keys += [f"{key}.{name}" for name in node if name not in ("name", "about", "_target_", "_own_")]
     return keys
 

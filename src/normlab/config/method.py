@@ -1,7 +1,7 @@
 """A norm, placement, optimiser or other method, as its YAML describes it."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -51,6 +51,12 @@ class OptimizerTraits(Section):
     packing: Literal["flat", "stacked"] | None = None
     """It can take a whole group as one tensor: `flat` if it works entry by entry, `stacked` if it takes
     [matrices, out, in]. Otherwise it gets one tensor for each matrix or vector."""
+    matrices_only: bool = False
+    """It takes the blocks' matrices, and AdamW takes the other parameters."""
+    update: Literal["sign", "orthogonal", "gradient", "relative"] | None = None
+    """What sets the size of its steps, which a parametrisation must know."""
+    rate_scale: Annotated[float, Field(gt=0)] = 1.0
+    """Its usual rate over AdamW's. It scales the default of lr, and the range that `frontier` searches."""
 
 
 class About(Section):

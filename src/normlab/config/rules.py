@@ -15,6 +15,12 @@ def inert_keys(config: Config) -> dict[str, str]:
     settings = config.flat()
     reasons = {key: void(settings) for key in settings if (void := meaning_of(key).void)}
     inert = {key: str(reason) for key, reason in reasons.items() if reason}
+    traits = config.optimizer.about.optimizer
+    if not (traits.adam or traits.matrices_only):
+        reason = (
+            f"it belongs to Adam, and optimizer={config.optimizer.name} takes its settings as optimizer.*"
+        )
+        inert |= dict.fromkeys(["beta1", "beta2", "adam_eps"], reason)
     for method in config.methods:
         inert |= {key: f"{method.group}={method.name} {reason}" for key, reason in method.about.inert.items()}
     return inert
@@ -41,9 +47,19 @@ def conflicts(config: Config) -> Iterator[str]:
     if config.resume_step is not None and config.resume is None:
         yield "resume_step needs resume=RUN_FOLDER."
     settings = config.flat()
+    if config.qk_clip and settings.get("attention.qk_norm"):
+        yield "qk_clip has no effect with QK-norm, which undoes it. Add attention.qk_norm=false."
+    if config.independent_decay and config.weight_decay >= 1:
+        yield "With independent_decay=true, weight_decay is the share lost in a step, so it must be below 1."
+    if config.parametrization.name != "standard" and config.optimizer.about.optimizer.update is None:
+        yield (
+            f"parametrization={config.parametrization.name} must know what sets the size of the steps of "
+            f"optimizer={config.optimizer.name}. Add `optimizer: {{update: sign}}` (or orthogonal, gradient, "
+            "relative) under `about` in its YAML, or use parametrization=standard."
+        )
     for method in config.methods:
         for condition, reason in method.about.refuses.items():
-            if key := _key_that_meets(condition, settings):
+            if key := key_that_meets(condition, settings):
                 yield f"{method.group}={method.name} cannot run with {key}={_spell(settings[key])}: {reason}"
         if method.about.batch_statistics and config.objective == "clm":
             yield (
@@ -61,7 +77,7 @@ def cautions(config: Config) -> Iterator[str]:
             )
 
 
-def _key_that_meets(condition: str, settings: dict[str, Any]) -> str | None:
+def key_that_meets(condition: str, settings: dict[str, Any]) -> str | None:
     key, _, value = condition.partition("=")
     negated, key = key.endswith("!"), key.rstrip("!")
     return key if key in settings and (_spell(settings[key]) == value) != negated else None

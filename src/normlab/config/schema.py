@@ -15,7 +15,9 @@ _TEXT, _CHECKED = Meaning(text=True), Meaning(also_in=("check",))
 _ONCE = Meaning(inherited=False)
 _MASKS = Meaning(void=lambda s: s["objective"] != "mlm" and "objective=clm masks nothing")
 _NORMAL = Meaning(
-    void=lambda s: s["init"] != "normal" and f"init={s['init']} sets its own scale; add init=normal"
+    void=lambda s: (
+        s["init"] not in ("normal", "gpt2") and f"init={s['init']} sets its own scale; add init=normal"
+    )
 )
 _ROTATES = Meaning(void=lambda s: s["positions"] != "rope" and f"positions={s['positions']} does not rotate")
 _PERIODIC = Meaning(
@@ -26,6 +28,8 @@ _WANDB = Meaning(
         s["logger"] not in ("wandb", "all") and f"logger={s['logger']} does not use W&B; add logger=wandb"
     )
 )
+_DECAYS = Meaning(void=lambda s: s["weight_decay"] == 0 and "weight_decay=0 turns the decay off")
+RateScale = Annotated[NonNegative, Meaning(neutral=1.0), SCANNED]
 Processes = Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
 
 
@@ -52,8 +56,10 @@ class Config(Section):
     attention: Annotated[Method, MODEL]
     schedule: Method
     optimizer: Annotated[Method, Meaning(fixed="name", neutral="adamw")]
+    parametrization: Annotated[Method, MODEL, Meaning(neutral="standard")]
 
     size: Annotated[str, MODEL]
+    recipe: Annotated[str, MODEL, Meaning(neutral="classic")]
     depth: Annotated[int, Field(ge=1, le=100_000), MODEL]
     width: Annotated[int, Field(ge=2, le=65_536), MODEL]
     heads: Annotated[Count, MODEL]
@@ -63,7 +69,7 @@ class Config(Section):
     bias: Annotated[bool, MODEL]
     positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL]
     rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES]
-    init: Annotated[Literal["xavier", "normal"], MODEL]
+    init: Annotated[Literal["xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL]
     init_std: Annotated[Positive, MODEL, _NORMAL]
     embedding_std: Annotated[Positive, MODEL]
 
@@ -82,6 +88,12 @@ class Config(Section):
     clip: NonNegative
     weight_decay: NonNegative
     block_lr_scale: Annotated[Positive, SCANNED]
+    embedding_lr_scale: RateScale
+    head_lr_scale: RateScale
+    norm_lr_scale: RateScale
+    independent_decay: Annotated[bool, Meaning(neutral=False), _DECAYS]
+    qk_clip: Annotated[NonNegative, Meaning(neutral=0.0)]
+    spike_guard: Annotated[Literal["none", "skip", "zclip"], Meaning(neutral="none")]
     beta1: Share
     beta2: Share
     adam_eps: Annotated[Positive, SCANNED]
@@ -142,5 +154,5 @@ class Config(Section):
 
 
 METHOD_GROUPS = tuple(key for key, field in Config.model_fields.items() if field.annotation is Method)
-PRESETS = ("size",)
+PRESETS = ("size", "recipe")
 GROUPS = (*METHOD_GROUPS, *PRESETS, "data", "tokenizer")

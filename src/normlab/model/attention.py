@@ -11,6 +11,7 @@ from normlab.model.attentions.standard import Standard
 from normlab.model.init import Linear
 from normlab.model.placements.base import Placement
 from normlab.model.positions import rotate
+from normlab.model.precision import scaled
 from normlab.model.site import Site, instantiate
 
 
@@ -24,6 +25,7 @@ class Attention(nn.Module):
             QKNorm(site, placement.qk_norm_per_head) if config.attention.params.get("qk_norm") else None
         )
         self.qk_scale = placement.query_key_scale(site)
+        self.logit_scale = site.parametrization.attention_scale
         self.attend = instantiate(config.attention, Standard, site, without=("qk_norm",))
         self.inner_norm = placement.inner_norm(site, config.width)
         self.out = Linear(config.width, config.width, config.bias)
@@ -39,6 +41,7 @@ class Attention(nn.Module):
         q, k, v = (qkv if rotation is None else rotate(qkv, rotation)).unbind(2)
         if self.qk_scale is not None:
             q, k = self.qk_scale(q, k)
+        q = scaled(q, self.logit_scale)
         mixed, carried = self.attend(
             q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), allowed, carried
         )

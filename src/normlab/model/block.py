@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from normlab.model.attention import Attention
 from normlab.model.ffn import FeedForward
 from normlab.model.placements.base import Placement
-from normlab.model.precision import cast
+from normlab.model.precision import cast, scaled
 from normlab.model.site import Site
 
 
@@ -17,6 +17,7 @@ class Block(nn.Module):
         self.attn_link, self.ffn_link = placement.connections(attention, ffn)
         self.attn = Attention(attention, placement)
         self.ffn = FeedForward(ffn, placement)
+        self.branch_scale = 1.0
 
     def forward(
         self, stream: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None
@@ -24,9 +25,10 @@ class Block(nn.Module):
         # The stream stays in fp32 under autocast: in bf16, 300 + 1 is 300.
         x, memo = self.attn_link.read(stream)
         update, carried = self.attn(x, rotation, allowed, carried)
-        stream = self.attn_link.write(stream, cast(update, stream.dtype), memo)
+        stream = self.attn_link.write(stream, scaled(cast(update, stream.dtype), self.branch_scale), memo)
         x, memo = self.ffn_link.read(stream)
-        return self.ffn_link.write(stream, cast(self.ffn(x), stream.dtype), memo), carried
+        update = scaled(cast(self.ffn(x), stream.dtype), self.branch_scale)
+        return self.ffn_link.write(stream, update, memo), carried
 
     def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
         """(role, matrix) pairs, or their gradients. SwiGLU has two of the role ffn_in."""

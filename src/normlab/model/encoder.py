@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 import torch.nn.functional as F
@@ -15,11 +15,14 @@ from normlab.config.rules import UNUSED_OPTION
 from normlab.errors import ConfigError, Refused
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
-from normlab.model.init import OUTSIDE_BLOCKS, Linear, base_std, derived_seed, fill
+from normlab.model.init import OUTSIDE_BLOCKS, Linear, depth_gain, derived_seed, fill
 from normlab.model.norms.base import Norm
+from normlab.model.parametrizations.base import Parametrization
 from normlab.model.placements.base import Placement
 from normlab.model.positions import rotations, sinusoids
+from normlab.model.precision import scaled
 from normlab.model.site import Site, instantiate
+from normlab.model.stream_norms import norms_on_the_stream
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.config = config
         site = Site(config, layer=config.depth)
-        self.batch = site.batch
+        self.batch, self.parametrization = site.batch, site.parametrization
         # A method's own random parameters are reproducible, and leave the caller's generator alone.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derived_seed(config.seed, "methods"))
@@ -66,7 +69,16 @@ class Encoder(nn.Module):
             for module in self.modules()
             if isinstance(module, Norm) and type(module).set_progress is not Norm.set_progress
         ]
-        self._initialise(gain or 1.0)
+        self._initialise(site, gain or 1.0)
+        if type(self.parametrization).branch_scale is not Parametrization.branch_scale:
+            scale = self.parametrization.branch_scale(bool(self.stream_norms))
+            for block in self.blocks:
+                block.branch_scale = scale  # type: ignore[assignment]
+
+    @cached_property
+    def stream_norms(self) -> set[Norm]:
+        """The blocks' norms that the stream itself passes through. Ask before the blocks are compiled."""
+        return norms_on_the_stream(self)
 
     def forward(
         self,
@@ -117,7 +129,7 @@ class Encoder(nn.Module):
         return replace(flow, stream=stream, carried=carried)
 
     def read_out(self, stream: Tensor, picked: Tensor | None = None) -> Tensor:
-        hidden = self.placement.exit(stream)
+        hidden = scaled(self.placement.exit(stream), self.parametrization.head_scale)
         logits: Tensor = self.head(hidden if picked is None else hidden.flatten(0, 1).index_select(0, picked))
         return logits if self.logit_scale is None else self.logit_scale(logits)
 
@@ -155,19 +167,24 @@ class Encoder(nn.Module):
 
         return nullcontext(), again()
 
-    def _initialise(self, embedding_gain: float) -> None:
+    def _initialise(self, site: Site, embedding_gain: float) -> None:
         config = self.config
         # Divided by the gain, so that the stream starts at the same size under every norm.
         embedding_std = config.embedding_std / embedding_gain
+        embedding_std *= depth_gain(config, OUTSIDE_BLOCKS, "embedding")
         fill(self.embedding.weight, config, OUTSIDE_BLOCKS, "embedding", embedding_std)
         if self.positions is not None:
             fill(self.positions, config, OUTSIDE_BLOCKS, "positions", embedding_std)
-        fill(self.head.weight, config, OUTSIDE_BLOCKS, "head")
+        fill(self.head.weight, config, OUTSIDE_BLOCKS, "head", site.init_std("head", self.head.weight))
         for layer, block in enumerate(self.blocks):
             assert isinstance(block, Block)
             seen: list[str] = []
             for role, matrix in block.matrices():
-                std = base_std(matrix, config) * self.placement.init_gain(role)
+                std = (
+                    site.init_std(role, matrix)
+                    * depth_gain(config, layer, role)
+                    * self.placement.init_gain(role)
+                )
                 fill(matrix, config, layer, f"{role}{seen.count(role)}", std)
                 seen.append(role)
         self.project()

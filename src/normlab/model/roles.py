@@ -1,7 +1,6 @@
 """Sort parameters by what they are, never by their names, so that a user's method is treated like ours."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from operator import attrgetter
 
 from torch import Tensor, nn
@@ -11,17 +10,7 @@ from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.init import Linear
 from normlab.model.norms.base import Norm
-
-
-@dataclass(frozen=True)
-class Role:
-    kind: str
-    """embedding, head, norm or bias; qkv, out, ffn_in or ffn_out; and for what a method adds, own_matrix if it
-    is a linear layer's weight and else own."""
-    in_block: bool
-    decays: bool
-    matrices: int = 0
-    """For the weight of a linear layer in a block: how many matrices it holds, one above the other."""
+from normlab.model.parametrizations.base import Role
 
 
 def roles(model: Encoder) -> dict[nn.Parameter, Role]:
@@ -39,8 +28,11 @@ def roles(model: Encoder) -> dict[nn.Parameter, Role]:
         [*model.embedding.parameters(), model.positions, model.embedding_gain], ("embedding", 0)
     )
     in_blocks, decaying = set(model.blocks.parameters()), decayed(model)
+    on_stream = {p for norm in model.stream_norms for p in norm.parameters()}
     found = ((p, *kinds.get(p, ("own", 0))) for p in model.parameters() if p.requires_grad)
-    return {p: Role(kind, p in in_blocks, p in decaying, matrices) for p, kind, matrices in found}
+    return {
+        p: Role(kind, p in in_blocks, p in decaying, matrices, p in on_stream) for p, kind, matrices in found
+    }
 
 
 def _in_norms(module: nn.Module) -> set[nn.Parameter]:

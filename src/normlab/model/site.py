@@ -2,14 +2,18 @@
 
 import pkgutil
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from normlab.config import Config, Method
 from normlab.errors import ConfigError
-from normlab.model.init import Linear, fill
+from normlab.model.init import Linear, base_std, fill
 from normlab.model.norms.base import CurrentBatch, Norm
+
+if TYPE_CHECKING:
+    from normlab.model.parametrizations.base import Parametrization
 
 Built = TypeVar("Built")
 
@@ -85,5 +89,22 @@ class Site:
     def linear(self, role: str, bias: bool = True) -> nn.Linear:
         """A width x width layer with the run's base init, seeded by this site and `role`."""
         linear = Linear(self.width, self.width, bias)
-        fill(linear.weight, self.config, self.layer, f"{role}.{self.sublayer}")
+        fill(
+            linear.weight,
+            self.config,
+            self.layer,
+            f"{role}.{self.sublayer}",
+            self.init_std(role, linear.weight),
+        )
         return linear
+
+    def init_std(self, role: str, matrix: Tensor) -> float:
+        """What the run's init and parametrisation give a matrix, before any gain for depth or placement."""
+        rows, columns = matrix.shape
+        return base_std(matrix.shape, self.config) * self.parametrization.init_scale(role, (rows, columns))
+
+    @cached_property
+    def parametrization(self) -> "Parametrization":
+        from normlab.model.parametrizations.base import Parametrization
+
+        return instantiate(self.config.parametrization, Parametrization, self)

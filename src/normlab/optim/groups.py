@@ -1,30 +1,43 @@
 """From the parameters' roles to the groups of a torch.optim optimiser."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
 from normlab.config import Config
+from normlab.config.method import OptimizerTraits
 from normlab.model.encoder import Encoder
-from normlab.model.roles import Role, roles
+from normlab.model.parametrizations.base import Role, Scaling
+from normlab.model.roles import roles
 
 
 @dataclass(frozen=True)
 class Group:
     role: Role
     parameters: dict[str, nn.Parameter]
-    lr_scale: float
-    weight_decay: float
+    scaling: Scaling
+    """The parametrisation's factors, with the role's own rate in `lr`."""
+    is_adamw_fallback: bool
+    """The chosen optimiser takes only the blocks' matrices, so AdamW takes this group."""
 
 
-def groups(model: Encoder, config: Config) -> list[Group]:
+def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[Group]:
     """One for each role. They depend on no rate, so a branch that changes a rate has the same groups."""
     table = roles(model)
     members: dict[tuple[Role, object], dict[str, nn.Parameter]] = {}
     for name, p in model.named_parameters():
         if role := table.get(p):
             members.setdefault((role, (p.dtype, role.matrices and p.shape)), {})[name] = p
-    return [
-        Group(role, alike, config.block_lr_scale if role.in_block else 1.0, config.weight_decay * role.decays)
-        for (role, _), alike in members.items()
-    ]
+    scales = {
+        "embedding": config.embedding_lr_scale,
+        "head": config.head_lr_scale,
+        "norm": config.norm_lr_scale,
+    }
+    found = []
+    for (role, _), alike in members.items():
+        fallback = traits.matrices_only and not role.matrices
+        update = "sign" if fallback or traits.update is None else traits.update
+        scaling = model.parametrization.scaling(role, update, bool(model.stream_norms))
+        rate = scaling.lr * scales.get(role.kind, 1.0) * (config.block_lr_scale if role.in_block else 1.0)
+        found.append(Group(role, alike, replace(scaling, lr=rate), fallback))
+    return found

@@ -1,36 +1,34 @@
 """The run's torch.optim optimiser, over the groups that the parameters' roles give."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from normlab.config import Config
 from normlab.model.encoder import Encoder
-from normlab.model.site import instantiate
-from normlab.optim.buffers import FlatBuffer, State
+from normlab.optim.buffers import State
 from normlab.optim.groups import groups
+from normlab.optim.part import Part
 
 
 class Optimizer:
     """Build it once the model is on its device. A parameter that backward misses has a gradient of zero."""
 
     def __init__(self, model: Encoder, config: Config) -> None:
-        self._groups = groups(model, config)
-        packing = config.optimizer.about.optimizer.packing
-        self._buffers = [FlatBuffer(group.parameters, packing, group.role.matrices) for group in self._groups]
-        self._optimizer = instantiate(
-            config.optimizer,
-            torch.optim.Optimizer,
-            [
-                {"params": list(buffer.tensors.values()), "weight_decay": group.weight_decay}
-                for group, buffer in zip(self._groups, self._buffers, strict=True)
-            ],
-            betas=(config.beta1, config.beta2),
-            eps=config.adam_eps,
-            fused=True,
-        )
+        self._config, every = config, groups(model, config, config.optimizer.about.optimizer)
+        shares = [[group for group in every if group.is_adamw_fallback is which] for which in (False, True)]
+        self._parts = [Part(share, config) for share in shares if share]
+        self._buffers = [buffer for part in self._parts for buffer in part.buffers]
+        self._decaying = [
+            buffer.weights
+            for part in self._parts
+            for group, buffer in zip(part.groups, part.buffers, strict=True)
+            if group.role.decays and group.scaling.lr and config.independent_decay
+        ]
+        matrices = next(group for group in every if group.role.matrices)
+        self.matrix_eps = config.adam_eps * matrices.scaling.eps if self._parts[0].is_adam else None
+        """Adam's eps for the blocks' matrices; None if Adam does not train them."""
         # What GradScaler unscales.
         self.param_groups = [{"params": [buffer.weights for buffer in self._buffers]}]
         self.gradients = [buffer.gradient for buffer in self._buffers]
@@ -55,23 +53,22 @@ class Optimizer:
 
     def step(self, lr: float, skip: Tensor | None = None) -> None:
         """While `skip` is true, the weights and the optimiser's state stand still."""
-        if skip is not None and skip.is_cuda:
+        if skip is not None and skip.is_cuda and self._parts[0].is_fused and not self._decaying:
             # The fused kernel reads the flag on the device, so that the step need not wait for it.
-            vars(self._optimizer)["found_inf"] = skip.float()
+            vars(self._parts[0].optimizer)["found_inf"] = skip.float()
         elif skip is not None and skip:
             return
-        for group, settings in zip(self._groups, self._optimizer.param_groups, strict=True):
-            settings["lr"] = lr * group.lr_scale
-        self._optimizer.step()
+        if self._decaying:
+            # Wortsman et al. 2023, arXiv:2309.14322: it follows the schedule, whatever the peak rate.
+            torch._foreach_mul_(self._decaying, 1 - self._config.weight_decay * lr / self._config.lr)
+        for part in self._parts:
+            part.step(lr)
 
     def state(self) -> dict[str, State]:
         """By parameter name. The tensors are views of the live ones."""
-        states = self._optimizer.state
-        return {name: own for buffer in self._buffers for name, own in buffer.split_state(states).items()}
+        return {name: own for part in self._parts for name, own in part.state().items()}
 
     def restore(self, saved: Mapping[str, State]) -> None:
         """Takes the state but not the settings, which a branch may have changed."""
-        states: dict[int, Any] = dict(
-            enumerate(s for buffer in self._buffers for s in buffer.join_state(saved))
-        )
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
+        for part in self._parts:
+            part.restore(saved)

@@ -11,6 +11,7 @@ from normlab.model.encoder import Encoder
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.inside import INSIDE_COLUMNS, InsidePass, stream_norms
 from normlab.probe.matrices import MATRIX_COLUMNS, Matrices
+from normlab.probe.norms import norms
 from normlab.probe.passes import Traceless
 from normlab.probe.statistics import first_rows
 
@@ -18,16 +19,26 @@ DETAIL_COLUMNS = (*MATRIX_COLUMNS, *INSIDE_COLUMNS)
 
 
 class Details:
-    """Build it after the optimiser, which moves the weights."""
+    """Build it after the optimiser, which moves the weights. `eps` is Adam's, if Adam trains the matrices."""
 
-    def __init__(self, model: Encoder, config: Config) -> None:
-        self._model, self._config = model, config
+    def __init__(self, model: Encoder, config: Config, eps: float | None) -> None:
+        self._model, self._config, self._eps = model, config, eps
         self._blocks = [block for block in model.blocks if isinstance(block, Block)]
         self._norms = [stream_norms(block) for block in self._blocks]
         self._traceless = Traceless(model)
         layers = [list(block.matrices()) for block in self._blocks]
         self._weights = [matrix for layer in layers for _, matrix in layer]
         self._matrices = Matrices(layers, model.embedding.weight.device)
+        self._on_stream = [
+            [
+                p.detach()
+                for norm in block.modules()
+                if norm in model.stream_norms
+                for p in norm.parameters(recurse=False)
+            ]
+            for block in self._blocks
+        ]
+        self._norms_before: list[Tensor] = []
         self._pending: tuple[Tensor, Sequence[Tensor], Tensor] | None = None
 
     def due(self, step: int) -> bool:
@@ -40,11 +51,24 @@ class Details:
         with self._traceless():
             inside = InsidePass(self._model, batch.tokens[rows], real).measure(self._norms)
         by_matrix = [matrix for block in self._blocks for _, matrix in block.matrices(gradients=True)]
-        gradients = self._matrices.gradients(by_matrix, self._config.adam_eps)
+        gradients = self._matrices.gradients(by_matrix, self._eps or 1.0)
+        self._norms_before = [p.clone() for layer in self._on_stream for p in layer]
         self._pending = (gradients, self._matrices.snapshot(self._weights), inside)
 
-    def after_update(self) -> Tensor:
-        """[layers, DETAIL_COLUMNS]. Call after the optimiser's step and the placement's projection."""
+    def after_update(self) -> dict[str, Tensor]:
+        """[layers] for each column that applies. Call after the optimiser's step and the placement's projection."""
         assert self._pending is not None, "before_update comes first"
         (gradients, snapshot, inside), self._pending = self._pending, None
-        return torch.cat([gradients, self._matrices.update(snapshot, self._weights), inside], dim=1)
+        table = torch.cat([gradients, self._matrices.update(snapshot, self._weights), inside], dim=1)
+        columns = dict(zip(DETAIL_COLUMNS, table.T, strict=True))
+        if self._norms_before:
+            columns["stream_norm_update"] = self._stream_norm_update()
+        return {
+            name: values for name, values in columns.items() if self._eps or not name.endswith("over_eps")
+        }
+
+    def _stream_norm_update(self) -> Tensor:
+        now = [p for layer in self._on_stream for p in layer]
+        changes = norms(torch._foreach_sub(now, self._norms_before))
+        changes /= torch.tensor([p.numel() for p in now], device=changes.device).sqrt()
+        return torch.stack([part.sum() for part in changes.split([len(layer) for layer in self._on_stream])])

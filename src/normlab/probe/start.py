@@ -8,9 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normlab.config.method import OptimizerTraits
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.roles import probe_groups
+from normlab.optim.groups import groups
 from normlab.probe import statistics
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.gradients import GradientNorms
@@ -30,7 +32,6 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
     gradients = {p: p.grad for p in model.parameters() if p.grad is not None}
     model.zero_grad()
     response, config = _Response(model, held_out), model.config
-    in_blocks = set(model.blocks.parameters())
     matrices = {
         layer.weight
         for block in model.blocks
@@ -38,14 +39,16 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
         for layer in (block.attn.qkv, block.attn.out, block.ffn.up, block.ffn.down)
     }
     # At the first step Adam's corrected moments are the gradient and its square.
-    rules: dict[str, Callable[[Tensor], Tensor]] = {
-        "adam": lambda gradient: gradient / (gradient.abs() + config.adam_eps),
-        "sgd": lambda gradient: gradient,
+    rules: dict[str, tuple[OptimizerTraits, Callable[[Tensor, float], Tensor]]] = {
+        "adam": (OptimizerTraits(update="sign"), lambda gradient, eps: gradient / (gradient.abs() + eps)),
+        "sgd": (OptimizerTraits(update="gradient"), lambda gradient, eps: gradient),
     }
-    for name, rule in rules.items():
+    for name, (traits, rule) in rules.items():
         step = {
-            p: rule(gradient) * (-config.block_lr_scale if p in in_blocks else -1.0)
-            for p, gradient in gradients.items()
+            p: -group.scaling.lr * rule(gradients[p], config.adam_eps * group.scaling.eps)
+            for group in groups(model, config, traits)
+            for p in group.parameters.values()
+            if p in gradients
         }
         of_matrices = response.slope({p: change for p, change in step.items() if p in matrices})
         of_rest = response.slope({p: change for p, change in step.items() if p not in matrices})

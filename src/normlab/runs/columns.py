@@ -13,7 +13,7 @@ class Column:
 METRICS = {
     "loss": Column("Training loss", "Cross-entropy of the step's batch in nats per target, without z-loss."),
     "floor": Column("Batch floor", "Loss of the best no-context prediction on the same batch's targets."),
-    "lr": Column("Learning rate", "The rate that this step used, before block_lr_scale."),
+    "lr": Column("Learning rate", "The rate that this step used, before the factors for each role."),
     "grad_norm": Column("Global gradient norm", "L2 norm of all gradients, unscaled, before clipping.", True),
     "outer_grad_norm": Column(
         "Gradient outside the blocks", "The part of grad_norm in embeddings, final norm and head.", True
@@ -21,7 +21,15 @@ METRICS = {
     "clip_factor": Column(
         "Clip factor", "What clipping multiplied the gradients by; 1 when it did not fire."
     ),
-    "skipped": Column("Skipped", "1 when fp16 gradients overflowed and the update was skipped."),
+    "skipped": Column(
+        "Skipped", "1 when the gradients were not finite, and fp16 or spike_guard=skip left the update out."
+    ),
+    "spike_skipped": Column("Spike skipped", "1 when spike_guard=skip left the update out."),
+    "zclip_factor": Column(
+        "ZClip factor",
+        "What spike_guard=zclip alone would multiply the gradients by; 1 when it did not fire.",
+    ),
+    "qk_clipped_heads": Column("Heads clipped", "How many heads qk_clip scaled down after the step."),
     "log_z": Column("Mean ln Z", "Log-sum-exp of the output logits, averaged over the targets."),
     "val_loss": Column("Validation loss", "Cross-entropy on the fixed validation targets, after the step."),
     "model_update": Column(
@@ -68,6 +76,15 @@ LAYERS = {
     "weight_norm": Column("Weight norm", "Frobenius norm of the block's matrices before the step.", True),
     "update_ratio": Column(
         "Update / weight", "Norm of the step's real change to the block's matrices over weight_norm.", True
+    ),
+    "stream_norm_update": Column(
+        "Update of the stream's norms",
+        "RMS of the step's change to each gain and bias of the block's norms on the stream, summed.",
+        True,
+    ),
+    "qk_clip_logit": Column(
+        "Logit seen by QK-clip",
+        "Largest attention logit of the step's own pass, with its sign, before qk_clip acts.",
     ),
     "stream_mean": Column("Stream mean", "Mean of the block's output over real tokens and features."),
     "attn_norm_input_rms": Column(

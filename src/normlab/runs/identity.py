@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from normlab.config import Config
-from normlab.config.keys import deciding_settings
+from normlab.config.keys import NEUTRAL, deciding_settings
 from normlab.errors import RunError
 from normlab.runs.plugins import plugins_of
 from normlab.runs.reader import Run
@@ -25,7 +25,9 @@ def code_hash(config: Config) -> str:
 
 def run_name(config: Config, data_hash: str, parent: Lineage = None) -> str:
     content = json.dumps([_key(config.flat(), data_hash, parent), code_hash(config)])
-    usual = _USUAL | {"optimizer": "adamw"}
+    # A recipe's name stands for the choices that come with it.
+    later = ("optimizer", "parametrization") if config.recipe == "classic" else ("recipe",)
+    usual = _USUAL | {key: NEUTRAL[key] for key in later}
     return f"{_slug(config, parent, usual, f'{config.lr:.3g}'.replace('e-0', 'e-'))}-{_short(content)}"
 
 
@@ -58,7 +60,11 @@ def _key(settings: Mapping[str, Any], data_hash: Any, parent: Lineage) -> str:
 def _slug(config: Config, parent: Lineage, usual: Mapping[str, str], rate: str) -> str:
     settings = config.flat()
     words = [config.placement.name, config.norm.name]
-    words += [f"{key}_{settings[key]}" for key in usual if settings[key] != usual[key]]
+    words += [
+        f"{key}_{settings[key]}" if key in _USUAL else settings[key]
+        for key in usual
+        if settings[key] != usual[key]
+    ]
     words = [re.sub(r"[^\w.]", "", word, flags=re.ASCII)[:24] for word in words]
     words += [f"d{config.depth}", f"lr{rate.replace('+', '')}", f"s{config.seed}"]
     return "-".join(words + ([f"from{parent['step']}"] if parent else []))

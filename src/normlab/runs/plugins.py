@@ -53,7 +53,7 @@ def _plugin(method: Method) -> Plugin:
     while more := {name for one in used for name in one.mentions} - wanted:
         wanted |= more
         used = list(filter(counts, statements))
-    traits = method.about.optimizer.model_dump_json(exclude_defaults=True)
+    traits = method.about.optimizer.model_dump_json(exclude_defaults=True, exclude={"rate_scale"})
     content = "\0".join([method.target, traits, *(one.text for one in used)])
     return Plugin(method.target, hashlib.sha256(content.encode()).hexdigest()[:16], sources)
 

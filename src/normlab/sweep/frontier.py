@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from normlab.config import Config
 from normlab.judge import collapsed
 from normlab.runs import Run
 
@@ -27,6 +28,16 @@ class Search:
     high: float = 1.0
     within: float = 1.5
     """The search ends when the bracket's ends are at most this factor apart."""
+
+    @classmethod
+    def of(cls, config: Config, low: float | None, high: float | None, within: float) -> "Search":
+        """An end that is not given follows the optimiser's usual rate."""
+        scale = config.optimizer.about.optimizer.rate_scale
+        return cls(
+            _rounded(cls.low * scale) if low is None else low,
+            _rounded(cls.high * scale) if high is None else high,
+            within,
+        )
 
     def next_rate(self, trials: Mapping[float, Result]) -> float | None:
         rates = sorted(trials)

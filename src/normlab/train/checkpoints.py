@@ -25,6 +25,7 @@ def snapshot(stepper: Stepper, step: int) -> State:
         "model": stepper.model.state_dict(),
         "optimizer": stepper.optimizer.state(),
         "scaler": stepper.scaler.state_dict(),
+        "guard": stepper.guard.state,
     }
 
 
@@ -32,6 +33,7 @@ def restore(stepper: Stepper, state: State) -> None:
     """Take the weights and moments, but not the optimiser's settings: a branch may have changed those."""
     restore_weights(stepper.model, state)
     stepper.optimizer.restore(state["optimizer"])
+    stepper.guard.restore(state.get("guard", {}))
     if state["scaler"]:
         stepper.scaler.load_state_dict(state["scaler"])
 

@@ -46,8 +46,8 @@ class HalfBatches:
 
 
 def _can_split(model: nn.Module, config: Config) -> bool:
-    # The halves would race for the random generator.
-    if config.dropout or config.precision != "fp32" or config.compile or config.recompute:
+    # The halves would race for the random generator, or for the largest logit.
+    if config.dropout or config.qk_clip or config.precision != "fp32" or config.compile or config.recompute:
         return False
     couples_rows = any(method.about.batch_statistics for method in config.methods)
     return not couples_rows and all(map(_allows, {type(module) for module in model.modules()}))

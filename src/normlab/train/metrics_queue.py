@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from normlab.probe.details import DETAIL_COLUMNS
 from normlab.runs import RunWriter
 from normlab.train.step import LAYER_COLUMNS, SCALAR_COLUMNS, Measured
 
-_TABLES = {"steps": (*SCALAR_COLUMNS, "floor", "lr"), "layers": LAYER_COLUMNS, "details": DETAIL_COLUMNS}
+_STEP_COLUMNS = (*SCALAR_COLUMNS, "floor", "lr")
 _LOSS, _GRAD_NORM, _SKIPPED = (SCALAR_COLUMNS.index(name) for name in ("loss", "grad_norm", "skipped"))
 
 
@@ -34,16 +33,11 @@ class MetricsQueue:
     def flush(self) -> Flushed:
         """Write the waiting steps. The record ends with the first that is not finite."""
         waiting, self._waiting = self._waiting, []
-        entries = [
-            (table, step, tensor)
-            for step, measured, _ in waiting
-            for table, tensor in (
-                ("steps", measured.scalars),
-                ("layers", measured.layers),
-                ("details", measured.details),
-            )
-            if tensor is not None
-        ]
+        entries, columns = [], {}
+        for step, measured, _ in waiting:
+            for table, (names, tensor) in _tables(measured).items():
+                columns[table] = names
+                entries.append((table, step, tensor))
         host = torch.cat([tensor.flatten() for *_, tensor in entries]).cpu().numpy()
         rows: dict[str, dict[int, NDArray[np.floating]]] = {}
         for table, step, tensor in entries:
@@ -61,5 +55,17 @@ class MetricsQueue:
             # The steps go last, so that a reader who sees a step also finds its layers.
             for table in sorted(rows, key=lambda table: table == "steps"):
                 if steps := [step for step in rows[table] if step <= last]:
-                    self._writer.append(table, _TABLES[table], steps, [rows[table][step] for step in steps])
+                    self._writer.append(table, columns[table], steps, [rows[table][step] for step in steps])
         return Flushed(last, float(np.mean(losses)), finite)
+
+
+def _tables(measured: Measured) -> dict[str, tuple[tuple[str, ...], torch.Tensor]]:
+    """Each table's columns and values. An occasional column has a table of its own, so a branch can add one."""
+    tables: dict[str, tuple[tuple[str, ...], torch.Tensor]] = {
+        name: ((name,), values[..., None]) for name, values in measured.occasional.items()
+    }
+    if measured.layers is not None:
+        tables["layers"] = LAYER_COLUMNS, measured.layers
+    if measured.details:
+        tables["details"] = tuple(measured.details), torch.stack(list(measured.details.values()), dim=1)
+    return tables | {"steps": (_STEP_COLUMNS, measured.scalars)}

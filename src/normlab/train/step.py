@@ -12,7 +12,9 @@ from normlab.data import IGNORE, Batch
 from normlab.model.encoder import Encoder
 from normlab.model.init import derived_seed
 from normlab.model.roles import probe_groups
+from normlab.optim.clipping import GUARDS
 from normlab.optim.optimizer import Optimizer
+from normlab.optim.qk_clip import QKClip
 from normlab.optim.schedules import learning_rate
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.details import Details
@@ -32,21 +34,26 @@ class Measured:
 
     scalars: Tensor
     layers: Tensor | None
-    details: Tensor | None
+    details: dict[str, Tensor]
+    """[layers] for each expensive column, at the steps that measure them."""
+    occasional: dict[str, Tensor]
+    """Columns that only some runs have, each one value or [layers]."""
 
 
 class Stepper:
     def __init__(self, config: Config, vocab_size: int, world: World) -> None:
         self.config, self.world = config, world
         self.model = Encoder(config, vocab_size).to(world.device)
+        self.optimizer = Optimizer(self.model, config)
+        self.guard = GUARDS[config.spike_guard](config, world.device)
+        self._qk_clip = QKClip(self.model, config.qk_clip) if config.qk_clip else None
         if config.compile:
             machine.compile_blocks(self.model, world.device)
-        self.optimizer = Optimizer(self.model, config)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=config.precision == "fp16")
         self._wrapped = world.wrap(self.model)
         self._gradients = GradientNorms(*probe_groups(self.model))
         self.halves = HalfBatches(self.model, config, world)
-        self._details = Details(self.model, config)
+        self._details = Details(self.model, config, self.optimizer.matrix_eps)
         self._one = torch.ones((), device=world.device)
 
     def __call__(self, step: int, batch: Batch) -> Measured:
@@ -64,15 +71,20 @@ class Stepper:
             with machine.measuring(config, world.device):
                 self._details.before_update(micro_batches[0])
 
-        overflow = ~total.isfinite() & self.scaler.is_enabled()
-        clip_factor = self._clip(total)
-        self.optimizer.step(learning_rate(config, step), overflow if self.scaler.is_enabled() else None)
+        guard = self.guard(loss, total)
+        if (config.clip or guard.record) and not (guard.factor.is_cpu and guard.factor == 1):
+            torch._foreach_mul_(self.optimizer.gradients, guard.factor)
+        skip = ~total.isfinite() if guard.skip is None and self.scaler.is_enabled() else guard.skip
+        self.optimizer.step(learning_rate(config, step), skip)
         self.scaler.update()
+        record = guard.record
+        if self._qk_clip is not None:
+            record = record | self._qk_clip.clip(world.largest(self._qk_clip.take_largest()), skip)
         self.model.project()
 
-        skipped = (overflow & loss.isfinite()).float()
-        scalars = torch.stack([loss, log_z, total, self._gradients.outside(norms), clip_factor, skipped])
-        return Measured(scalars, layers, self._details.after_update() if detailed else None)
+        skipped = (loss.isfinite() & ~total.isfinite() & (skip is not None)).float()
+        scalars = torch.stack([loss, log_z, total, self._gradients.outside(norms), guard.factor, skipped])
+        return Measured(scalars, layers, self._details.after_update() if detailed else {}, record)
 
     def _take_gradient(
         self, batch: Batch, micro_batches: list[DeviceBatch], step: int
@@ -119,11 +131,3 @@ class Stepper:
                 objective = loss + self.config.z_loss * log_z.square().sum()
             self.scaler.scale(objective * (1 / targets)).backward()
         return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else None
-
-    def _clip(self, total: Tensor) -> Tensor:
-        if not self.config.clip:
-            return self._one
-        factor = (self.config.clip / total).clamp(max=1)
-        if not (factor.is_cpu and factor == 1):
-            torch._foreach_mul_(self.optimizer.gradients, factor)
-        return factor

@@ -41,6 +41,7 @@ def begin(
         source="train",
         **{key: earlier.get(key, value) for key, value in at_the_start.items()},
         labels={method.group: method.about.label or method.name for method in config.methods},
+        rate_scale=config.optimizer.about.optimizer.rate_scale,
         data=plan.corpus.description,
         data_path=config.data.path and str(Path(config.data.path).expanduser().absolute()),
         vocab_size=plan.corpus.vocab_size,

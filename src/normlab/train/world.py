@@ -59,6 +59,11 @@ class World:
             dist.all_reduce(tensor)
         return tensor
 
+    def largest(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor
+
     def gather(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor

@@ -1,0 +1,16 @@
+_target_: normlab.model.parametrizations.completep.CompleteP
+base_width: 64
+base_heads: 2
+base_depth: 2
+about:
+  label: CompleteP
+  formula: muP, and with m = depth / base_depth, x + F(Norm(x)) / m
+  origin: Dey et al. 2025, arXiv:2505.01618
+  refuses:
+    init=gpt2: that init already shrinks the branches with depth. Use init=normal.
+    init=t_fixup: that init already shrinks the branches with depth. Use init=xavier.
+    init=ds_init: that init already shrinks the branches with depth. Use init=xavier.
+  limits:
+    base_width: {min: 1, whole: true}
+    base_heads: {min: 1, whole: true}
+    base_depth: {min: 1, whole: true}

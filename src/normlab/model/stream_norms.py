@@ -1,0 +1,76 @@
+"""Find the norms that the stream itself passes through, by following the model and not by a method's name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from normlab.model.block import Block
+from normlab.model.buffers import preserved_buffers
+from normlab.model.norms.base import Norm
+from normlab.model.norms.none import NoNorm
+
+if TYPE_CHECKING:
+    from normlab.model.encoder import Encoder, Flow
+
+
+def norms_on_the_stream(model: "Encoder") -> set[Norm]:
+    """With its branches cut out, a block has such norms if no path leads around them, as in Post-LN."""
+    found: set[Norm] = set()
+    with _frozen(model):
+        flow = model.embed(torch.zeros(2, 2, dtype=torch.long, device=model.embedding.weight.device))
+        for block in model.blocks:
+            assert isinstance(block, Block)
+            found |= _in_block(
+                model, block, replace(flow, stream=torch.randn_like(flow.stream, requires_grad=True))
+            )
+            with torch.no_grad():
+                flow = model.through(block, flow)
+    return found
+
+
+def _in_block(model: "Encoder", block: Block, flow: "Flow") -> set[Norm]:
+    norms = [m for m in block.modules() if isinstance(m, Norm) and not isinstance(m, NoNorm)]
+    outputs: dict[Norm, Tensor] = {}
+
+    def reaching(tensors: Sequence[Tensor], on_norm: Callable[..., Any]) -> list[bool]:
+        with ExitStack() as hooks:
+            hooks.enter_context(
+                block.attn.register_forward_hook(lambda _, __, out: (out[0].detach(), *out[1:]))
+            )
+            hooks.enter_context(block.ffn.register_forward_hook(lambda _, __, out: out.detach()))
+            for norm in norms:
+                hooks.enter_context(norm.register_forward_hook(on_norm))
+            leaving = model.placement.view(model.through(block, flow).stream)
+        sources = [*tensors, *outputs.values()]
+        if not (leaving.requires_grad and sources):
+            return [False] * len(sources)
+        gradients = torch.autograd.grad(leaving, sources, torch.randn_like(leaving), materialize_grads=True)
+        return [bool(gradient.any()) for gradient in gradients]
+
+    def remember(norm: Norm, inputs: Any, output: Tensor) -> None:
+        if output.requires_grad:
+            outputs[norm] = output
+
+    if any(reaching([flow.stream], lambda _, __, output: output.detach())):
+        return set()
+    return {norm for reaches, norm in zip(reaching([], remember), outputs, strict=True) if reaches}
+
+
+@contextmanager
+def _frozen(model: nn.Module) -> Iterator[None]:
+    """Only the stream takes a gradient, and no statistic or generator moves."""
+    trainable = [p for p in model.parameters() if p.requires_grad]
+    modes = {module: module.training for module in model.modules()}
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), preserved_buffers(model):
+        model.eval().requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in trainable:
+                parameter.requires_grad_()
+            for module, mode in modes.items():
+                module.training = mode

@@ -1,0 +1,96 @@
+"""One torch.optim optimiser with the groups that it trains. Muon has a second, AdamW, beside it."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from normlab.config import Config
+from normlab.errors import ConfigError, Refused
+from normlab.model.site import instantiate
+from normlab.optim.buffers import FlatBuffer, State
+from normlab.optim.groups import Group
+
+# Not the name of a parameter.
+_SHARED = ""
+
+
+class Part:
+    def __init__(self, own: list[Group], config: Config) -> None:
+        method, traits, fallback = (
+            config.optimizer,
+            config.optimizer.about.optimizer,
+            own[0].is_adamw_fallback,
+        )
+        self.groups, self.is_adam = own, fallback or traits.adam
+        self.buffers = [
+            FlatBuffer(g.parameters, "flat" if fallback else traits.packing, g.role.matrices) for g in own
+        ]
+        self.is_fused = fallback or (method.target == "torch.optim.AdamW" and not method.own)
+        params = [{"params": list(buffer.tensors.values())} for buffer in self.buffers]
+        settings: dict[str, Any] = {"lr": config.lr}
+        if self.is_adam:
+            settings |= {"betas": (config.beta1, config.beta2), "eps": config.adam_eps}
+        if self.is_fused:
+            self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(params, fused=True, **settings)
+        else:
+            self.optimizer = _build(config, params, settings)
+        decay = 0.0 if config.independent_decay else config.weight_decay
+        for group, live in zip(own, self.optimizer.param_groups, strict=True):
+            live["weight_decay"] = decay * group.role.decays * group.scaling.weight_decay
+            if self.is_adam:
+                live["eps"] *= group.scaling.eps
+        self._as_built = copy.deepcopy(self._settings())
+
+    def step(self, lr: float) -> None:
+        for group, live in zip(self.groups, self.optimizer.param_groups, strict=True):
+            live["lr"] = lr * group.scaling.lr
+        self.optimizer.step()
+        for buffer in self.buffers:
+            buffer.reattach()
+
+    def state(self) -> dict[str, State]:
+        states = self.optimizer.state
+        found = {name: own for buffer in self.buffers for name, own in buffer.split_state(states).items()}
+        # Some optimisers count their steps or adapt their rate outside the parameters' state.
+        moved = [
+            {key: value for key, value in now.items() if key not in built or repr(value) != repr(built[key])}
+            for now, built in zip(self._settings(), self._as_built, strict=True)
+        ]
+        loose = {key: value for key, value in states.items() if isinstance(key, str)}
+        return found | ({_SHARED: {"groups": moved, "state": loose}} if any(moved) or loose else {})
+
+    def restore(self, saved: Mapping[str, State]) -> None:
+        states: dict[Any, Any] = dict(
+            enumerate(s for buffer in self.buffers for s in buffer.join_state(saved))
+        )
+        built = self.optimizer.state_dict()
+        if _SHARED in saved and not self.is_fused:
+            states |= saved[_SHARED]["state"]
+            for live, moved in zip(built["param_groups"], saved[_SHARED]["groups"], strict=True):
+                live.update(moved)
+        self.optimizer.load_state_dict(built | {"state": states})
+
+    def _settings(self) -> list[dict[str, Any]]:
+        return [
+            {k: v for k, v in live.items() if k not in ("params", "lr")}
+            for live in self.optimizer.param_groups
+        ]
+
+
+def _build(config: Config, params: list[dict[str, Any]], settings: dict[str, Any]) -> torch.optim.Optimizer:
+    method, label = config.optimizer, f"optimizer={config.optimizer.name}"
+    if taken := [key for key in (*settings, "weight_decay") if key in method.params]:
+        raise ConfigError(f"{label}: normlab's own settings give {taken[0]}. Remove it from the YAML.")
+    try:
+        optimizer = instantiate(method, torch.optim.Optimizer, params, **settings)
+    except ValueError as error:
+        raise ConfigError(f"{label} refuses its settings or parameters: {error}") from error
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    if closure and closure.default is closure.empty:
+        raise Refused(f"{label} needs a closure to evaluate the loss again, and normlab gives it none.")
+    if config.weight_decay and not config.independent_decay and "weight_decay" not in optimizer.defaults:
+        raise Refused(f"{label} has no weight decay. Add weight_decay=0, or independent_decay=true.")
+    return optimizer

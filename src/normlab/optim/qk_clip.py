@@ -1,0 +1,60 @@
+"""QK-clip: after a step, scale down the queries and keys of each head whose logits passed a limit.
+
+Kimi K2, arXiv:2507.20534.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from normlab.model.attentions.standard import Standard
+from normlab.model.block import Block
+from normlab.model.encoder import Encoder
+from normlab.model.norms.base import widened
+
+
+class QKClip:
+    """Build it before the blocks are compiled: a hook added later would never run."""
+
+    def __init__(self, model: Encoder, limit: float) -> None:
+        self._limit, self._batch = limit, model.batch
+        self._attentions = [block.attn for block in model.blocks if isinstance(block, Block)]
+        for attention in self._attentions:
+            # A buffer, so that a compiled block can update it and a probe's pass puts it back.
+            largest = attention.qkv.weight.new_full((attention.heads,), -math.inf)
+            attention.attend.register_buffer("largest_logit", largest, persistent=False)
+            attention.attend.register_forward_pre_hook(self._observe)
+
+    def _observe(self, attend: nn.Module, inputs: tuple[Any, ...]) -> None:
+        """The fused kernel hides its logits, so they are computed once more."""
+        assert isinstance(attend, Standard)
+        q, k, _, allowed, carried = inputs
+        if attend.training:
+            with torch.no_grad(), torch.autocast(q.device.type, enabled=False):
+                logits = attend.masked(attend.logits(widened(q), widened(k), carried)[0], allowed).amax(-1)
+                if self._batch.real is not None:
+                    logits = logits.masked_fill(~self._batch.real[:, None], -math.inf)
+                largest: Any = attend.largest_logit
+                largest.copy_(torch.maximum(largest, logits.amax((0, 2))))
+
+    def take_largest(self) -> Tensor:
+        """[layers, heads]: each head's largest logit since the last call."""
+        buffers = [attention.attend.get_buffer("largest_logit") for attention in self._attentions]
+        largest = torch.stack(buffers)
+        torch._foreach_copy_(buffers, list(torch.full_like(largest, -math.inf)))
+        return largest
+
+    @torch.no_grad()
+    def clip(self, largest: Tensor, skip: Tensor | None) -> dict[str, Tensor]:
+        """Call it after the optimiser's step. Returns the columns to record."""
+        over = largest.isfinite() & (largest > self._limit)
+        if skip is not None:
+            over &= ~skip
+        factors = torch.where(over, (self._limit / largest).sqrt(), 1.0)
+        # On a CPU it costs nothing to ask which layers need it.
+        for layer in over.any(1).nonzero().flatten().tolist() if over.is_cpu else range(len(over)):
+            for tensor in self._attentions[layer].qkv.parameters():
+                tensor.view(3, len(factors[layer]), -1)[:2].mul_(factors[layer, :, None])
+        return {"qk_clipped_heads": over.sum().float(), "qk_clip_logit": largest.amax(1)}
