@@ -43,7 +43,10 @@ class Measured:
 class Stepper:
     def __init__(self, config: Config, vocab_size: int, world: World) -> None:
         self.config, self.world = config, world
-        self.model = Encoder(config, vocab_size).to(world.device)
+        self.model = Encoder(config, vocab_size)
+        # Traced while the model is still on the CPU and not compiled.
+        _ = self.model.stream_norms
+        self.model.to(world.device)
         self.optimizer = Optimizer(self.model, config)
         self.guard = GUARDS[config.spike_guard](config, world.device)
         self._qk_clip = QKClip(self.model, config.qk_clip) if config.qk_clip else None
