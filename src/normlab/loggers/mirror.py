@@ -1,11 +1,13 @@
 """Open, feed and close a run's mirrors. They read the run folder, and nothing reads them back."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
+from normlab.config.overrides import key_of
 from normlab.loggers.scalars import Rows, ScalarReader
 from normlab.loggers.verdict import Verdict
 from normlab.runs import Run
@@ -40,7 +42,7 @@ class Mirrors:
             with self._guard(name):
                 _completion_marker(path, name).unlink(missing_ok=True)
                 run = Run(path)
-                run.config.update(place or {})
+                run.config.update({**_project_of_environment(run), **(place or {})})
                 sink = import_module(f"normlab.loggers.{name}").Sink(run, notify)
                 self._open[name] = sink, ScalarReader(run, sink.after)
 
@@ -86,14 +88,24 @@ def fill_mirrors(path: Path, logger: str, notify: Notify, place: Mapping[str, st
 
     `place` holds `wandb.*` settings to use instead of the recorded ones.
     """
-    lacking = [
-        name
-        for name in _loggers(logger)
-        if not (_completion_marker(path, name).exists() and any(path.glob(_FILES[name])))
-    ]
+    lacking = [name for name in _loggers(logger) if not _is_complete(path, name)]
     for name in lacking:
         notify(f"Filling {_TITLES[name]} from the record.")
     Mirrors(path, lacking, notify, place).close()
+
+
+def _is_complete(path: Path, name: str) -> bool:
+    # Each trial of `wandb agent` is a new W&B run that needs the metric, also if its settings ran before.
+    if name == "wandb" and os.environ.get("WANDB_SWEEP_ID"):
+        return False
+    return _completion_marker(path, name).exists() and any(path.glob(_FILES[name]))
+
+
+def _project_of_environment(run: Run) -> dict[str, str]:
+    """WANDB_PROJECT replaces the default project, and no project that the user has named."""
+    named = "wandb.project" in map(key_of, run.summary.get("overrides") or [])
+    is_default = run.config.get("wandb.project", "normlab") == "normlab" and not named
+    return {"wandb.project": project} if is_default and (project := os.environ.get("WANDB_PROJECT")) else {}
 
 
 def _loggers(logger: str) -> list[str]:

@@ -19,6 +19,11 @@ from normlab.runs.columns import LAYERS
 
 _ID_FILE = ".wandb-id"
 _CONNECT_PATIENCE_S = 30
+# Slurm warns a job two minutes before it ends it, and the job must have asked to be requeued by then.
+_FINISH_TIMEOUT_S = 60
+# The service of a notebook or of `wandb agent` outlives a killed run and keeps its id,
+# and the server never gives out the id of a deleted run again.
+_ID_REFUSED = ("is in use", "previously created and deleted")
 
 
 class Sink:
@@ -73,8 +78,7 @@ def _start(run: Run, mode: Any) -> Any:
     try:
         return _init(run, mode)
     except Exception as error:
-        # Under a notebook or `wandb agent`, W&B's service outlives a killed run and keeps its id.
-        if "is in use" not in str(error):
+        if not any(words in str(error) for words in _ID_REFUSED):
             raise
     (run.path / _ID_FILE).unlink()
     return _init(run, mode)
@@ -86,7 +90,7 @@ def _init(run: Run, mode: Any) -> Any:
     id_file.write_text(run_id)
     for old in run.path.glob("wandb/offline-run-*"):
         shutil.rmtree(old)
-    return wandb.init(
+    started = wandb.init(
         id=run_id,
         resume="allow" if mode == "online" else None,
         mode=mode,
@@ -99,8 +103,17 @@ def _init(run: Run, mode: Any) -> Any:
         config={key.replace(".", "_"): value for key, value in run.config.items()},
         # A W&B run of the user's own stays open, and stays the current one.
         reinit="create_new",
-        settings=wandb.Settings(silent=True, console="off", init_timeout=_CONNECT_PATIENCE_S),
+        settings=wandb.Settings(
+            silent=True,
+            console="off",
+            init_timeout=_CONNECT_PATIENCE_S,
+            finish_timeout=wandb.setup().settings.finish_timeout or _FINISH_TIMEOUT_S,
+            finish_timeout_raises=True,
+        ),
     )
+    # `wandb agent` replaces our id with its own.
+    id_file.write_text(started.id)
+    return started
 
 
 def has_login(settings: Any) -> bool:
