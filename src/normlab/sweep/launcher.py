@@ -1,5 +1,6 @@
 """Hand a sweep's missing runs to the Hydra launcher that the user chose."""
 
+import math
 import re
 import signal
 import tempfile
@@ -44,6 +45,13 @@ _OTHERWISE = (
 _POLL_S = 1.0
 # Each look at a run reads from a disk that the whole cluster shares.
 _LOOKS_PER_S = 20
+# Slurm's default MaxArraySize is 1,001.
+_LARGEST_ARRAY = 1000
+# A pre-empted job is requeued, so that state is no end.
+_SLURM_ENDS = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"),
+    *("REVOKED", "TIMEOUT"),
+)
 
 
 def chosen(overrides: Sequence[str]) -> list[str]:
@@ -159,20 +167,40 @@ def _outlasting_failures(launcher: Any, poll: Callable[[], None]) -> Iterator[No
     if "submitit" not in type(launcher).__module__:
         yield
         return
-    from submitit import AutoExecutor
+    from submitit import AutoExecutor, SlurmJob
 
     submit = AutoExecutor.map_array
 
-    def submit_and_wait(*arguments: Any) -> list[Any]:
-        submitted = submit(*arguments)
-        while not all(job.done() for job in submitted):
-            time.sleep(max(_POLL_S, len(submitted) / _LOOKS_PER_S))
-            poll()
+    def submit_and_wait(executor: Any, function: Any, *arguments: Sequence[Any]) -> list[Any]:
+        arrays = math.ceil(len(arguments[0]) / _LARGEST_ARRAY)
+        if executor.cluster == "slurm":
+            # Slurm applies this limit to each array.
+            at_once = launcher.params["array_parallelism"]
+            executor.update_parameters(slurm_array_parallelism=max(1, at_once // arrays))
+        submitted = []
+        try:
+            for first in range(arrays):
+                submitted += submit(executor, function, *(values[first::arrays] for values in arguments))
+        except Exception:
+            # A cluster may limit a user's jobs. Those that it took are alive all the same.
+            wait_for(submitted)
+            raise
+        wait_for(submitted)
         # The results are in the tasks' folder, and the launcher would wait long for each that is missing.
         return []
 
-    AutoExecutor.map_array = submit_and_wait
+    def wait_for(submitted: list[Any]) -> None:
+        while not all(job.done() for job in submitted):
+            time.sleep(max(_POLL_S, len(submitted) / _LOOKS_PER_S))
+            poll()
+
+    def has_ended(job_id: str, mode: str = "standard") -> bool:
+        """submitit takes any state that it does not know for an end, such as SUSPENDED and CONFIGURING."""
+        return bool(SlurmJob.watcher.get_state(job_id, mode).startswith(_SLURM_ENDS))
+
+    AutoExecutor.map_array, SlurmJob.watcher.is_done = submit_and_wait, has_ended
     try:
         yield
     finally:
         AutoExecutor.map_array = submit
+        del SlurmJob.watcher.is_done
