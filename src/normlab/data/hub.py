@@ -43,6 +43,11 @@ def _documents(
     offline = not local and (is_offline() or os.environ.get("HF_DATASETS_OFFLINE") == "1")
     # Only a whole download can be read from the cache of `datasets`.
     streaming = config.max_tokens is not None and not offline
+    if streaming and "[" in split:
+        raise DataError(
+            f"The split {split} is a slice, which cannot be streamed. Leave out the slice and limit the text "
+            "with data.max_tokens, or add data.max_tokens=null to download the whole split first."
+        )
     if not local and not offline:
         notify(f"{'Streaming' if streaming else 'Downloading'} {name} ({split}) from the Hugging Face Hub.")
         check_hub(str(config.id), partial(_ask_about, config), _CHOICES)
@@ -79,13 +84,29 @@ def _load(path: str, config: DataConfig, split: str, streaming: bool, scratch: s
     # Or reading local files would send a request, to count a download.
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     import datasets
+    from datasets.packaged_modules.cache.cache import Cache
 
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
-    rows = datasets.load_dataset(
-        path, config.subset, split=split, revision=config.revision, streaming=streaming, cache_dir=scratch
-    )
+    builder = datasets.load_dataset_builder(path, config.subset, revision=config.revision, cache_dir=scratch)
+    if config.revision and isinstance(builder, Cache):
+        _check_copy(path, config.revision, Path(builder.cache_dir).name)
+    if not streaming:
+        builder.download_and_prepare()
+    rows = builder.as_streaming_dataset(split) if streaming else builder.as_dataset(split)
     # Other columns may be images or sound, which would be decoded for nothing.
     wanted = columns.wanted(ReadContext(config.column))
     named = [name for name in rows.column_names or [] if columns.fold(name) == wanted]
     return rows.select_columns(named) if named else rows
+
+
+def _check_copy(hub_id: str, revision: str, commit: str) -> None:
+    """Without an answer from the Hub, `datasets` takes its newest copy, whichever revision was asked for."""
+    from huggingface_hub import constants
+
+    ref = Path(constants.HF_HUB_CACHE, f"datasets--{hub_id.replace('/', '--')}", "refs", revision)
+    if commit != (ref.read_text().strip() if ref.is_file() else revision):
+        raise DataError(
+            f"Cannot fetch data.revision={revision} of {hub_id} from the Hub, and the newest downloaded copy "
+            f"is of commit {commit}. Start once with a network, or use data.revision={commit}."
+        )

@@ -15,7 +15,7 @@ def is_offline() -> bool:
 
 
 def check_hub(name: str, request: Callable[[float], object], offline_choices: str) -> None:
-    """Make one request about `name`, which takes a timeout, and explain its failure."""
+    """Make one request about `name`, which takes a timeout, and explain a failure that no retry would mend."""
     from huggingface_hub import constants, errors
 
     outcome: list[Exception | None] = []
@@ -36,16 +36,20 @@ def check_hub(name: str, request: Callable[[float], object], offline_choices: st
         return
     if isinstance(error, errors.HFValidationError):
         raise DataError(f"{name} is neither a local path nor a Hub id, which looks like OWNER/NAME.")
+    if isinstance(error, errors.RevisionNotFoundError):
+        raise DataError(f"{name} has no such revision on the Hugging Face Hub. Check data.revision.")
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
         raise DataError(
             f"The Hugging Face Hub does not give out {name} (HTTP {status}). Check the spelling; if it is "
             f"private or gated, log in with `hf auth login`. {offline_choices}"
         )
-    raise DataError(
-        f"Cannot fetch {name}: no network connection to the Hugging Face Hub at {constants.ENDPOINT} "
-        f"({first_line(error)}). {offline_choices}"
-    )
+    # Any other answer, such as 429 or 503, shows that the Hub is there, and its client then retries.
+    if status is None:
+        raise DataError(
+            f"Cannot fetch {name}: no network connection to the Hugging Face Hub at {constants.ENDPOINT} "
+            f"({first_line(error)}). {offline_choices}"
+        )
 
 
 def first_line(error: BaseException) -> str:
