@@ -1,10 +1,19 @@
-"""A task that worker processes can import."""
+"""Tasks that worker processes can import."""
 
+import hashlib
 import os
 import signal
 import time
+from unittest.mock import patch
 
+from normlab.data import load_corpus
 from normlab.errors import DataError
+
+
+def count_hashing(config, threads, notify):
+    with patch.object(hashlib, "file_digest", wraps=hashlib.file_digest) as hashing:
+        load_corpus(config)
+    return hashing.call_count
 
 
 def describe(config, threads, notify):

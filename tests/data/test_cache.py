@@ -1,13 +1,17 @@
+import hashlib
 import os
 import pty
 import subprocess
 import sys
+import time
 
 import pytest
 
 from normlab.data import files, load
 from normlab.errors import DataError
-from support import ROOT, child_env
+from normlab.sweep.pool import map_configs
+from pool_tasks import count_hashing
+from support import ROOT, child_env, configure
 from texts import all_documents, corpus_of, sentences, write
 
 # Says when it starts to tokenise, and then waits for a line.
@@ -51,6 +55,20 @@ def test_the_same_content_elsewhere_is_not_tokenised_again(text, tmp_path, monke
 
 def test_new_content_with_the_old_size_and_date_is_noticed(text):
     first, status = corpus_of(text), text.stat()
+    text.write_text(text.read_text().replace("deep", "wide"))
+    os.utime(text, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert corpus_of(text).data_hash != first.data_hash
+
+
+def test_a_text_is_hashed_once_for_all_plans_and_workers_until_it_changes(text, monkeypatch):
+    monkeypatch.setattr(files, "_CLOCK_TICK_NS", 0, raising=False)
+    hashed, real = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: hashed.append(1) or real(*arguments))
+    first, status = corpus_of(text), text.stat()
+    corpus_of(text, "seed=1")
+    assert len(hashed) == 1
+    assert list(map_configs(count_hashing, [configure(f"data.path={text}", "device=cpu")], print)) == [(0, 0)]
+    time.sleep(0.02)
     text.write_text(text.read_text().replace("deep", "wide"))
     os.utime(text, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert corpus_of(text).data_hash != first.data_hash

@@ -1,11 +1,14 @@
 """The English that ships with every Python: its language reference, as `help()` shows it."""
 
+import hashlib
 import re
+from functools import cache
 
 from normlab.data.source import Source
 from normlab.errors import DataError
 
 
+@cache
 def builtin_source() -> Source:
     try:
         from pydoc_data.topics import topics
@@ -18,4 +21,5 @@ def builtin_source() -> Source:
         # Several topics quote the same sections.
         return list({" ".join(part.split()): part for part in re.split(r"\n\s*\n", text)}.values())
 
-    return Source("the Python language reference", text, lambda context: iter(paragraphs()))
+    key = hashlib.sha256(text.encode()).hexdigest()
+    return Source("the Python language reference", key, lambda context: iter(paragraphs()))

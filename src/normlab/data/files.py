@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,11 @@ from normlab.errors import DataError
 
 _ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos")
 _VALIDATION_SPLITS = ("validation", "valid", "val", "dev")
+# Some file systems keep times to two seconds, and two writes within one tick look like one.
+_CLOCK_TICK_NS = 2 * 10**9
+
+DIGESTS: dict[tuple[str | int, ...], str] = {}
+"""Of the files hashed so far, by their path and state. A sweep hands these to its workers."""
 
 
 def file_source(config: DataConfig, notify: Notify) -> Source:
@@ -41,7 +47,14 @@ def file_source(config: DataConfig, notify: Notify) -> Source:
 def digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            status = os.fstat(file.fileno())
+            # A copy that preserves the modification time still moves the change time.
+            state = str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            is_settled = time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) > _CLOCK_TICK_NS
+            found = DIGESTS.get(state) or hashlib.file_digest(file, "sha256").hexdigest()
+            if is_settled:
+                DIGESTS[state] = found
+            return found
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
 

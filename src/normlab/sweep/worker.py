@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from normlab.config import Config
+from normlab.data.files import DIGESTS
 from normlab.errors import NormlabError, Refused
 from normlab.loggers.console import Listener
 from normlab.runs import Run
@@ -75,7 +76,9 @@ class Worker:
         context = process_context(on_gpu=slot.gpu is not None)
         environment = dict(os.environ) | ({} if slot.gpu is None else {"CUDA_VISIBLE_DEVICES": slot.gpu})
         self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, environment, task, (config, slot)))
+        self._process = context.Process(
+            target=_serve, args=(theirs, environment, DIGESTS, task, config, slot)
+        )
         self._asked_to_stop = False
         with theirs:
             self._process.start()
@@ -106,8 +109,13 @@ class Worker:
 
 
 def _serve(
-    connection: Connection, environment: dict[str, str], task: Callable[..., None], arguments: tuple[Any, ...]
+    connection: Connection,
+    environment: dict[str, str],
+    digests: Any,
+    task: Callable[..., None],
+    *arguments: Any,
 ) -> None:
+    DIGESTS.update(digests)
     # A forked worker has the environment of the moment at which the first one was started.
     os.environ.clear()
     os.environ.update(environment)
