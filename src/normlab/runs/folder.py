@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +24,8 @@ LOCK = ".lock"
 REPLACED = ".replaced"
 PARTIAL_SUFFIX = ".partial"
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION.
+_IN_USE_ON_WINDOWS = (5, 32)
 
 
 @contextmanager
@@ -34,9 +37,21 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while a reader, such as a report or a virus scanner, has either file open."""
+    for attempts_left in reversed(range(100)):
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE_ON_WINDOWS or not attempts_left:
+                raise
+            time.sleep(0.1)
 
 
 def write_json(path: Path, value: Any) -> None:
