@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+# NumPy before 2.4 warns if this module is first imported while tiny numbers are flushed to zero.
+import numpy.ma  # noqa: F401
 import torch
 
 from normlab import __version__
