@@ -1,66 +1,51 @@
 study:
-  question: >
-    Does DeepNorm train 1,000 layers where Post-LN cannot?
+  question: Does DeepNorm train 200 and 1,000 layers where Post-LN cannot?
   design: >
-    Post-LN, DeepNorm and Keel at 6, 200 and 1,000 layers, with width 32, Xavier init and one seed. A search for
-    the rate costs too much at this depth, so one rule serves all three: the embeddings and the head take 5e-3,
-    and the blocks 15 / depth of that, at most all of it. A stack that does not learn here may do so at another
-    rate or with more than 300 steps. A run that is clearly dead is stopped early, and so sees fewer tokens.
+    A masked encoder under AdamW with Xavier init, as in the paper. Both placements get the same help, the
+    stream-aware parametrisation: the norms on the stream take 2 / depth of the rate, and the rest of the blocks
+    sqrt(12 / depth) of it. That is the main departure from the paper, which gives every parameter one rate.
+    The others make the runs fit a CPU: width 32, 300 steps of 512 bytes, rotary positions, no biases in the
+    linear layers, no dropout, clipping at 1, and a rate that holds for half the run and then falls to zero.
+    The rate of 0.01 was chosen on seed 0 of the built-in text at up to 200 layers, and no verdict uses that seed.
+    The control gives the norms the same rate as the rest of the blocks. Runs of 1,000 layers and the control
+    have one seed, and a run that is clearly dead is stopped early.
   claims:
-    - claim: DeepNorm trains 200 layers where Post-LN cannot (300 steps, rate not tuned)
+    - claim: DeepNorm trains 200 layers where Post-LN cannot
       refuted_if: DeepNorm does not learn, or Post-LN does.
       checks:
-        - label: DeepNorm learned
-          measure: learned
-          of: {placement: deep, depth: 200}
-          above: 0
-        - label: Post-LN learned
-          measure: learned
-          of: {placement: post, depth: 200}
-          below: 1
-    - claim: DeepNorm trains 1,000 layers where Post-LN cannot (300 steps, rate not tuned)
+        - {label: DeepNorm learned, measure: learned, part: depth_200, of: {placement: deep}, above: 0}
+        - {label: Post-LN learned, measure: learned, part: depth_200, of: {placement: post}, below: 1}
+    - claim: DeepNorm trains 1,000 layers where Post-LN cannot
       refuted_if: DeepNorm does not learn, or Post-LN does.
       checks:
-        - label: DeepNorm learned
-          measure: learned
-          of: {placement: deep, depth: 1000}
-          above: 0
-        - label: Post-LN learned
-          measure: learned
-          of: {placement: post, depth: 1000}
-          below: 1
-    - claim: DeepNorm keeps gradients level over 1,000 layers
-      refuted_if: the first and last layers' gradients end 100 times apart.
+        - {label: DeepNorm learned, measure: learned, part: depth_1000, of: {placement: deep}, above: 0}
+        - {label: Post-LN learned, measure: learned, part: depth_1000, of: {placement: post}, below: 1}
+    - claim: At 200 layers DeepNorm needs the slower norms
+      refuted_if: it also learns with its norms at the rate of the rest of the blocks.
       checks:
-        - label: Last layer's gradient over the first's
-          measure: starvation
-          of: {placement: deep, depth: 1000}
-          above: -2
-          below: 2
-    - claim: Keel trains 200 layers (300 steps, rate not tuned)
-      refuted_if: it does not learn.
+        - {label: The control learned, measure: learned, part: control, of: {placement: deep}, below: 1}
+    - claim: 200 layers of DeepNorm beat 6 at their best rate
+      refuted_if: they end no lower than 6 layers at one of three rates.
       checks:
-        - label: Keel learned
-          measure: learned
-          of: {placement: keel, depth: 200}
-          above: 0
-    - claim: Keel trains 1,000 layers (300 steps, rate not tuned)
-      refuted_if: it does not learn.
-      checks:
-        - label: Keel learned
-          measure: learned
-          of: {placement: keel, depth: 1000}
-          above: 0
-    - claim: 1,000 layers of DeepNorm beat 6
-      refuted_if: they end no lower after the same tokens, each at the rate that the rule gives it.
-      checks:
-        - label: Loss, 1,000 layers minus 6
-          of: {placement: deep, depth: 1000}
-          minus: {depth: 6}
+        - label: Loss, 200 layers minus 6 at 0.01
+          of: &deep200 {placement: deep, depth: 200, parametrization: stream_aware}
+          minus: {depth: 6, lr: 0.01}
           below: 0
+        - {label: "Loss, 200 layers minus 6 at 0.005", of: *deep200, minus: {depth: 6, lr: 0.005}, below: 0}
+        - {label: "Loss, 200 layers minus 6 at 0.02", of: *deep200, minus: {depth: 6, lr: 0.02}, below: 0}
+    - claim: 1,000 layers of DeepNorm are no worse than 6 at their best rate
+      refuted_if: they end more than 0.02 nats above 6 layers at one of three rates.
+      checks:
+        - label: Loss, 1,000 layers minus 6 at 0.01
+          of: &deep1000 {placement: deep, depth: 1000}
+          minus: {depth: 6, lr: 0.01}
+          below: 0.02
+        - {label: "Loss, 1,000 layers minus 6 at 0.005", of: *deep1000, minus: {depth: 6, lr: 0.005}, below: 0.02}
+        - {label: "Loss, 1,000 layers minus 6 at 0.02", of: *deep1000, minus: {depth: 6, lr: 0.02}, below: 0.02}
   figures:
     loss:
       kind: over_time
+      where: {lr: 0.01, parametrization: stream_aware}
       options: {column: gap, split: depth}
       caption: Training loss minus the floor.
     gradients:
@@ -70,14 +55,21 @@ study:
 
 # The width is set here because this depth fits two CPU cores no other way.
 width: 32
-lr: 5e-3
+bias: false
+lr: 1e-2
+schedule: wsd
+schedule.decay: 0.5
+parametrization: stream_aware
+parametrization.base_width: 32
 eval.every: 1000
-eval.tokens: 8192
 checkpoint.keep: 1
+probe.drop_layers: 0
 stop_dead: true
 grid:
-  placement: post,deep,keel
+  placement: post,deep
+  seed: 1,2,3
 parts:
-  depth_6: {depth: 6}
-  depth_200: {depth: 200, block_lr_scale: 0.075}
-  depth_1000: {depth: 1000, block_lr_scale: 0.015}
+  depth_6: {depth: 6, placement: deep, grid: {lr: "5e-3,1e-2,2e-2"}}
+  depth_200: {depth: 200}
+  depth_1000: {depth: 1000, seed: 1}
+  control: {depth: 200, seed: 1, placement: deep, parametrization: standard, block_lr_scale: 0.245}

@@ -28,7 +28,7 @@ def test_the_wheel_holds_everything_and_runs_an_experiment(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    assert str(installed) in run("-c", "from normlab.cli import library; print(search_path.CONFIGS)")
+    assert str(installed) in run("-c", "from normlab.config import search_path; print(search_path.CONFIGS)")
     run("-m", "normlab", "train", "experiment=layers", "placement=pre", "seed=0", *QUICK)
     [made] = normlab.load_runs(tmp_path / "results" / "runs")
     assert (made.summary["status"], made.config["probe.tokens"]) == ("finished", 4096)

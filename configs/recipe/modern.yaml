@@ -7,6 +7,7 @@ activation: swiglu
 bias: false
 objective: clm
 lr: 4e-3   # AdamW's; Muon takes five times as much
+weight_decay: 0.1
 warmup: 0.05
 schedule: wsd
 schedule.decay: 0.5

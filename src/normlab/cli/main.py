@@ -17,6 +17,7 @@ COMMANDS = {
     "compare": ("compare", "print the comparison table of some runs"),
     "explain": ("explain", "say what went wrong in a run, where and in which order"),
     "scan": ("scan", "measure methods and depths at initialisation, without training"),
+    "coord-check": ("coord_check", "check that activations stay level as width or depth grows"),
     "frontier": ("frontier", "find the highest learning rate that each configuration survives"),
     "list": ("list_methods", "list the methods with their formulas"),
     "check": ("check", "run the conformance checks on a method"),
@@ -26,7 +27,7 @@ INTERRUPTED = 130
 
 
 def usage() -> str:
-    commands = "\n".join(f"  {name:<9} {purpose}" for name, (_, purpose) in COMMANDS.items())
+    commands = "\n".join(f"  {name:<12} {purpose}" for name, (_, purpose) in COMMANDS.items())
     return f"usage: normlab COMMAND [ARGS]\n\n{commands}\n\n`normlab COMMAND --help` says more."
 
 

@@ -25,6 +25,10 @@ def load_experiment(typed: str) -> Experiment:
     files = search_path.experiments()
     name = search_path.choose("experiment", typed.removesuffix(".yaml"), files)
     content = search_path.read_yaml(files[name])
+    if (base := content.pop("extends", None)) is not None:
+        inherited = search_path.read_yaml(files[search_path.choose("extends", str(base), files)])
+        study = (inherited.get("study") or {}) | (content.get("study") or {})
+        content = inherited | content | {"study": study}
     study, parts = content.pop("study", None) or {}, content.pop("parts", None) or {"": {}}
     try:
         if not isinstance(parts, dict) or not all(isinstance(part, dict) for part in parts.values()):

@@ -154,3 +154,11 @@ SCAN = {
     ),
 }
 SCAN_PROFILE = "grad_norm_by_layer"
+
+# What `normlab coord-check` measures at each step: means of absolute values, on one validation batch.
+COORDINATES = {
+    "stream": Column("Stream", "The last block's output.", True),
+    "stream_change": Column("Stream's change", "Its difference from step 0.", True),
+    "logits": Column("Logits", "The output logits.", True),
+    "logits_change": Column("Logits' change", "Their difference from step 0.", True),
+}

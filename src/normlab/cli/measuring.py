@@ -1,0 +1,70 @@
+"""What `scan` and `coord-check` share: each measures a grid, prints a table and writes a figure."""
+
+import argparse
+import os
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from normlab.errors import ConfigError, NormlabError
+
+if TYPE_CHECKING:
+    from normlab.sweep.grid import Grid
+
+_FORMATS = ("png", "pdf", "csv")
+
+
+def parse(command: str, description: str, argv: list[str]) -> tuple[Path, list[str]]:
+    """The path of the figure without its suffix, and the overrides."""
+    parser = argparse.ArgumentParser(
+        f"normlab {command}",
+        usage="%(prog)s [-o FILE] [key=value,value ...]",
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    writes = f"write FILE.png, FILE.pdf and FILE.csv ({command})"
+    parser.add_argument("-o", "--output", type=Path, default=Path(command), metavar="FILE", help=writes)
+    # These commands always sweep, but a line copied from `train` should work.
+    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
+    flags, overrides = parser.parse_known_args(argv)
+
+    # Checked before the measuring, which takes a while.
+    output = flags.output.expanduser()
+    stem = output / command if output.is_dir() else output
+    stem = stem.with_suffix("") if stem.suffix.lower()[1:] in _FORMATS else stem
+    existing = next(parent for parent in stem.absolute().parents if parent.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ConfigError(f"-o {output}: cannot write into {existing}. Choose another place.")
+    return stem, overrides
+
+
+def measure_and_show(grid: "Grid", measure: Callable[..., Any], report: Any, stem: Path) -> None:
+    """`report` is a module with `table`, `figure` and `READING` for what `measure` returns."""
+    from rich.console import Console
+    from rich.text import Text
+
+    from normlab.judge.formatting import printable
+    from normlab.report.tables import print_table
+
+    errors, said, configs = Console(stderr=True), set(), grid.configs
+
+    def note(line: str) -> None:
+        if line not in said:
+            said.add(line)
+            errors.print(Text(printable(line)), soft_wrap=True)
+
+    for line in [*grid.notes, *(line for config in configs for line in config.notes)]:
+        note(line)
+    with errors.status(f"Measuring: 0 of {len(configs)} done") as status:
+        found = measure(
+            configs, note, lambda done: status.update(f"Measuring: {done} of {len(configs)} done")
+        )
+    print_table(report.table(found), Console())
+    print(textwrap.fill(report.READING, 100))
+    try:
+        paths = report.figure(found).save(stem, _FORMATS)
+    except OSError as error:
+        raise NormlabError(f"Cannot write {stem}.png: {error.strerror}. Choose another -o.") from error
+    print("Wrote", printable(", ".join(map(str, paths))))

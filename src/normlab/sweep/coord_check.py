@@ -1,0 +1,42 @@
+"""Train many configurations for a few steps, for the coordinate check."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+import pandas as pd
+
+from normlab.compare.coord_check import AXES, Series, series_of
+from normlab.config import Config
+from normlab.errors import Refused
+from normlab.sweep.pool import map_configs
+from normlab.sweep.run import differing_settings
+
+
+def coord_check(
+    configs: Sequence[Config], notify: Callable[[str], None], progress: Callable[[int], None]
+) -> list[Series]:
+    keys = [key for key in differing_settings(list(configs)) if key != "seed"]
+    if not set(keys) & set(AXES):
+        raise Refused("Give several widths or depths, such as width=32,64,128,256 or depth=2,8,32.")
+    rows, refusals = [], []
+    with closing(map_configs(_measure, configs, notify)) as results:
+        for done, (index, result) in enumerate(results, 1):
+            if isinstance(result, Refused):
+                refusals.append(str(result))
+            else:
+                settings = configs[index].flat()
+                rows += [{"order": index} | {key: settings.get(key) for key in keys} | row for row in result]
+            progress(done)
+    found = series_of(pd.DataFrame(rows).sort_values(["order", "step"]), keys) if rows else []
+    if not found:
+        raise Refused("\n".join(["No method could be built at two sizes.", *dict.fromkeys(refusals)]))
+    for reason in refusals:
+        notify(f"Skipped: {reason}")
+    return found
+
+
+def _measure(config: Config, threads: int, notify: Callable[[str], None]) -> list[dict[str, float]] | Refused:
+    # Imported here, as a process that only hands out the work has no use for torch.
+    from normlab.train.coordinates import measure
+
+    return measure(config, threads, notify)
