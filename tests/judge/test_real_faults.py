@@ -117,7 +117,12 @@ def test_small_by_design_in_a_real_model(tmp_path, method):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "failure",
-    ["placement=post depth=48", "placement=post depth=12 init=normal lr=3e-3 warmup=0 seed=1", "lr=0.3"],
+    [
+        "placement=post depth=48",
+        "placement=post depth=12 init=normal lr=3e-3 warmup=0 seed=1",
+        "lr=0.3",
+        "placement=deep depth=96 width=32 lr=5e-3 block_lr_scale=0.15",
+    ],
 )
 def test_first_suggestion_mends_a_real_failure_and_keeps_the_method(tmp_path, failure):
     config = configure(*failure.split(), "stop_dead=true", "logger=none", "threads=1", f"out={tmp_path}")

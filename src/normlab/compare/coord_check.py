@@ -57,11 +57,15 @@ def series_of(frame: "pd.DataFrame", keys: list[str]) -> list[Series]:
     found = []
     for axis in (axis for axis in AXES if axis in keys):
         others = [key for key in keys if key != axis]
-        for _, part in frame.groupby(frame[others].map(repr).sum(axis=1), sort=False):
+        for _, part in frame.groupby(
+            np.array(list(map(repr, frame[others].to_numpy().tolist()))), sort=False
+        ):
             if part[axis].nunique() > 1:
                 # A seed that broke must spoil the mean, not drop out of it.
-                means = part.groupby(["step", axis])[list(COORDINATES)].agg(
-                    lambda values: values.mean(skipna=False)
+                means = (
+                    part.fillna(dict.fromkeys(COORDINATES, np.inf))
+                    .groupby(["step", axis])[list(COORDINATES)]
+                    .mean()
                 )
                 found.append(Series(axis, part[others].to_dict("records")[0] if others else {}, means))  # type: ignore[arg-type]
     return found

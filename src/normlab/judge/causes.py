@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from normlab.judge.formatting import figure, name_layers
+from normlab.judge.outcome import decide, starvation
 from normlab.judge.record import Floats, Record
 from normlab.judge.symptoms import Symptom, earliest, onset
 
@@ -26,12 +27,16 @@ _EVERY_STEP = (
     "norm_grad_norm",
 )
 _CONTEXT = 5
+# In stalled DeepNorm stacks the norms' updates were at least 0.05 of the stream and twice the matrices'. In
+# those that learned they were never both, once Adam's first and largest steps were past.
+_NORMS_SHARE, _NORMS_OVER_MATRICES, _SETTLED_STEP = 0.03, 2.0, 20
+_LEVEL = 10.0
 _LEAST_SCATTER = 0.01
 
 
 def causes(record: Record) -> list[Symptom]:
     with np.errstate(all="ignore"):
-        rules = (_outsized_at_start, _jumps, _large_update, _under_eps, _loss_blow_up)
+        rules = (_outsized_at_start, _jumps, _large_update, _under_eps, _norm_updates, _loss_blow_up)
         return [symptom for rule in rules if record.last for symptom in rule(record)]
 
 
@@ -124,6 +129,28 @@ def _under_eps(record: Record) -> Iterator[Symptom]:
     if found := onset(steps, (ratios > 0) & (ratios < 1), record.limits.patience):
         evidence = f"Gradients fall under Adam's eps, so that the updates shrink too. {found.course()}"
         yield found.symptom("under_eps", evidence)
+
+
+def _norm_updates(record: Record) -> Iterator[Symptom]:
+    """A norm on the stream passes its update on undiminished, while a branch's is scaled by the branch's size."""
+    steps, updates = record.grid("stream_norm_update", after=_SETTLED_STEP - 1)
+    columns = ("update_ratio", "attn_branch_ratio", "ffn_branch_ratio", "stream_rms")
+    if not len(steps) or decide(record)[0] != "stalled":
+        return
+    moved, attention, ffn, size = (
+        values[np.searchsorted(at, steps)] for at, values in map(record.grid, columns)
+    )
+    by_norms, by_matrices = (updates / size).sum(1), (moved * (attention + ffn)).sum(1)
+    swamping = (by_norms > _NORMS_SHARE) & (by_norms > _NORMS_OVER_MATRICES * by_matrices)
+    if found := onset(steps, swamping[:, None], record.limits.patience):
+        ratio = starvation(record)
+        level = f" The gradients stay level: the last layer's is {figure(ratio)} times the first's."
+        evidence = (
+            f"The updates of the norms on the stream add up over {updates.shape[1]} layers. One step can move the "
+            f"stream by {figure(by_norms[found.row])} of its size through them, and by about "
+            f"{figure(by_matrices[found.row])} through the matrices, so they swamp what the branches learn."
+        )
+        yield found.symptom("norm_updates", evidence + level * (1 / _LEVEL < ratio < _LEVEL), [])
 
 
 def _loss_blow_up(record: Record) -> Iterator[Symptom]:

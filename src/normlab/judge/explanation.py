@@ -21,7 +21,7 @@ from normlab.runs import Run
 @dataclass(frozen=True)
 class Event:
     kind: str
-    """A finding's kind, or weight_jump, jump, large_update, under_eps, blow_up, rise or zero_lr."""
+    """A finding's kind, or weight_jump, jump, large_update, under_eps, norm_updates, blow_up, rise or zero_lr."""
     step: int
     earliest: int
     """Before `step` when the column is measured only now and then."""

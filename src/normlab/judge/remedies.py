@@ -9,7 +9,7 @@ import numpy as np
 
 from normlab.judge.formatting import count, figure, name_layers
 from normlab.judge.outcome import starvation
-from normlab.judge.record import Record
+from normlab.judge.record import Record, number
 from normlab.judge.symptoms import Symptom
 
 _LONG_WARMUP = 0.3
@@ -44,13 +44,18 @@ class Diagnosis:
         self.blown = bool(kinds & _BLOWN)
         self.collapsed = bool(kinds & _COLLAPSED) or (broke and starvation(record) > 10)
         self.sharp = bool(kinds & _SHARP)
-        self.broken = broke or self.blown or self.collapsed or self.sharp
-        self.rate, width = record.setting("lr"), record.setting("width")
+        self.swamped = "norm_updates" in kinds
+        self.broken = broke or self.blown or self.collapsed or self.sharp or self.swamped
+        self.rate = record.setting("lr")
         self.depth = max(record.setting("depth") or 1, 1)
-        self.shallow_rate = _rounded(_RATE_TIMES_WIDTH / width) if width else 1e-3
+        # A parametrisation carries the rate of its base model to every width and depth.
+        width = record.setting("parametrization.base_width") or record.setting("width")
+        self.has_depth_rule = "parametrization.base_depth" in self.config
+        for_optimizer = number(record.run.summary.get("rate_scale")) or 1
+        self.shallow_rate = _rounded(for_optimizer * (_RATE_TIMES_WIDTH / width if width else 1e-3))
         self.block_scale = record.setting("block_lr_scale") or 1
-        share = min(1, math.sqrt(_SHALLOW / self.depth))
-        self.usual_rate = _rounded(self.shallow_rate * min(1, share / self.block_scale))
+        self.depth_share = 1.0 if self.has_depth_rule else min(1, math.sqrt(_SHALLOW / self.depth))
+        self.usual_rate = _rounded(self.shallow_rate * min(1, self.depth_share / self.block_scale))
         # nGPT fixes the length of its weights, queries and keys, so it refuses settings for them.
         self.has_free_weights = self.config.get("placement") != "ngpt"
 
@@ -69,13 +74,15 @@ class Diagnosis:
         config = self.config
         if not self.broken:
             return
-        if self.rate and self.rate > _FAR * self.usual_rate:
+        if self.swamped:
+            yield self._slow_the_norms()
+        elif self.rate and self.rate > _FAR * self.usual_rate:
             times = figure(self.rate / self.usual_rate)
             reason = f"The rate of {self.rate:g} is {times} times the usual one for this size."
             yield Fix("Lower the rate", {"lr": self.usual_rate}, reason)
         if self._starts_at_full_rate():
             yield Fix("Warm up", {"warmup": _LONG_WARMUP}, "The first updates came at nearly the full rate.")
-        if self.collapsed and self._renormalises() and config.get("shortcut") != "none":
+        if self.collapsed and not self.swamped and self._renormalises() and config.get("shortcut") != "none":
             yield from self._protect_the_stream()
         if self.has_free_weights and self._is_too_large_at_once():
             reason = "The stream or the attention logits are too large before any update: start from smaller weights."
@@ -95,7 +102,7 @@ class Diagnosis:
             if not any(self.faults()):
                 yield from self._speed_up()
             return
-        if self.sharp and not config.get("attention.qk_norm") and self._attention_is_sharp():
+        if self.sharp and self._can_add_qk_norm() and self._attention_is_sharp():
             yield Fix(
                 "Normalise queries and keys", {"attention.qk_norm": True}, "That bounds the attention logits."
             )
@@ -103,7 +110,7 @@ class Diagnosis:
             yield Fix("", {"z_loss": 1e-4}, "A z-loss holds the output logits in place.")
         if config.get("shortcut") == "none":
             yield Fix("", {"shortcut": "identity"}, "Without a shortcut nothing carries the gradient down.")
-        if not self.rate or self.rate <= _FAR * self.usual_rate:
+        if not self.swamped and (not self.rate or self.rate <= _FAR * self.usual_rate):
             lower = {"lr": _rounded(self.rate / 3)} if self.rate else {}
             yield Fix("Lower the rate", lower, "Smaller updates may get past the step at which it broke.")
         if self.blown and "clip" not in config:
@@ -117,6 +124,24 @@ class Diagnosis:
             if config.get("placement") != "pre":
                 reason = "Another method: with the norm inside the branch, the gradient has a free path down."
                 yield Fix("Move the norms into the branches", {"placement": "pre"}, reason)
+
+    def _slow_the_norms(self) -> Fix:
+        """The rates of parametrization=stream_aware, as settings that go with any init and parametrisation."""
+        advice, reason = (
+            "Slow the norms down",
+            "The norms on the stream need a far lower rate than the matrices",
+        )
+        if self.has_depth_rule:
+            scale = _rounded((self.record.setting("norm_lr_scale") or 1) / 10)
+            return Fix(advice, {"norm_lr_scale": scale}, f"{reason}.")
+        share = float(f"{self.depth_share:.2g}")
+        changes = {"lr": _FAR * self.shallow_rate, "block_lr_scale": share}
+        changes["norm_lr_scale"] = _rounded(min(1, 2 / self.depth / share))
+        reason += (
+            ": theirs must fall as 1 / depth, and the matrices' only as its root. Slowing the whole block starves "
+            "the matrices. parametrization=stream_aware applies these rules at any depth."
+        )
+        return Fix(advice, changes, reason)
 
     def _protect_the_stream(self) -> Iterator[Fix]:
         """In a stack that rescales its stream at every layer, each branch dilutes what came before it."""
@@ -136,12 +161,12 @@ class Diagnosis:
                 )
             return
         scale = min(0.5, _rounded(_FULL_RATE_LAYERS / self.depth))
-        if self.rate and self.rate * self.block_scale > self.shallow_rate * scale:
+        if self.rate and not self.has_depth_rule and self.rate * self.block_scale > self.shallow_rate * scale:
             reason = (
                 f"The updates of {self.depth:g} layers add up, so the blocks need a lower rate than the head."
             )
             yield Fix("Slow the blocks down", {"lr": self.shallow_rate, "block_lr_scale": scale}, reason)
-        if (shrink or config.get("init") == "normal") and config.get("attention.qk_norm") is False:
+        if (shrink or config.get("init") == "normal") and "attention" in config and self._can_add_qk_norm():
             yield Fix(
                 "", {"attention.qk_norm": True}, "QK-norm lets attention learn from small, slow weights."
             )
@@ -180,6 +205,9 @@ class Diagnosis:
         return bool(
             np.allclose(sizes[0], sizes[0, -1], rtol=1e-3) and np.nanmax(sizes) < _STAYS_LEVEL * sizes[0, -1]
         )
+
+    def _can_add_qk_norm(self) -> bool:
+        return not (self.config.get("attention.qk_norm") or self.config.get("qk_clip"))
 
     def _is_too_large_at_once(self) -> bool:
         return any(symptom.kind in _BLOWN | _SHARP and symptom.step == 1 for symptom in self.found)

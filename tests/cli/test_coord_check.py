@@ -1,0 +1,95 @@
+"""The coordinate check: its slopes on known powers, and its verdicts on real models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from normlab.cli.main import main
+from normlab.compare.coord_check import series_of
+from normlab.runs.columns import COORDINATES
+from normlab.train.coordinates import measure
+from support import configure
+
+
+def frame_of(powers, sizes=(32, 64, 256)):
+    rows = [
+        {"step": step, "width": size}
+        | {name: step * seed * size**power for name, power in zip(COORDINATES, powers, strict=True)}
+        for step in range(3)
+        for size in sizes
+        for seed in (1, 2)
+    ]
+    return pd.DataFrame(rows)
+
+
+@pytest.mark.parametrize(
+    ("powers", "verdict"),
+    [
+        ((0, 0.1, -0.5, -0.2), "flat"),
+        ((0.3, 1, 0, 0.5), "not flat: stream_change grows with width"),
+        ((0, 0, 0.5, 0), "not flat: logits grows with width"),
+        ((0, -0.5, 0, 0), "not flat: stream_change shrinks with width"),
+    ],
+)
+def test_slopes_and_verdict(powers, verdict):
+    [series] = series_of(frame_of(powers), ["width"])
+    assert list(series.slopes.values()) == pytest.approx(powers, abs=1e-9)
+    assert series.verdict == verdict
+
+
+def test_a_seed_that_broke_leaves_no_slope():
+    frame = frame_of((0, 0, 0, 0))
+    frame.loc[len(frame) - 1, "stream"] = np.nan
+    assert series_of(frame, ["width"])[0].verdict.startswith("no slope")
+
+
+def verdict(settings, axis, sizes):
+    small = [
+        "steps=5",
+        "warmup=0",
+        "schedule=constant",
+        "probe.every=0",
+        "batch_size=4",
+        "seq_len=16",
+        "depth=2",
+    ]
+    rows = [
+        {axis: size} | row
+        for size in sizes
+        for row in measure(configure(*small, *settings.split(), f"{axis}={size}"), 1, print)
+    ]
+    return series_of(pd.DataFrame(rows), [axis])[0].verdict
+
+
+@pytest.mark.parametrize("optimizer", ["adamw lr=1e-2", "muon"])
+@pytest.mark.parametrize(
+    ("parametrization", "axis", "sizes"),
+    [("mup", "width", (32, 256)), ("completep", "depth", (2, 32)), ("depth_mup", "depth", (2, 32))],
+)
+def test_flat_under_each_parametrisation_and_not_in_the_standard_model(
+    parametrization, axis, sizes, optimizer
+):
+    assert verdict(f"optimizer={optimizer} parametrization={parametrization}", axis, sizes) == "flat"
+    assert "grows" in verdict(f"optimizer={optimizer}", axis, sizes)
+
+
+def test_the_command_prints_a_table_and_draws(tmp_path, capsys):
+    grid = ["parametrization=completep", "placement=pre,post", "depth=1,2", "width=16", "seed=0", "steps=2"]
+    assert main(["coord-check", *grid, "jobs=1", "device=cpu", "-o", str(tmp_path / "check")]) == 0
+    printed = capsys.readouterr()
+    assert "verdict" in printed.out and "passes through norms" in printed.err
+    rows = pd.read_csv(tmp_path / "check.csv")
+    assert rows[["step", "depth"]].to_numpy().tolist() == [
+        [step, depth] for step in range(3) for depth in (1, 2)
+    ]
+    assert (rows.query("step == 0").stream_change == 0).all() and (
+        tmp_path / "check.png"
+    ).stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [("out=x", "keeps no run"), ("width=32", "several widths or depths")]
+)
+def test_refusals(setting, cause, capsys):
+    assert main(["coord-check", setting]) == 2
+    assert cause in capsys.readouterr().err
