@@ -10,12 +10,22 @@ PACKAGE = ROOT / "src" / "normlab"
 LAYERS = (
     "progress",
     *("errors", "config", "runs", "data", "model", "optim", "judge", "compare", "probe", "loggers", "train"),
-    *("external", "conformance", "report", "sweep", "experiments", "api", "cli"),
+    *("external", "integrations", "conformance", "report", "sweep", "experiments", "api", "cli"),
 )
 ONLY_IN = {
     "hydra": {"config", "sweep"},
     "omegaconf": {"config", "sweep"},
-    "torch": {"model", "optim", "probe", "train", "external", "conformance", "sweep", "experiments"},
+    "torch": {
+        "model",
+        "optim",
+        "probe",
+        "train",
+        "external",
+        "integrations",
+        "conformance",
+        "sweep",
+        "experiments",
+    },
     "torch.distributed": {"probe", "train", "external", "sweep"},
 }
 

@@ -83,7 +83,8 @@ def on_two_gpus(model):
         (lambda model: {"blocks": [unit()]}, "not a module of the model"),
         (lambda model: {"blocks": [model.head, model.head]}, "twice"),
         (lambda model: {"floor_loss": math.nan}, "finite number"),
-        (lambda model: {"optimizer": [torch.optim.SGD(model.parameters())]}, "optimizer= is a list"),
+        (lambda model: {"optimizer": ["adamw"]}, "optimizer= holds a str"),
+        (lambda model: {"logger": "mlflow"}, "tensorboard, wandb"),
         (lambda model: {"scaler": True}, "scaler= is a bool"),
         (lambda model: {"model": torch.jit.script(nn.Sequential(unit(), unit()))}, "TorchScript"),
         (lambda model: {"model": on_two_gpus(model)}, "DistributedDataParallel works"),
@@ -147,13 +148,6 @@ def test_a_closure_and_another_models_optimiser_may_step_first(tmp_path):
         own.step(closure)
         own.step(closure)
     assert Run(probe.path).last_step == 2
-
-
-def test_a_model_on_several_devices_is_refused(tmp_path):
-    model = Stock()
-    model.elsewhere = nn.Linear(2, 2, device="meta")
-    with pytest.raises(ConfigError, match="split over cpu, meta"):
-        train(model, tmp_path, steps=1)
 
 
 def test_the_folder_is_an_ordinary_run(tmp_path, capsys):

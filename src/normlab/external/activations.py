@@ -1,73 +1,124 @@
-"""The columns that come from a foreign model's activations.
+"""The columns that come from the activations of a user's model.
 
 A block's call counts once a gradient comes back through it. That alone tells training from evaluation,
 and the one pass that matters from the other in either kind of gradient checkpointing.
 """
 
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from normlab.external.attention import AttentionSpy
-from normlab.external.hooks import Hook, first_stream
-from normlab.external.padding import Padding
-from normlab.external.weights import Columns
+from normlab.external.attention import AttentionObserver, Inputs, attention_statistics
+from normlab.external.hooks import Hook, first_stream, streams
+from normlab.external.notes import Notes
+from normlab.external.padding import Padding, sampled_rows
+from normlab.external.stream_gradient import StreamGradient, ZeroGradWatch
+from normlab.external.tensors import Columns, vector
 from normlab.probe import statistics
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import outermost_norms
 from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, NORM_INPUT_COLUMNS
 
+FAILED = "The columns from activations are left out from here on"
+_NOT_SEEN = (
+    "The blocks' outputs were not seen, so only parameters were measured. "
+    "The model is compiled, or its blocks are lists that are never called."
+)
+_SEVERAL = (
+    "The blocks return several tensors of one shape, such as a branch and a residual. "
+    "It is not certain what the stream is, so its columns are left out."
+)
+_UNKNOWN_SUM = "stream_grad_norm is NaN where reentrant checkpointing meets retain_graph=True."
 
-@dataclass
+
+@dataclass(eq=False)
 class Call:
     """One forward call of one block."""
 
     size: Tensor | None = None
     values: Tensor | int = 0
     """How many real entries the output has."""
-    gradient: Tensor | None = None
+    gradient: StreamGradient = field(default_factory=StreamGradient)
     details: Columns = field(default_factory=dict)
+    is_bypassed: bool = False
+    """Whether the block gave back its input untouched."""
+
+
+@dataclass
+class _Running:
+    """What is held only until the block returns."""
+
+    call: Call
+    inputs: list[Tensor]
+    version: int | None
     entering: Tensor | None = None
     norm_inputs: list[Tensor] = field(default_factory=list)
     """These and `entering` are copies, since the block may write into them."""
 
 
+class _SeveralOutputs:
+    """Of like outputs the first is the stream only if the next block takes it, and none of the others."""
+
+    def __init__(self) -> None:
+        self._last: list[weakref.ref[Tensor]] = []
+        self._seen = self._first_passed = self._others_passed = False
+
+    def leave(self, outputs: list[Tensor], inputs: list[Tensor]) -> None:
+        first, *others = outputs
+        # An encoder's output or a mask may travel beside the stream unchanged.
+        alike = [x for x in others if x.shape == first.shape and not _among(x, [first, *inputs[1:]])]
+        self._last = [weakref.ref(x) for x in (first, *alike)] if alike else []
+        self._seen |= bool(alike)
+
+    def enter(self, inputs: list[Tensor]) -> None:
+        passed = [_among(output(), inputs) for output in self._last]
+        self._first_passed |= any(passed[:1])
+        self._others_passed |= any(passed[1:])
+
+    def hide_the_stream(self) -> bool:
+        return self._seen and (self._others_passed or not self._first_passed)
+
+
 class Activations:
-    def __init__(self, model: nn.Module, blocks: Mapping[str, nn.Module]) -> None:
+    def __init__(self, model: nn.Module, blocks: Mapping[str, nn.Module], notes: Notes) -> None:
         self.detailed = False
-        """Whether the coming forward passes also take the dear statistics."""
-        self._padding = Padding(model, list(blocks))
+        """Whether the coming forward passes also take the expensive statistics."""
+        self._notes = notes
+        self._padding = Padding(model, list(blocks), self._hook)
         self._handles = self._padding.handles
-        self._spying = ExitStack()
-        self._open: dict[int, Call] = {}
+        self._observing = ExitStack()
+        self._running: dict[int, _Running] = {}
         self._called: dict[int, None] = {}
         self._order = list(range(len(blocks)))
         self._latest: list[Call | None] = [None] * len(blocks)
         self._reached: list[list[Call]] = [[] for _ in blocks]
+        self._outputs, self._zero_grad = _SeveralOutputs(), ZeroGradWatch(model.parameters())
         self._time_first = [
             any(getattr(part, "batch_first", True) is False for part in block.modules())
             for block in blocks.values()
         ]
         for layer, block in enumerate(blocks.values()):
             self._handles += [
-                block.register_forward_pre_hook(Hook(partial(self._enter, layer)), with_kwargs=True),
-                block.register_forward_hook(Hook(partial(self._leave, layer)), always_call=True),
+                block.register_forward_pre_hook(self._hook(self._enter, layer), with_kwargs=True),
+                block.register_forward_hook(Hook(lambda *_: self._observing.close()), always_call=True),
+                block.register_forward_hook(self._hook(self._leave, layer), always_call=True),
                 *(
-                    norm.register_forward_pre_hook(Hook(partial(self._on_norm, layer)))
+                    norm.register_forward_pre_hook(self._hook(self._on_norm, layer))
                     for norm in outermost_norms(block)
                 ),
             ]
 
     def detach(self) -> None:
-        self._spying.close()
+        self._observing.close()
         for handle in self._handles:
             handle.remove()
+        self.reset()
 
     def has_gradients(self) -> bool:
         return any(self._reached)
@@ -78,111 +129,158 @@ class Activations:
             self._order = list(self._called)
         return self._order
 
-    def collect(self, device: torch.device, loss_scale: Tensor | float) -> tuple[Columns, Columns]:
-        """The cheap and the dear columns of the calls since the last time."""
-        self._spying.close()
-        # A block that no gradient reaches, being frozen or cut off, still has an output.
-        layers = [self._reached[i] or ([last] if (last := self._latest[i]) else []) for i in self._order]
-        self._latest, self._reached = [None] * len(layers), [[] for _ in layers]
-        if not any(layers):
+    def reset(self) -> None:
+        self.forget_gradients()
+        self._latest, self._zero_grad.had_gradients = [None] * len(self._latest), False
+
+    def forget_gradients(self) -> None:
+        for calls in self._reached:
+            while calls:
+                calls.pop().gradient.clear()
+
+    def measure(self, device: torch.device, loss_scale: Tensor | float) -> tuple[Columns, Columns]:
+        """Of the calls since the last reset: vectors by layer that add up over ranks, and the detail columns.
+
+        Without the stream, only `calls` is given; without any call, nothing.
+        """
+        self._observing.close()
+        layers = self._counted_calls()
+        if FAILED in self._notes.failed or not any(layers):
+            if FAILED not in self._notes.failed:
+                self._notes.add(_NOT_SEEN)
             return {}, {}
         zero, absent = torch.zeros((), device=device), torch.full((), math.nan, device=device)
-        most = max(map(len, layers))
-
-        def table(value: Callable[[Call], Tensor | None]) -> Tensor:
-            rows = [[value(call) for call in calls] + [None] * (most - len(calls)) for calls in layers]
-            return torch.stack([zero if x is None else x.to(device) for row in rows for x in row]).view(
-                -1, most
-            )
-
-        counts = [sum(call.values for call in calls) for calls in layers]
-        if any(isinstance(count, Tensor) for count in counts):
-            values = torch.stack([zero + count for count in counts])
-        else:
-            values = torch.tensor(counts, dtype=torch.float32).to(device, non_blocking=True)
-        gradients = scaled_norm(table(lambda call: call.gradient)) / loss_scale
-        cheap = {
-            "stream_grad_norm": gradients.where(values > 0, absent),
-            "stream_rms": scaled_norm(table(lambda call: call.size)) / values.sqrt(),
-        }
         found = [calls[0].details if calls else {} for calls in layers]
-        names = dict.fromkeys(name for details in found for name in details)
-        dear = {name: torch.stack([row.get(name, absent).to(absent) for row in found]) for name in names}
-        return cheap, dear
+        names = list(dict.fromkeys(name for details in found for name in details))
+        vectors = {"calls": vector([sum(not call.is_bypassed for call in calls) for calls in layers], device)}
+        if self._outputs.hide_the_stream():
+            self._notes.add(_SEVERAL)
+            names = [name for name in names if name in ATTENTION_COLUMNS]
+        else:
+            most = max(map(len, layers))
+
+            def total(value: Callable[[Call], Tensor | None]) -> Tensor:
+                rows = [[value(call) for call in calls] + [None] * (most - len(calls)) for calls in layers]
+                cells = [zero if x is None else x.to(device) for row in rows for x in row]
+                return scaled_norm(torch.stack(cells).view(-1, most))
+
+            counts = [sum(call.values for call in calls) for calls in layers]
+            on_device = any(isinstance(count, Tensor) for count in counts)
+            vectors |= {
+                "stream_size": total(lambda call: call.size),
+                "stream_gradient": total(lambda call: call.gradient.norm) / loss_scale,
+                "stream_values": torch.stack(
+                    [zero + (n.to(device) if isinstance(n, Tensor) else n) for n in counts]
+                )
+                if on_device
+                else vector(list(map(float, counts)), device),
+            }
+            if any(call.gradient.is_unknown for calls in self._reached for call in calls):
+                self._notes.add(_UNKNOWN_SUM)
+        return vectors, {
+            name: torch.stack([row.get(name, absent).to(absent) for row in found]) for name in names
+        }
+
+    def _counted_calls(self) -> list[list[Call]]:
+        reached = [self._reached[layer] for layer in self._order]
+        if not all(call.gradient.is_partial for calls in reached for call in calls):
+            reached = [[call for call in calls if not call.gradient.is_partial] for calls in reached]
+        # A block that no gradient reaches, being frozen or cut off, still has an output.
+        latest = [self._latest[layer] for layer in self._order]
+        return [calls or ([last] if last else []) for calls, last in zip(reached, latest, strict=True)]
+
+    def _hook(self, action: Callable[..., None], *first: Any) -> Hook:
+        def guarded(*args: Any) -> None:
+            if FAILED not in self._notes.failed:
+                with self._notes.guard(FAILED):
+                    action(*first, *args)
+
+        return Hook(guarded)
 
     def _enter(self, layer: int, block: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
         self._called.setdefault(layer)
-        self._open.pop(layer, None)
-        if not (torch.is_grad_enabled() or block.training):
+        self._running.pop(layer, None)
+        if not (torch.is_grad_enabled() or block.training) or torch.is_inference_mode_enabled():
             return
-        call = self._open[layer] = Call()
+        inputs = list(streams([args, kwargs]))
+        self._outputs.enter(inputs)
+        running = self._running[layer] = _Running(Call(), inputs, _version(inputs))
         if self.detailed:
-            if (entering := first_stream([args, kwargs])) is not None and entering.ndim == 3:
-                call.entering = entering.detach().clone()
-            self._spying.enter_context(AttentionSpy(partial(self._on_attention, layer, call)))
+            if inputs and inputs[0].ndim == 3:
+                running.entering = inputs[0].detach().clone()
+            self._observing.enter_context(AttentionObserver(self._hook(self._on_attention, layer, running)))
 
     def _on_norm(self, layer: int, norm: nn.Module, args: Any) -> None:
-        call = self._open.get(layer)
-        if call is None or call.entering is None:
+        running = self._running.get(layer)
+        if running is None or running.entering is None:
             return
-        if (given := first_stream(args)) is not None and given.shape == call.entering.shape:
-            call.norm_inputs.append(given.detach().clone())
+        if (given := first_stream(args)) is not None and given.shape == running.entering.shape:
+            running.norm_inputs.append(given.detach().clone())
 
-    def _on_attention(self, layer: int, call: Call, logits: Tensor) -> None:
-        if ATTENTION_COLUMNS[0] in call.details:
-            # In a decoder the first attention is the block's own; the second looks at the encoder.
+    def _on_attention(self, layer: int, running: _Running, rebuild: Callable[[], Inputs | None]) -> None:
+        details, entering = running.call.details, running.entering
+        # In a decoder the first attention is the block's own; the second looks at the encoder.
+        if ATTENTION_COLUMNS[0] in details or (inputs := rebuild()) is None:
             return
-        if call.entering is not None and len(call.entering) != call.entering.shape[1] == logits.shape[-1]:
+        if entering is not None and len(entering) != entering.shape[1] == inputs.k.shape[2]:
             # The tokens come second, whatever the block does to suit an attention with batch_first=False.
             self._time_first[layer] = False
-        real = None if call.entering is None else self._padding.real(layer)
-        if real is not None:
-            real = real[statistics.first_rows(len(real)), statistics.sampled_queries(real.shape[1])]
-            real = real if real.shape == (logits.shape[0], logits.shape[2]) else None
-        call.details |= zip(ATTENTION_COLUMNS, statistics.attention(logits[None], real)[0], strict=True)
+        real = None if entering is None else self._padding.real(layer)
+        details |= zip(ATTENTION_COLUMNS, attention_statistics(inputs, real), strict=True)
 
     def _leave(self, layer: int, block: nn.Module, args: Any, result: Any) -> None:
-        self._spying.close()
-        call, output = self._open.pop(layer, None), first_stream(result)
-        if call is None or output is None:
+        running, outputs = self._running.pop(layer, None), list(streams(result))
+        if running is None or not outputs:
             return
+        call, output = running.call, outputs[0]
+        self._outputs.leave(outputs, running.inputs)
+        call.is_bypassed = _among(output, running.inputs[:1]) and _version(outputs) == running.version
         x, real = self._batch_first(layer, output)
         call.size = norms([x if real is None else x.where(real[..., None], 0)])[0]
         call.values = x.numel() if real is None else real.sum() * x.shape[-1]
-        if call.entering is not None and x.ndim == 3:
-            self._add_details(layer, call, call.entering, output)
-        call.entering, call.norm_inputs = None, []
+        if running.entering is not None and x.ndim == 3:
+            with torch.autocast(x.device.type, enabled=False):
+                self._add_details(layer, running, running.entering.to(x.device), output)
         self._latest[layer] = call
         if output.grad_fn is not None:
-            output.register_hook(partial(self._on_gradient, layer, call))
+            output.register_hook(self._hook(self._on_gradient, layer, call))
 
-    def _add_details(self, layer: int, call: Call, entering: Tensor, leaving: Tensor) -> None:
+    def _add_details(self, layer: int, running: _Running, entering: Tensor, leaving: Tensor) -> None:
+        first, real = self._batch_first(layer, entering)
+        chosen = statistics.first_rows(len(first)) if real is None else sampled_rows(real.any(1))
+        real, details = None if real is None else real[chosen], running.call.details
+
         def rows(x: Tensor) -> Tensor:
-            return self._first_rows(layer, x)[0][None]
+            return self._batch_first(layer, x.to(entering.device))[0][chosen][None]
 
-        real = self._first_rows(layer, entering)[1]
         if entering.shape == leaving.shape:
             found = statistics.geometry(rows(entering), rows(leaving), real)[0]
-            call.details |= zip(GEOMETRY_COLUMNS, found, strict=True)
+            details |= zip(GEOMETRY_COLUMNS, found, strict=True)
         # Only with one norm for each is it plain which sub-layer a norm serves.
-        if len(call.norm_inputs) == len(NORM_INPUT_COLUMNS):
-            sizes = (statistics.rms(rows(x), real)[0] for x in call.norm_inputs)
-            call.details |= zip(NORM_INPUT_COLUMNS, sizes, strict=True)
+        if len(running.norm_inputs) == len(NORM_INPUT_COLUMNS):
+            sizes = (statistics.rms(rows(x), real)[0] for x in running.norm_inputs)
+            details |= zip(NORM_INPUT_COLUMNS, sizes, strict=True)
 
     def _on_gradient(self, layer: int, call: Call, gradient: Tensor | None) -> None:
+        if self._zero_grad.has_happened():
+            self.forget_gradients()
         if gradient is not None:
-            if call.gradient is None:
+            if call.gradient.norm is None:
                 self._reached[layer].append(call)
-            call.gradient = norms([gradient])[0]
+            call.gradient.add(gradient)
 
     def _batch_first(self, layer: int, x: Tensor) -> tuple[Tensor, Tensor | None]:
         x, real = x.detach(), self._padding.real(layer)
         if x.ndim != 3:
             return x, None
         x = x.transpose(0, 1) if self._time_first[layer] else x
-        return x, real if real is not None and real.shape == x.shape[:2] else None
+        return x, real.to(x.device) if real is not None and real.shape == x.shape[:2] else None
 
-    def _first_rows(self, layer: int, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        x, real = self._batch_first(layer, x)
-        rows = statistics.first_rows(len(x))
-        return x[rows], None if real is None else real[rows]
+
+def _among(tensor: Tensor | None, tensors: list[Tensor]) -> bool:
+    return any(tensor is other for other in tensors)
+
+
+def _version(tensors: list[Tensor]) -> int | None:
+    """How often the first tensor has been written in place."""
+    return None if not tensors or tensors[0].is_inference() else tensors[0]._version

@@ -1,8 +1,10 @@
-"""Attention logits of a foreign model, rebuilt from what it hands to PyTorch's fused kernels."""
+"""Attention logits of a user's model, rebuilt from what it hands to PyTorch's fused kernels."""
 
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,17 +12,29 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from normlab.probe.statistics import first_rows, sampled_queries, wide
+from normlab.external.padding import sampled_rows
+from normlab.probe import statistics
+from normlab.probe.statistics import sampled_queries, wide
 
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 # Additive masks hide a key with -inf, the type's least value or, as in the first BERT, -10000.
 _HIDING = -9e3
 
 
-class AttentionSpy(TorchFunctionMode):
-    """While active, passes each attention's logits [B, heads, queries, keys] to `report`; -inf hides a key."""
+@dataclass(frozen=True)
+class Inputs:
+    q: Tensor
+    k: Tensor
+    """Both are [B, heads, tokens, features]."""
+    masks: list[Tensor]
+    causal: bool = False
+    scale: float | None = None
 
-    def __init__(self, report: Callable[[Tensor], None]) -> None:
+
+class AttentionObserver(TorchFunctionMode):
+    """While active, gives `report` a function for each attention, which returns its inputs if they can be had."""
+
+    def __init__(self, report: Callable[[Callable[[], Inputs | None]], None]) -> None:
         super().__init__()
         self._report = report
 
@@ -28,30 +42,32 @@ class AttentionSpy(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func is F.scaled_dot_product_attention:
-            self._look(_of_fused_kernel, dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | (kwargs or {}))
-        elif func is F.multi_head_attention_forward:
-            self._look(_of_multihead, inspect.signature(func).bind(*args, **(kwargs or {})).arguments)
+        if func is F.scaled_dot_product_attention or func is F.multi_head_attention_forward:
+            self._report(partial(_inputs, func, args, kwargs or {}))
         return result
 
-    def _look(self, rebuild: Callable[[dict[str, Any]], Tensor | None], given: dict[str, Any]) -> None:
-        query = given["query"]
-        if not query.is_nested:
-            with torch.no_grad(), torch.autocast(query.device.type, enabled=False):
-                if (logits := rebuild(given)) is not None:
-                    self._report(logits)
+
+def _inputs(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Inputs | None:
+    if func is F.scaled_dot_product_attention:
+        given, rebuild = dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | kwargs, _of_fused_kernel
+    else:
+        given, rebuild = inspect.signature(func).bind(*args, **kwargs).arguments, _of_multihead
+    if given["query"].is_nested:
+        return None
+    with torch.no_grad(), torch.autocast(given["query"].device.type, enabled=False):
+        return rebuild(given)
 
 
-def _of_fused_kernel(given: dict[str, Any]) -> Tensor | None:
+def _of_fused_kernel(given: dict[str, Any]) -> Inputs | None:
     q, k, mask = given["query"], given["key"], given.get("attn_mask")
     # A subclass, such as CausalBias, is a mask without values.
     if q.ndim != 4 or k.ndim != 4 or (mask is not None and type(mask) is not Tensor):
         return None
     masks = [] if mask is None else [mask]
-    return _logits(q, k, masks, given.get("is_causal", False), given.get("scale"))
+    return Inputs(q, k, masks, given.get("is_causal", False), given.get("scale"))
 
 
-def _of_multihead(given: dict[str, Any]) -> Tensor | None:
+def _of_multihead(given: dict[str, Any]) -> Inputs | None:
     query, heads = given["query"], given["num_heads"]
     unusual = ("bias_k", "static_k", "q_proj_weight")
     if query.ndim != 3 or given["add_zero_attn"] or any(given.get(name) is not None for name in unusual):
@@ -71,21 +87,32 @@ def _of_multihead(given: dict[str, Any]) -> Tensor | None:
         masks.append(padding[:, None, None, :])
     # Here, unlike in the fused kernel, true hides a key.
     masks = [~mask if mask.dtype == torch.bool else mask for mask in masks]
-    return _logits(project(query, 0), project(given["key"], 1), masks, causal=False, scale=None)
+    return Inputs(project(query, 0), project(given["key"], 1), masks)
 
 
-def _logits(q: Tensor, k: Tensor, masks: list[Tensor], causal: bool, scale: float | None) -> Tensor:
-    shape = (*q.shape[:3], k.shape[2])
-    rows, queries = first_rows(len(q)), sampled_queries(q.shape[2])
-    keys = wide(k[rows]).repeat_interleave(q.shape[1] // k.shape[1], dim=1)
-    logits: Tensor = wide(q[rows, :, queries]) @ keys.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
-    if causal:
-        at_query, at_key = (torch.arange(length, device=q.device) for length in shape[2:])
-        logits = logits.masked_fill(at_query[queries, None] < at_key, -math.inf)
+@torch.no_grad()
+def attention_statistics(inputs: Inputs, real: Tensor | None) -> Tensor:
+    """[ATTENTION_COLUMNS]. `real` is [B, queries], false at padding."""
+    q, k = inputs.q, inputs.k
+    shape, queries = (*q.shape[:3], k.shape[2]), sampled_queries(q.shape[2])
+    real = real.to(q.device) if real is not None and real.shape == (len(q), q.shape[2]) else None
+    masks = [mask.expand(shape)[:, :, queries] for mask in inputs.masks]
+    filled = torch.ones(len(q), dtype=torch.bool, device=q.device) if real is None else real.any(1)
     for mask in masks:
-        mask = mask.expand(shape)[rows, :, queries]
-        if mask.dtype == torch.bool:
-            logits = logits.masked_fill(~mask, -math.inf)
-        else:
-            logits = (logits + mask).masked_fill(mask < _HIDING, -math.inf)
-    return logits
+        filled &= _visible(mask[:, 0]).any((1, 2))
+    rows = sampled_rows(filled)
+    with torch.autocast(q.device.type, enabled=False):
+        keys = wide(k[rows]).repeat_interleave(q.shape[1] // k.shape[1], dim=1)
+        scale = q.shape[-1] ** -0.5 if inputs.scale is None else inputs.scale
+        logits = wide(q[:, :, queries][rows]) @ keys.mT * scale
+        if inputs.causal:
+            at_query, at_key = (torch.arange(length, device=q.device) for length in shape[2:])
+            logits = logits.masked_fill(at_query[queries, None] < at_key, -math.inf)
+        for mask in (mask[rows] for mask in masks):
+            logits = (logits if mask.dtype == torch.bool else logits + mask).where(_visible(mask), -math.inf)
+        found = statistics.attention(logits[None], None if real is None else real[rows, queries])[0]
+    return found.where(filled.any(), math.nan)
+
+
+def _visible(mask: Tensor) -> Tensor:
+    return mask if mask.dtype == torch.bool else ~(mask < _HIDING)

@@ -1,20 +1,27 @@
-"""Which tokens are real, read from the arguments of the modules around a foreign model's blocks."""
+"""Which tokens are real, read from the arguments of the modules around a model's blocks."""
 
 import inspect
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from normlab.external.hooks import Hook
+from normlab.probe.statistics import first_rows
 
 # For each argument, whether a value other than zero marks a real token.
 _MASKS = {"attention_mask": True, "real": True, "src_key_padding_mask": False, "tgt_key_padding_mask": False}
 
 
+def sampled_rows(filled: Tensor) -> Tensor:
+    """The first quarter of a batch. If none of those rows is `filled`, being all padding, the first that are."""
+    quarter = first_rows(len(filled))
+    return (~(filled | filled[quarter].any())).to(torch.uint8).argsort(stable=True)[quarter]
+
+
 class Padding:
-    def __init__(self, model: nn.Module, block_names: list[str]) -> None:
+    def __init__(self, model: nn.Module, block_names: list[str], as_hook: Callable[..., Hook]) -> None:
         paths = [name.split(".") for name in block_names]
         around = [[".".join(path[:end]) for end in range(len(path), -1, -1)] for path in paths]
         stacks: dict[str, set[str]] = {}
@@ -27,7 +34,7 @@ class Padding:
         self.handles = []
         for name in dict.fromkeys(name for names in self._around for name in names):
             module = model.get_submodule(name)
-            hook = Hook(partial(self._read, name, list(inspect.signature(module.forward).parameters)))
+            hook = as_hook(self._read, name, list(inspect.signature(module.forward).parameters))
             self.handles.append(module.register_forward_pre_hook(hook, with_kwargs=True))
 
     def real(self, layer: int) -> Tensor | None:

@@ -1,130 +1,153 @@
-"""The columns that come from a foreign model's parameters and their gradients."""
+"""The columns that come from the parameters of a user's model and from their gradients.
+
+Each comes in two halves: norms that a rank takes of its own shards, and columns made of all ranks' norms.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normlab.errors import ConfigError
-from normlab.external.anatomy import Matrix, dissect
+from normlab.external.parameter_roles import Matrix, assign_roles
+from normlab.external.tensors import Columns, any_norms, local_gradient, local_part, vector
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
-from normlab.probe.matrices import MATRIX_COLUMNS, ROLES, Matrices
-from normlab.probe.norms import norms
-
-Columns = dict[str, Tensor]
-
-
-class _AnyGradientNorms(GradientNorms):
-    def measure(self) -> Tensor:
-        """As the base class does, but a sparse gradient counts by its values."""
-        found = [self._no_gradient if p.grad is None else p.grad for p in self._parameters]
-        return F.pad(norms([grad.coalesce().values() if grad.is_sparse else grad for grad in found]), (0, 1))
+from normlab.probe.matrices import ROLES, Matrices
 
 
 class Weights:
-    """Build it at the first step, when the model is on its device and its lazy layers exist."""
+    """Build it at the first step, when the model is on its devices and its lazy layers exist.
 
-    def __init__(self, model: nn.Module, blocks: Sequence[nn.Module]) -> None:
-        self._parameters = list(model.parameters())
-        self.device = _only_device(model)
+    `share` weights a parameter's squared norm in a sum over the ranks.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        blocks: Sequence[nn.Module],
+        device: torch.device,
+        share: Callable[[nn.Parameter], float],
+    ) -> None:
+        self._device = device
         seen: set[nn.Parameter] = set()
-        self._blocks = [dissect(block, seen) for block in blocks]
-        self._own = [[*block.ffn, *block.attention, *block.rest] for block in self._blocks]
+        self._blocks = [assign_roles(block, seen) for block in blocks]
+        self._parts = [(block.attention, block.ffn, block.rest) for block in self._blocks]
         self.has_attention = all(block.attention for block in self._blocks)
-        self._gradients = _AnyGradientNorms(
-            [[block.attention, block.ffn, block.rest] for block in self._blocks],
-            [p for p in self._parameters if p not in seen],
+        outside = [p for p in model.parameters() if p not in seen]
+        self.parameters = [p for parts in self._parts for part in parts for p in part] + outside
+        # The table only groups norms, so stand-ins on one device serve for parameters on several.
+        stand_in = {p: nn.Parameter(torch.empty(0, device=device)) for p in self.parameters}
+        self._groups = GradientNorms(
+            [[[stand_in[p] for p in part] for part in parts] for parts in self._parts],
+            [stand_in[p] for p in outside],
         )
-        self._flat = [matrix for block in self._blocks for matrix in block.matrices]
-        self._matrices = self._table([block.matrices for block in self._blocks]) if self._flat else None
-        self._snapshot: Sequence[Tensor] = []
+        self._factors = vector([share(p) ** 0.5 for p in self.parameters], device)
+        self.matrices = [matrix for block in self._blocks for matrix in block.matrices]
+        place = {p: index for index, p in enumerate(self.parameters)}
+        self._owners = vector([place[matrix.parameter] for matrix in self.matrices], device, torch.int64)
+        self._snapshot: list[Tensor | None] | None = None
 
-    def gradients(self, loss_scale: Tensor | float) -> tuple[Columns, Columns]:
-        """The whole model's columns, and those by layer."""
-        if all(p.grad is None for p in self._parameters):
-            raise ConfigError(
-                "No parameter has a gradient. Call probe.step(loss) after backward() and before zero_grad()."
-            )
-        measured = self._gradients.measure() / loss_scale
-        whole = {
-            "grad_norm": self._gradients.total(measured),
-            "outer_grad_norm": self._gradients.outside(measured),
+    def gradient_norms(self, scales: Tensor | float) -> Tensor:
+        return any_norms(list(map(local_gradient, self.parameters)), self._device) * self._factors / scales
+
+    def matrix_norms(self, scales: Tensor | float) -> Columns:
+        """Before the update. This also keeps a copy of the matrices that train, for `update_norms`."""
+        self._snapshot = None
+        weights = [matrix.cut(local_part(matrix.parameter)) for matrix in self.matrices]
+        gradients = [None if (g := local_gradient(m.parameter)) is None else m.cut(g) for m in self.matrices]
+        found = {
+            "matrix_gradients": any_norms(gradients, self._device) * (self._factors / scales)[self._owners],
+            "matrix_sizes": any_norms(weights, self._device) * self._factors[self._owners],
         }
-        total, *parts = self._gradients.by_layer(measured).T
-        groups = zip(*((block.attention, block.ffn, block.rest) for block in self._blocks), strict=True)
-        columns = [total, *map(_unless_all_frozen, parts, groups)]
+        self._snapshot = [
+            w.clone() if m.trains else None for m, w in zip(self.matrices, weights, strict=True)
+        ]
+        return found
+
+    def update_norms(self) -> Tensor | None:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot is None:
+            return None
+        changes = [
+            None if before is None else before.sub_(matrix.cut(local_part(matrix.parameter)))
+            for matrix, before in zip(self.matrices, snapshot, strict=True)
+        ]
+        return any_norms(changes, self._device) * self._factors[self._owners]
+
+    def gradient_columns(self, norms: Tensor) -> tuple[Columns, Columns]:
+        """The whole model's columns, and those by layer."""
+        norms = F.pad(norms, (0, 1))
+        whole = {"grad_norm": self._groups.total(norms), "outer_grad_norm": self._groups.outside(norms)}
+        total, *parts = self._groups.by_layer(norms).T
+        columns = [total, *map(_unless_all_frozen, parts, zip(*self._parts, strict=True))]
         layers = dict(zip(GRADIENT_COLUMNS, map(self.unless_frozen, columns), strict=True))
         if not self.has_attention:
             del layers["attn_grad_norm"], layers["ffn_grad_norm"]
         return whole, layers
 
-    def before_update(self, loss_scale: Tensor | float, eps: float | None) -> Columns:
-        if self._matrices is None:
-            return {}
-        self._snapshot = self._matrices.snapshot(self._current())
-        roles = {matrix.role for matrix in self._flat}
-        absent = [f"{role}_grad_norm" for role in ROLES if role not in roles]
-        absent += [] if {"query", "key"} <= roles else ["qk_grad_rms_over_eps"]
-        absent += [] if "other" not in roles else ["min_grad_rms_over_eps"]
-        absent += [] if eps else [name for name in MATRIX_COLUMNS if name.endswith("eps")]
-        columns = zip(MATRIX_COLUMNS[:-2], self._matrix_gradients(loss_scale, eps or math.nan), strict=True)
-        return {name: values for name, values in columns if name not in absent}
-
-    def after_update(self) -> Columns:
-        if self._matrices is None:
-            return {}
-        snapshot, self._snapshot = self._snapshot, []
-        size, ratio = self._matrices.update(snapshot, self._current()).T
-        return {
-            "weight_norm": _unless(size, [not block.matrices for block in self._blocks]),
-            "update_ratio": _unless(ratio, [not layer for layer in self._trained()]),
+    def matrix_gradient_columns(self, norms: Tensor, eps: Mapping[nn.Parameter, float]) -> Columns:
+        roles, trained = {matrix.role for matrix in self.matrices}, self.trained()
+        table = self._by_layer(trained, norms, lambda matrices, own: matrices.gradients(own, 1.0))
+        columns = {f"{role}_grad_norm": _column(table, at) for at, role in enumerate(ROLES) if role in roles}
+        if not any(matrix.parameter in eps for matrix in self.matrices):
+            return columns
+        # Each matrix has the eps of its own optimiser and group.
+        ratios = norms / vector([eps.get(matrix.parameter, 1.0) for matrix in self.matrices], self._device)
+        with_eps = {matrix for matrix in trained if matrix.parameter in eps}
+        table = self._by_layer(with_eps, ratios, lambda matrices, own: matrices.gradients(own, 1.0))
+        wanted = {
+            "grad_rms_over_eps": True,
+            "qk_grad_rms_over_eps": {"query", "key"} <= roles,
+            "min_grad_rms_over_eps": "other" not in roles,
         }
+        return columns | {
+            name: _column(table, at) for at, name in enumerate(wanted, len(ROLES)) if wanted[name]
+        }
+
+    def update_columns(self, sizes: Tensor, changes: Tensor | None, trained: set[Matrix]) -> Columns:
+        def total(chosen: set[Matrix], norms: Tensor) -> Tensor:
+            return _column(
+                self._by_layer(chosen, norms, lambda matrices, own: matrices.size(own)[:, None]), 0
+            )
+
+        columns = {"weight_norm": total(set(self.matrices), sizes)}
+        if changes is not None:
+            size = total(trained, sizes)
+            columns["update_ratio"] = total(trained, changes) / size.where(size > 0, math.nan)
+        return columns
+
+    def trained(self) -> set[Matrix]:
+        """Asked anew each time, since a loop may thaw its layers one by one."""
+        return {matrix for matrix in self.matrices if matrix.trains}
 
     def unless_frozen(self, values: Tensor) -> Tensor:
         """NaN for the blocks with nothing of their own to train."""
-        return _unless(values, [not any(p.requires_grad for p in own) for own in self._own])
+        return _unless(
+            values, [not any(p.requires_grad for part in own for p in part) for own in self._parts]
+        )
 
-    def _trained(self) -> list[list[Matrix]]:
-        """Asked anew each time, since a loop may thaw its layers one by one."""
-        return [[m for m in block.matrices if m.parameter.requires_grad] for block in self._blocks]
+    def _by_layer(
+        self, chosen: set[Matrix], norms: Tensor, statistic: Callable[[Matrices, list[Tensor]], Tensor]
+    ) -> Tensor:
+        """[columns, layers] over the chosen matrices, each of which its norm stands for."""
+        layers = [[matrix for matrix in block.matrices if matrix in chosen] for block in self._blocks]
+        if not chosen:
+            return norms.new_full((1, len(layers)), math.nan)
+        shapes = [[(m.role, torch.empty(m.entries, device="meta")) for m in layer] for layer in layers]
+        own = [norm for matrix, norm in zip(self.matrices, norms.split(1), strict=True) if matrix in chosen]
+        return _unless(statistic(Matrices(shapes, self._device), own).T, [not layer for layer in layers])
 
-    def _matrix_gradients(self, loss_scale: Tensor | float, eps: float) -> Tensor:
-        """[MATRIX_COLUMNS but the last two, layers], of the matrices that train."""
-        trained, zero = self._trained(), torch.zeros(1, device=self.device)
-        gradients = [
-            zero if m.parameter.grad is None else m.cut(m.parameter.grad.to_dense())
-            for layer in trained
-            for m in layer
-        ]
-        if not gradients:
-            return zero.new_full((len(MATRIX_COLUMNS) - 2, len(trained)), math.nan)
-        table = self._table(trained).gradients(gradients, eps, loss_scale)
-        return _unless(table.T, [not layer for layer in trained])
 
-    def _table(self, layers: list[list[Matrix]]) -> Matrices:
-        return Matrices([[(m.role, m.cut(m.parameter)) for m in layer] for layer in layers], self.device)
-
-    def _current(self) -> list[Tensor]:
-        return [matrix.cut(matrix.parameter) for matrix in self._flat]
+def _column(table: Tensor, index: int) -> Tensor:
+    """A table of no matrices has one row, of NaN."""
+    return table[min(index, len(table) - 1)]
 
 
 def _unless(values: Tensor, absent: list[bool]) -> Tensor:
     """[..., layers], with NaN where there is nothing to measure: a zero would read as one that vanished."""
-    return values.masked_fill(torch.tensor(absent, device=values.device), math.nan) if any(absent) else values
+    return values.masked_fill(vector(absent, values.device, torch.bool), math.nan) if any(absent) else values
 
 
 def _unless_all_frozen(values: Tensor, groups: Sequence[list[nn.Parameter]]) -> Tensor:
     return _unless(values, [bool(group) and not any(p.requires_grad for p in group) for group in groups])
-
-
-def _only_device(model: nn.Module) -> torch.device:
-    devices = {p.device for p in model.parameters()}
-    kinds = {type(part).__name__ for part in (*model.parameters(), *model.modules())}
-    if len(devices) > 1 or kinds & {"DTensor", "FullyShardedDataParallel"}:
-        raise ConfigError(
-            "Probe needs the whole model on one device; this one is sharded or split over "
-            f"{', '.join(sorted(map(str, devices)))}. DistributedDataParallel works."
-        )
-    return devices.pop()

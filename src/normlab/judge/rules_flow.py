@@ -11,6 +11,7 @@ from normlab.judge.symptoms import Flags, Symptom, earliest, onset
 
 # With fewer steps before it, a point has no mean to stand out from.
 _SHORTEST_PAST = 5
+_RETURNS = 3
 # Smooth curves have tiny deviations, so a spike must also be large beside the values themselves.
 _SPIKE_RISE = {"loss": 0.25, "grad_norm": 3.0}
 
@@ -25,6 +26,9 @@ def vanishing(record: Record) -> Iterator[Symptom]:
     if len(outer) and len(steps):
         state |= norms * factor**2 < np.interp(steps, outer_steps, outer)[:, None]
     state |= (norms == 0) & (norms > 0).any(1, keepdims=True)
+    # A gradient that keeps coming back from exactly 0 to a usual size is not cut: its layer is dropped at random.
+    returns = ((norms[:-1] == 0) & (norms[1:] > 0) & ~state[1:]).sum(0)
+    state &= (norms != 0) | (returns < _RETURNS)
     found = onset(steps, state, record.limits.patience)
     if not found:
         return
@@ -164,7 +168,11 @@ def _not_finite(record: Record, column: str, step: int) -> list[int] | None:
     steps, values = record.grid(column)
     # A layer that has been NaN all along in a healthy run was not measured.
     measured = np.isfinite(values[steps < step]).any(0) if (steps < step).any() else np.ones(len(row), bool)
-    return [int(layer) for layer in np.flatnonzero(~np.isfinite(row) & measured)] if measured.any() else None
+    # Once Probe has written NaN for a layer that was not called, it writes infinity for one that broke.
+    size_steps, sizes = record.grid("stream_rms")
+    has_gaps = column != "stream_grad_norm" and np.isnan(sizes[size_steps < step]).any()
+    broken = np.isinf(row) if has_gaps else ~np.isfinite(row) & measured
+    return [int(layer) for layer in np.flatnonzero(broken)] if measured.any() else None
 
 
 def _finite_above(values: Floats, level: float) -> Flags:

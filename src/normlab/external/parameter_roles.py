@@ -1,11 +1,12 @@
-"""Which of a foreign block's parameters do what, told from their names. What is not certain gets no role."""
+"""Which of a block's parameters do what, told from their names. What is not certain gets no role."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
+from normlab.external.tensors import is_distributed
 from normlab.model.block import Block
 from normlab.probe.passes import outermost_norms
 
@@ -21,23 +22,43 @@ _FFN_OUT = re.compile(r"down(_proj)?|wo")
 _THIRDS = ("in_proj", "c_attn")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Matrix:
     role: str
     parameter: nn.Parameter
-    cut: Callable[[Tensor], Tensor] = Tensor.detach
-    """Takes this matrix out of the parameter, or out of its gradient."""
+    third: int | None = None
+    """Which third of a fused projection it is."""
+
+    @property
+    def trains(self) -> bool:
+        return self.parameter.requires_grad
+
+    @property
+    def entries(self) -> int:
+        """Adam takes a complex entry for two real ones."""
+        return self.parameter.numel() * (1 + self.parameter.is_complex()) // (1 if self.third is None else 3)
+
+    def cut(self, local: Tensor) -> Tensor:
+        """Takes this matrix out of a rank's part of the parameter, or of its gradient."""
+        if self.third is None:
+            return local
+        whole: Any = self.parameter
+        # GPT-2 stores its matrices transposed.
+        dim, size = int(whole.shape[1] > whole.shape[0]), min(whole.shape)
+        offset = whole.__create_chunk_list__()[0].offsets[dim] if is_distributed(whole) else 0
+        start, end = (max(edge * size - offset, 0) for edge in (self.third, self.third + 1))
+        return local[:, start:end] if dim else local[start:end]
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class BlockRoles:
     attention: list[nn.Parameter]
     ffn: list[nn.Parameter]
     rest: list[nn.Parameter]
     matrices: list[Matrix]
 
 
-def dissect(block: nn.Module, seen: set[nn.Parameter]) -> Anatomy:
+def assign_roles(block: nn.Module, seen: set[nn.Parameter]) -> BlockRoles:
     """Parameters in `seen` belong to an earlier block; this block's are added to it."""
     own = {p: name for name, p in block.named_parameters() if p not in seen}
     seen.update(own)
@@ -62,7 +83,7 @@ def dissect(block: nn.Module, seen: set[nn.Parameter]) -> Anatomy:
     ]
     others = [p for p in ffn if p.ndim >= 2]
     roles = _ffn_roles([_layer_name(own[p]) for p in others]) if attention else ["other"] * len(others)
-    return Anatomy(attention, ffn, rest, matrices + list(map(Matrix, roles, others)))
+    return BlockRoles(attention, ffn, rest, matrices + list(map(Matrix, roles, others)))
 
 
 def _layer_name(parameter_name: str) -> str:
@@ -71,14 +92,10 @@ def _layer_name(parameter_name: str) -> str:
 
 
 def _attention_matrices(parameter: nn.Parameter, name: str, thirds: tuple[str, ...]) -> list[Matrix]:
-    if name in thirds and max(parameter.shape) == 3 * min(parameter.shape):
-        # GPT-2 stores its matrices transposed.
-        dim = int(parameter.shape[1] > parameter.shape[0])
-
-        def third(index: int) -> Callable[[Tensor], Tensor]:
-            return lambda whole: whole.detach().chunk(3, dim)[index]
-
-        return [Matrix(role, parameter, third(index)) for index, role in enumerate(("query", "key", "value"))]
+    # Over several dimensions of a mesh, a rank's rows need not be adjacent.
+    is_plain = sum(not one.is_replicate() for one in getattr(parameter, "placements", ())) <= 1
+    if name in thirds and is_plain and max(parameter.shape) == 3 * min(parameter.shape):
+        return [Matrix(role, parameter, third) for third, role in enumerate(("query", "key", "value"))]
     roles = (role for role, pattern in _ATTENTION_ROLES.items() if pattern.fullmatch(name))
     return [Matrix(next(roles, "other"), parameter)]
 
