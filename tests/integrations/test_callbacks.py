@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import socket
 import subprocess
 import sys
 
@@ -21,6 +20,7 @@ from frameworks import CLIP, gpt2, layer_norms, rows, run_lightning, run_own_loo
 from normlab.integrations.lightning import ProbeCallback as LightningCallback
 from normlab.integrations.transformers import ProbeCallback as TrainerCallback
 from own_loops import hooks
+from processes import free_port
 from support import ROOT, child_env
 
 pytestmark = pytest.mark.filterwarnings(
@@ -194,9 +194,7 @@ def test_lightning_with_two_manual_optimisers_or_repeated_closures(kind, tmp_pat
 @pytest.mark.slow
 def test_two_ranks_under_ddp_and_fsdp2(tmp_path):
     env = child_env(PYTHONPATH=os.pathsep.join([str(ROOT / "src"), str(ROOT / "tests")]))
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        place = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    place = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *place]
     subprocess.run([*launch, ROOT / "tests" / "frameworks.py", tmp_path], env=env, check=True, timeout=400)
 

@@ -1,6 +1,4 @@
 import io
-import json
-import struct
 import subprocess
 import sys
 from collections import defaultdict
@@ -15,6 +13,7 @@ from normlab.loggers import fill_mirrors, open_mirrors
 from normlab.runs import Run, RunWriter, load_runs
 from support import QUICK, child_env
 from synthetic import append, history, make_run, settings
+from wandb_files import as_dict, wandb_records
 
 
 def accumulator(path):
@@ -26,28 +25,6 @@ def accumulator(path):
 def tensorboard_points(path):
     events = accumulator(path)
     return {tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
-
-
-def wandb_records(path):
-    """The records of the one offline run: a 7-byte header, then chunks that never cross a 32 KiB block."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    (file,) = path.glob("wandb/offline-run-*/*.wandb")
-    data, at, record = file.read_bytes(), 7, b""
-    while at + 7 <= len(data):
-        if -at % 32768 in range(1, 7):
-            at += -at % 32768
-            continue
-        size, kind = struct.unpack_from("<HB", data, at + 4)
-        record += data[at + 7 : at + 7 + size]
-        at += 7 + size
-        if kind in (1, 4):
-            yield Record.FromString(record)
-            record = b""
-
-
-def as_dict(items):
-    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
 def wandb_points(path):

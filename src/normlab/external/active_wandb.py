@@ -11,8 +11,8 @@ _PREFIX = "normlab/"
 class ActiveWandbRun:
     """W&B drops `log(step=n)` once its own counter has passed n, and each committed row moves that counter.
 
-    So a row is left open for the user's next `log` to commit. It is committed here only if they have not done
-    so, and only while the counter stays behind the optimiser's step.
+    So a row is left open for the user's next `log` to commit. If none comes, it is committed here a step
+    later, so that the counter stays behind any numbering that advances with the optimiser's steps.
     """
 
     def __init__(self, active: Any, run: Run, after: int) -> None:
@@ -26,7 +26,7 @@ class ActiveWandbRun:
     def sync(self, everything: bool = False) -> None:
         for step, values in self._scalars.take(everything):
             counter = self._wandb.step
-            if counter == self._open_row and counter + 1 < step:
+            if counter == self._open_row:
                 self._wandb.log({})
                 counter += 1
             self._wandb.log({_PREFIX + tag: x for tag, x in {"step": step, **values}.items()}, commit=False)

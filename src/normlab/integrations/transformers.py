@@ -2,6 +2,7 @@
 
 import inspect
 import weakref
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -84,8 +85,7 @@ class _TrainingStep:
         self._own, self._inner = vars(trainer).get("training_step"), trainer.training_step
         self._loss: Tensor | float = 0.0
         trainer.training_step = self
-        alive = weakref.ref(self)
-        recording.on_close.append(lambda: (step := alive()) and step._remove())
+        recording.on_close.append(partial(_TrainingStep._remove, weakref.ref(self)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -100,11 +100,13 @@ class _TrainingStep:
             self._recording.commit(total)
         return loss
 
-    def _remove(self) -> None:
-        if vars(self._trainer).get("training_step") is self:
-            del self._trainer.training_step
-            if self._own:
-                self._trainer.training_step = self._own
+    @staticmethod
+    def _remove(reference: "weakref.ref[_TrainingStep]") -> None:
+        step = reference()
+        if step and vars(step._trainer).get("training_step") is step:
+            del step._trainer.training_step
+            if step._own:
+                step._trainer.training_step = step._own
 
 
 def _calling_trainer() -> Any:
