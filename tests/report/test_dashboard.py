@@ -42,7 +42,7 @@ def test_the_sentences_name_the_best_and_the_settings_under_which_all_failed(tmp
     assert best.startswith(f"The best is placement=pre depth=8: validation loss {loss:.3f}")
     assert failures == (
         "Both runs with placement=post and depth ≥ 4 stalled. "
-        "The first finding is vanishing, which starts at step 8 and involves layers 0-1."
+        "The first finding is vanishing, which starts at step 8 and in time reaches layers 0-1."
     )
 
 
@@ -84,8 +84,16 @@ def test_thinning_keeps_a_spike_a_dip_or_a_nan_wherever_it_falls(seed):
     grid = traces.grid("grad_norm", np.arange(1, count + 1), values, rows=random.integers(8, 150))
     assert {1, row + 1} <= set(grid.steps)
     assert len(grid.steps) <= 151
-    assert np.all((grid.edges[:-1] < grid.steps) & (grid.steps <= grid.edges[1:]))
+    assert np.all((grid.starts < grid.steps) & (grid.steps <= grid.ends))
     np.testing.assert_array_equal(grid.values, values[grid.steps - 1])
+
+
+def test_a_lasting_jump_is_not_smoothed_into_the_steps_before_it(tmp_path):
+    def jump(metrics, layers):
+        metrics[:, 0] = np.where(np.arange(8000) < 4000, 2, 9)
+
+    curve = traces.curve(Run(make_run(tmp_path, edit=jump, steps=8000, depth=1)), "loss")
+    assert curve.steps[curve.middle > 2.01][0] == 4001
 
 
 def test_plain_noise_leaves_runs_on_the_same_steps():

@@ -1,18 +1,20 @@
 import os
 import shutil
 import subprocess
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import stats
 
 from normlab.cli.main import main
 from normlab.errors import RunError
 from normlab.report import figures
 from normlab.report.export import export
 from normlab.report.palette import colour_of
-from normlab.runs import Run, load_runs
+from normlab.runs import Run, RunWriter, load_runs
 from synthetic import make_run
 
 HOSTILE = r"=1+1 $\frac{ 50% a_b & #深"
@@ -145,3 +147,93 @@ def test_a_legend_with_a_few_long_labels_stays_inside_the_figure(tmp_path):
     figure = figures.over_time(runs, column="gap").figure
     [legend] = figure.legends
     assert legend.get_window_extent().width <= figure.bbox.width
+
+
+def legend_of(plot):
+    return [text.get_text() for text in plot.figure.legends[0].texts]
+
+
+@pytest.fixture(scope="module")
+def grid(tmp_path_factory):
+    """The best rate is 0.01 at depth 2, and 0.001 at depth 4."""
+    root = tmp_path_factory.mktemp("grid")
+    for placement, name in {"pre": "Pre-LN", "deep": "DeepNorm"}.items():
+        for depth, lr, seed in np.ndindex(2, 2, 3):
+            settings = {"placement": placement, "depth": 2 + 2 * depth, "lr": [0.001, 0.01][lr], "seed": seed}
+            path, summary = root / "-".join(map(str, settings.values())), {"labels": {"placement": name}}
+            make_run(path, summary=summary, gain=1 + (depth != lr), **settings)
+    return load_runs(root)
+
+
+def test_error_bars_are_the_tables_intervals_and_say_so(grid):
+    plot = figures.loss_against([run for run in grid if run.name.startswith("pre-2")])
+    ((_, _, (bars,)),) = plot.figure.axes[0].containers
+    for (rate, low), (_, high) in bars.get_segments():
+        losses = [run.summary["val_loss"] for run in grid if run.name.startswith(f"pre-2-{rate}-")]
+        assert (low, high) == pytest.approx(stats.ttest_1samp(losses, 0).confidence_interval())
+    assert plot.figure.get_supxlabel() == "Points and bars: mean ± 95% t interval over 3 seeds."
+    assert (
+        "median, in a band from lowest to highest" in figures.against_depth(grid[:3]).figure.get_supxlabel()
+    )
+
+
+def test_loss_against_depth_at_the_best_rate_and_against_rate_for_each_depth(grid):
+    by_depth = figures.loss_against(grid, "depth", best_rate=True)
+    assert [(row["depth"], row["lr"]) for row in by_depth.rows] == [("2", "0.01"), ("4", "0.001")] * 2
+    assert len(by_depth.figure.axes) == 1 and legend_of(by_depth)[:3] == [
+        "DeepNorm",
+        "Pre-LN",
+        "no-context floor",
+    ]
+    by_rate = figures.loss_against(grid, "lr", lines="depth")
+    assert [axes.get_title("left") for axes in by_rate.figure.axes] == ["DeepNorm", "Pre-LN"]
+    assert legend_of(by_rate)[:2] == ["depth=2", "depth=4"]
+    with pytest.raises(RunError, match="Lines need a setting that differs: placement, depth, lr"):
+        figures.loss_against(grid, lines="width")
+
+
+def test_one_intervention_in_a_long_run_is_marked_on_the_loss(tmp_path):
+    steps = np.arange(1, 5001)
+    with RunWriter(make_run(tmp_path, steps=5000, depth=1)) as writer:
+        guards = np.stack([steps == 3210, np.where(steps == 77, 0.4, 1), 3 * (steps > 4998), steps**2], 1)
+        writer.append("guards", ["spike_skipped", "zclip_factor", "qk_clipped_heads", "mine"], steps, guards)
+    run = Run(tmp_path)
+    plot = figures.over_time([run])
+    marks = {line.get_marker(): line.get_xydata().tolist() for line in plot.figure.axes[0].lines}
+    for marker, step in {"^": 3210, "*": 77, "P": 4999}.items():
+        assert marks[marker] == [[step, run.series("loss")[1][step - 1]]]
+    assert [row["times"] for row in plot.rows if "intervention" in row] == [1, 1, 2]
+    assert "step skipped as a spike" in legend_of(plot)
+    assert figures.over_time([run], "mine").rows[-1]["highest"] == 5000**2
+
+
+def test_figures_draw_values_only_where_they_were_measured(tmp_path):
+    run = Run(make_run(tmp_path, "stalled", seldom_every=10, steps=120))
+    (axes,) = figures.over_time([run], "val_loss").figure.axes
+    (mark,) = [line for line in axes.lines if line.get_marker() == "v"]
+    assert mark.get_transform() == axes.get_xaxis_transform() and mark.get_xydata().tolist() == [[24, 1]]
+    axes, _ = figures.heat_maps([run], "lens_loss").figure.axes
+    (mesh,) = axes.collections
+    assert (mesh.get_coordinates()[0, :, 0].tolist(), axes.get_xlim()) == ([116.5, 120.5], (0.5, 120.5))
+
+
+@pytest.mark.parametrize("layer", [None, 0, -1])
+def test_a_per_layer_statistic_over_time(tmp_path, layer):
+    run = Run(make_run(tmp_path, seldom_every=10))
+    values = run.grid("attn_entropy")[1]
+    drawn = [row["median"] for row in figures.over_time([run], "attn_entropy", layer=layer).rows]
+    np.testing.assert_allclose(drawn, values.mean(1) if layer is None else values[:, layer])
+    with pytest.raises(RunError, match="for layer 4"):
+        figures.over_time([run], "attn_entropy", layer=4)
+
+
+def test_letters_that_no_font_has_give_one_warning(tmp_path):
+    # Of the private use area, so that no installed font draws it.
+    plot = figures.over_time([Run(make_run(tmp_path / "run"))])
+    plot.figure.axes[0].set_title("café \U000f0123")
+    with pytest.warns(UserWarning, match="fonts lack \U000f0123, which") as caught:
+        plot.save(tmp_path / "loss", ["pdf"])
+    assert len(caught) == 1
+    plot.figure.axes[0].set_title("café µP")
+    with warnings.catch_warnings(action="error"):
+        plot.save(tmp_path / "loss", ["pdf"])

@@ -1,86 +1,16 @@
 """The dashboard in a real browser."""
 
-import os
-import shutil
-import signal
-import subprocess
-import sys
-import time
+import json
 
 import numpy as np
 import pytest
 
 from normlab.report import write_report
 from normlab.runs import Run, RunWriter
-from support import child_env
+from pages import apply_filter, layout, named, plots, report, texts
 from synthetic import append, history, make_run, settings
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"><b>&amp;%{x} {{ 7*7 }} 深'
-QUIET = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-# A watched page may reload before it has acted on the typing.
-TYPE_UNTIL_A_RELOAD_KEEPS_IT = """() => {
-    if (!document.body?.dataset.ready) return false;
-    const filter = document.querySelector("#filter");
-    if (!filter.value) Object.assign(filter, { value: "post", typed: true }).oninput();
-    return !filter.typed;
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome", "chrome")
-    if not (program := next(filter(None, map(shutil.which, names)), None)):
-        give_up = pytest.fail if os.environ.get("NORMLAB_REQUIRE_TOOLS") == "1" else pytest.skip
-        give_up("The dashboard is not tested in a browser: there is no chromium on PATH.")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
-
-
-@pytest.fixture
-def show(browser):
-    """Opens a report. Any console error or any request but for the file itself fails the test."""
-    page, troubles = browser.new_page(viewport={"width": 1366, "height": 768}), []
-    page.set_default_timeout(120_000)
-    page.on("console", lambda line: line.type in ("error", "warning") and troubles.append(line.text))
-    page.on("pageerror", lambda error: troubles.append(error.stack))
-
-    def open_page(path):
-        allowed = (path.as_uri(), "data:", "blob:")
-        page.on("request", lambda request: request.url.startswith(allowed) or troubles.append(request.url))
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        return page
-
-    yield open_page
-    page.close()
-    assert troubles == []
-
-
-def report(folder):
-    return write_report([folder], folder / "report.html")
-
-
-def plots(page, host):
-    """The traces of each plot under an element, as Plotly holds them."""
-    return page.eval_on_selector_all(f"{host} .js-plotly-plot", "plots => plots.map(plot => plot.data)")
-
-
-def named(traces, name):
-    return [trace for trace in traces if trace.get("name") == name]
-
-
-def column(page, number):
-    return [text.strip() for text in page.locator(f"#runs tbody td:nth-child({number})").all_text_contents()]
-
-
-def apply_filter(page, text, count):
-    page.fill("#filter", text)
-    page.wait_for_selector(f"#count:text-is('{count}')")
 
 
 def test_filter_slider_statistic_and_table_change_what_is_drawn(tmp_path, show):
@@ -93,12 +23,12 @@ def test_filter_slider_statistic_and_table_change_what_is_drawn(tmp_path, show):
     assert len(set(colours)) == len(plots(page, "#heat")) == 3
 
     page.click("#runs th button:text('Validation loss')")
-    assert column(page, 2) == ["deep", "pre", "post"]
+    assert texts(page, "#runs td:nth-child(2)") == ["deep", "pre", "post"]
     page.uncheck("[aria-label='Draw placement=deep']")
     assert len(plots(page, "#heat")) == 2
 
     apply_filter(page, "vanishing lr=1e-3 -placement=pre,deep", "1 of 3 drawn")
-    assert column(page, 2) == ["post"]
+    assert texts(page, "#runs td:nth-child(2)") == ["post"]
     assert len(named(plots(page, "#loss-panels")[0], "median")) == 1
 
     gradients = post.grid("grad_norm")[1]
@@ -111,7 +41,7 @@ def test_filter_slider_statistic_and_table_change_what_is_drawn(tmp_path, show):
 
     for name in ("grad_norm", "stream_rms"):
         page.select_option("#statistic", name)
-        ((heat,),) = plots(page, "#heat")
+        ((heat, _),) = plots(page, "#heat")
         np.testing.assert_allclose(heat["z"], np.log10(post.grid(name)[1]).T, atol=0.002)
 
     apply_filter(page, "no-such-run", "0 of 3 drawn")
@@ -206,23 +136,11 @@ def test_odd_folders_are_shown_or_skipped_and_users_text_stays_text(tmp_path, sh
     assert page.evaluate("window.hacked") is None
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_a_watched_page_follows_the_folder_and_keeps_the_readers_filter(tmp_path, show):
-    command = [sys.executable, "-m", "normlab", "report", tmp_path, "--watch", "--every", "1"]
-    # A shell that starts the tests in the background makes its children ignore Ctrl-C.
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    watcher = subprocess.Popen(command, env=child_env(), preexec_fn=heed)
-    try:
-        while not (tmp_path / "report.html").exists():
-            assert watcher.poll() is None
-            time.sleep(0.1)
-        page = show(tmp_path / "report.html")
-        page.wait_for_function(TYPE_UNTIL_A_RELOAD_KEEPS_IT)
-        for placement in ("pre", "post"):
-            make_run(tmp_path / placement, placement=placement)
-        page.wait_for_selector("#count:text-is('1 of 2 drawn')")
-        watcher.send_signal(signal.SIGINT)
-        assert watcher.wait(60) == 0
-    finally:
-        watcher.kill()
-    assert 'id="live"' not in (tmp_path / "report.html").read_text(encoding="utf-8")
+def test_another_tools_log_that_begins_late_fills_its_plot(tmp_path, show):
+    rows = [{"step": step, "loss": 2 + (step == 90_500)} for step in range(90_001, 91_001)]
+    (tmp_path / "trainer_state.json").write_text(json.dumps({"log_history": rows}))
+    page = show(write_report([tmp_path / "trainer_state.json"], tmp_path / "page.html"))
+    assert len(named(plots(page, "#loss-panels")[0], "median")[0]["x"]) > 300
+    assert layout(page, "#loss-panels")["xaxis"]["range"][0] > 89_000
+    assert "nats" not in page.text_content("#curves") + page.text_content("#happened")
+    assert page.is_hidden("#heat") and "Against the floor" not in page.text_content("#runs")

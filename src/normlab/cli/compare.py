@@ -4,7 +4,18 @@ import argparse
 import sys
 
 from normlab.cli.log_flags import add_log_flags, chosen_columns
+from normlab.cli.warnings import printed_once
 from normlab.errors import RunError
+
+
+def add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="take differences from the runs with this setting, not from the best; may be repeated",
+    )
 
 
 def main(argv: list[str]) -> int:
@@ -24,28 +35,29 @@ def main(argv: list[str]) -> int:
         "--pool-code", action="store_true", help="pool seeds that different versions of the code trained"
     )
     add_log_flags(parser)
+    add_baseline(parser)
     arguments = parser.parse_intermixed_args(argv)
 
     from normlab.compare import compare
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
-    from normlab.report import tables
+    from normlab.report import latex, tables
 
     runs, skipped = survey(*arguments.folders, columns=chosen_columns(arguments))
     for note in skipped:
         print(f"Skipped: {printable(note)}", file=sys.stderr)
     if not runs:
         raise RunError(f"There are no runs in {', '.join(arguments.folders)}. `normlab train` makes some.")
-    comparison = compare(runs, pool_code=arguments.pool_code)
+    comparison = compare(runs, pool_code=arguments.pool_code, baseline=arguments.baseline)
     if arguments.format == "terminal":
         tables.print_comparison(comparison)
         return 0
-    render = {"csv": tables.to_csv, "markdown": tables.to_markdown, "latex": tables.to_latex}[
-        arguments.format
-    ]
-    print(render(comparison), end="")
+    render = {"csv": tables.to_csv, "markdown": tables.to_markdown, "latex": latex.to_latex}[arguments.format]
+    with printed_once():
+        print(render(comparison), end="")
     if arguments.format != "markdown":
         # CSV has no place for them, and nobody reads LaTeX's comments.
-        for remark in tables.remarks(comparison):
+        lines, to_run = tables.seed_advice(comparison)
+        for remark in [*tables.remarks(comparison), *lines, *to_run]:
             print(printable(remark), file=sys.stderr)
     return 0

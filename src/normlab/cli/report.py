@@ -1,6 +1,8 @@
 """`normlab report DIR...`: the dashboard of some runs, and its figures for print."""
 
 import argparse
+import itertools
+import signal
 import sys
 import tempfile
 import time
@@ -8,15 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from normlab.cli.compare import add_baseline
 from normlab.cli.log_flags import add_log_flags, chosen_columns
+from normlab.cli.warnings import printed_once
 from normlab.errors import NormlabError
 
 if TYPE_CHECKING:
-    from normlab.report.dashboard import Dashboard
+    from normlab.report.dashboard import Dashboard, Watcher
 
 _WATCH_EVERY_S = 10.0
 # A watcher shares the machine with the sweep that it watches.
 _IDLE_PER_BUSY = 4
+# The page is written at every so many looks although nothing has changed, so that it can tell a killed watcher.
+_LOOKS_PER_WRITE = 6
 
 
 def main(argv: list[str]) -> int:
@@ -27,26 +33,28 @@ def main(argv: list[str]) -> int:
     from normlab.judge.formatting import printable
     from normlab.report.dashboard import Dashboard
 
-    dashboard = Dashboard(arguments.folders, chosen_columns(arguments))
+    dashboard = Dashboard(arguments.folders, chosen_columns(arguments), arguments.baseline)
     output = (arguments.output or _default_folder(dashboard) / "report.html").expanduser()
     recorded = sorted({name for run in dashboard.runs for name in run.layer_columns})
     if dashboard.runs and (unknown := [name for name in arguments.statistic if name not in recorded]):
         choices = ", ".join(recorded) or "nothing per layer"
         raise NormlabError(f"No run has the statistic {unknown[0]}. These runs recorded {choices}.")
+    watcher = None
     if arguments.watch:
         print(f"Keeping {printable(str(output))} current. Ctrl-C stops.", flush=True)
-        with suppress(KeyboardInterrupt):
-            _watch(dashboard, output, arguments.every or _WATCH_EVERY_S)
+        watcher = _watch(dashboard, output, arguments.every or _WATCH_EVERY_S)
         dashboard.refresh()
-    dashboard.write(output)
+    dashboard.write(output, watcher)
     for note in dashboard.skipped:
         print(f"Skipped: {printable(note)}", file=sys.stderr)
     print(printable(str(output)))
     if arguments.export:
         from normlab.report.export import export
 
-        for path in export(dashboard.runs, arguments.export.expanduser(), arguments.statistic):
-            print(printable(str(path)))
+        folder = arguments.export.expanduser()
+        with printed_once():
+            for path in export(dashboard.runs, folder, arguments.statistic, arguments.baseline):
+                print(printable(str(path)))
     return 0
 
 
@@ -81,7 +89,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         metavar="FILE.html",
         help="the page (report.html in the first DIR; for a log, in this folder)",
     )
-    add("--watch", action="store_true", help="keep the page current until Ctrl-C; it reloads itself")
+    add("--watch", action="store_true", help="keep the page current until Ctrl-C; an open page follows")
     add("--every", type=float, metavar="SECONDS", help=f"with --watch: how often ({_WATCH_EVERY_S:g})")
     add(
         "--export",
@@ -97,6 +105,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         help="with --export: one more per-layer statistic to draw, such as attn_entropy; may be repeated",
     )
     add_log_flags(parser)
+    add_baseline(parser)
     arguments = parser.parse_intermixed_args(argv)
     if arguments.statistic and not arguments.export:
         parser.error("--statistic needs --export; the page has every statistic already")
@@ -107,12 +116,19 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def _watch(dashboard: "Dashboard", output: Path, every: float) -> None:
-    changed = True
-    started = time.monotonic()
-    while True:
-        if changed:
-            dashboard.write(output, reload_every=every)
-        time.sleep(max(every, _IDLE_PER_BUSY * (time.monotonic() - started)))
-        started = time.monotonic()
-        changed = dashboard.refresh()
+def _watch(dashboard: "Dashboard", output: Path, every: float) -> "Watcher":
+    """Until Ctrl-C or SIGTERM. Returns what the last page is to say of the watcher."""
+    from normlab.report.dashboard import Watcher
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    longest_pause, started = every, time.monotonic()
+    with suppress(KeyboardInterrupt):
+        for look in itertools.count():
+            if dashboard.refresh() or look % _LOOKS_PER_WRITE == 0:
+                dashboard.write(output, Watcher(every, patience=3 * _LOOKS_PER_WRITE * longest_pause))
+            pause = max(every, _IDLE_PER_BUSY * (time.monotonic() - started))
+            longest_pause = max(longest_pause, pause)
+            time.sleep(pause)
+            started = time.monotonic()
+    signal.signal(signal.SIGTERM, before)
+    return Watcher(every, patience=0, ended=True)

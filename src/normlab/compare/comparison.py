@@ -7,8 +7,10 @@ from itertools import chain, combinations
 from typing import Any, Literal
 
 from normlab.compare import factors
+from normlab.compare.baseline import baseline_settings, closest, matches
 from normlab.compare.factors import CODE, SEED, TEXT, Settings, frozen, identity, label, shown
 from normlab.compare.groups import Difference, Group, best_of, difference, ending
+from normlab.compare.names import display_names
 from normlab.config import METHOD_GROUPS
 from normlab.judge.formatting import count
 from normlab.judge.record import number
@@ -50,17 +52,35 @@ class Comparison:
     metric: str
     groups: list[Group]
     differences: list[Difference]
-    """Each group against the best of its task and scale. With swept rates, only each method's best group."""
+    """Each group against the baseline, or else the best, of its task and scale.
+
+    With swept rates, only each method's best group, unless the baseline names a rate.
+    """
     rates: list[RateSweep]
     """Empty unless some method ran at several rates."""
     warnings: list[str]
     """Why the comparison may be unfair."""
     notes: list[str]
     """What else differs because it follows from a key, and how failures were counted."""
+    baseline: dict[str, Any]
+    """The settings of the groups that the others are held against. Empty when those are the best."""
+    best: list[Group]
+    """The best of each set of groups that compete."""
+    best_within: list[str]
+    """The keys that tell those sets apart."""
+
+    @property
+    def is_in_nats(self) -> bool:
+        """The loss of a user's own loop, or in another tool's log, may be of any kind."""
+        sources = {run.summary.get("source") or "train" for group in self.groups for run in group.runs}
+        return sources == {"train"}
 
 
-def compare(runs: Iterable[Run], pool_code: bool = False) -> Comparison:
-    """With `pool_code`, runs that differ only in their seed and their code count as seeds of one setting."""
+def compare(runs: Iterable[Run], pool_code: bool = False, baseline: Sequence[str] = ()) -> Comparison:
+    """With `pool_code`, runs that differ only in their seed and their code count as seeds of one setting.
+
+    `baseline` holds terms such as "placement=pre".
+    """
     runs = list(runs)
     table = factors.settings_table(runs)
     code_warnings = list(_code_warnings(runs, table, pool_code))
@@ -75,16 +95,30 @@ def compare(runs: Iterable[Run], pool_code: bool = False) -> Comparison:
     if len(rates) > 1:
         rivals = [sweep.best or sweep.groups[0] for sweep in rates]
         rival_keys = [key for key in keys if key != RATE]
+    by_run = dict(zip(runs, table, strict=True))
+    blocks = _blocks(rivals, rival_keys, by_run)
+    winners = [(block, best) for block in blocks if len(block) > 1 and (best := best_of(block))]
+    differences = [difference(group, best) for block, best in winners for group in block if group is not best]
+    within = [
+        key
+        for key in rival_keys
+        if len(_split(rivals, [key])) > 1 and all(len(_split(block, [key])) == 1 for block in blocks)
+    ]
+    chosen, unmatched = baseline_settings(baseline, table, display_names(runs)), list[str]()
+    if chosen:
+        contenders = (groups, keys) if RATE in chosen else (rivals, rival_keys)
+        differences, unmatched = _against_baseline(*contenders, chosen, by_run)
     warnings = [
         *_unfairness(runs, table),
         *code_warnings,
         *_confounds(groups, keys),
         *_rate_warnings(rates),
         *repeats,
+        *unmatched,
     ]
     notes = [*factors.consequences(table, keys), *_counting_notes(groups)]
-    differences = _differences(rivals, rival_keys, dict(zip(runs, table, strict=True)))
-    return Comparison(keys, metric, groups, differences, rates, warnings, notes)
+    bests = [best for _, best in winners]
+    return Comparison(keys, metric, groups, differences, rates, warnings, notes, chosen, bests, within)
 
 
 def _group(
@@ -157,24 +191,40 @@ def _task_keys(table: Sequence[Settings]) -> list[str]:
     return [key for key in known if factors.varies(table, key)]
 
 
-def _differences(groups: list[Group], keys: list[str], settings: Mapping[Run, Settings]) -> list[Difference]:
+def _settings_of(group: Group, settings: Mapping[Run, Settings]) -> Settings:
+    # A run that crashed early lacks its text.
+    return max((settings[run] for run in group.runs), key=len)
+
+
+def _blocks(groups: list[Group], keys: list[str], settings: Mapping[Run, Settings]) -> list[list[Group]]:
+    """The sets of groups that compete: those of one task and one scale."""
     task_keys = _task_keys(list(settings.values()))
     tasks: dict[Hashable, list[Group]] = {}
     for group in groups:
-        # A run that crashed early lacks its text.
-        fullest = max((settings[run] for run in group.runs), key=len)
-        tasks.setdefault(identity(fullest, task_keys), []).append(group)
+        tasks.setdefault(identity(_settings_of(group, settings), task_keys), []).append(group)
     scale = [key for key in keys if key in _SCALE_KEYS]
     blocks = [block for task in tasks.values() for block in _split(task, scale)]
-    if all(len(block) == 1 for block in blocks):
-        blocks = list(tasks.values())
-    return [
-        difference(group, best)
-        for block in blocks
-        if (best := best_of(block))
-        for group in block
-        if group is not best
-    ]
+    return list(tasks.values()) if all(len(block) == 1 for block in blocks) else blocks
+
+
+def _against_baseline(
+    groups: list[Group], keys: list[str], baseline: Settings, settings: Mapping[Run, Settings]
+) -> tuple[list[Difference], list[str]]:
+    """The differences, and a warning that names the groups with no baseline of their task and scale."""
+    others = [key for key in keys if key not in baseline]
+    differences, unmatched = [], []
+    for block in _blocks(groups, others, settings):
+        candidates = [group for group in block if matches(_settings_of(group, settings), baseline)]
+        rest = [group for group in block if group not in candidates]
+        if candidates:
+            differences += [difference(group, closest(group, candidates, others)) for group in rest]
+        else:
+            unmatched += [group.label for group in rest]
+    warning = (
+        f"No group with {label(baseline, list(baseline))} has the task and the scale of "
+        f"{'; '.join(unmatched)}, so no difference is given."
+    )
+    return differences, [warning] * bool(unmatched)
 
 
 def _unfairness(runs: Sequence[Run], table: Sequence[Settings]) -> Iterator[str]:

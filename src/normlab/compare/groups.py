@@ -63,6 +63,12 @@ class Group:
         floors = [floor for run in self.runs if (floor := number(run.summary.get("floor_loss"))) is not None]
         return statistics.fmean(floors) if floors else None
 
+    @property
+    def parameters(self) -> int | None:
+        """The model's number of parameters, where the runs that recorded it agree."""
+        counts = {number(run.summary.get("parameters")) for run in self.runs} - {None}
+        return int(counts.pop() or 0) if len(counts) == 1 else None
+
     @cached_property
     def capped_loss(self) -> float | None:
         """The mean that ranks groups. No run counts as worse than its first loss, diverged or not."""

@@ -3,29 +3,46 @@
 import os
 import time
 from collections.abc import Hashable, Sequence
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
-from normlab.errors import NormlabError, RunError
+from normlab.errors import ConfigError, NormlabError, RunError
 from normlab.judge.loading import survey
 from normlab.report.payload import payload
 from normlab.report.run_data import RunData, rows_for
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
-from normlab.report.tables import comparison_tables
 from normlab.runs import Run
 from normlab.runs.log_columns import ColumnChoice
 
-_SCRIPTS = ("data", "plots", "table", "map", "curves", "layers", "sweeps", "main")
+# They share one scope, in this order.
+_SCRIPTS = (
+    *("helpers", "data", "state", "filter", "styles", "plots", "picture", "summary", "table", "map"),
+    *("curves", "depth", "heat", "sweeps", "frontier", "details", "watch", "main"),
+)
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """What a page knows of the process that keeps it current."""
+
+    every: float
+    """The seconds between two looks."""
+    patience: float
+    """After so many seconds without a new page, the watcher must have been killed."""
+    ended: bool = False
 
 
 class Dashboard:
     """The runs in some folders. `refresh` reads again only those that have changed."""
 
-    def __init__(self, folders: Sequence[Path], columns: ColumnChoice | None = None) -> None:
-        self._columns = columns
+    def __init__(
+        self, folders: Sequence[Path], columns: ColumnChoice | None = None, baseline: Sequence[str] = ()
+    ) -> None:
+        self._columns, self._baseline = columns, baseline
         self.folders = [Path(folder).expanduser() for folder in folders]
         self.runs: list[Run] = []
         self.skipped: list[str] = []
@@ -49,12 +66,12 @@ class Dashboard:
         self.runs, self.skipped, self._known = list(self._data), skipped, known
         return changed
 
-    def write(self, output: Path, reload_every: float | None = None) -> Path:
-        """A page that reloads itself may have no runs yet."""
-        if not self.runs and not reload_every:
+    def write(self, output: Path, watcher: Watcher | None = None) -> Path:
+        """A watched page may have no runs yet."""
+        if not self.runs and not watcher:
             problem = f"There are no runs in {', '.join(map(str, self.folders))}. `normlab train` makes some."
             raise RunError("\n".join([problem, *(f"Skipped: {note}" for note in self.skipped)]))
-        page = self._render(reload_every).encode("utf-8", "backslashreplace")
+        page = self._render(watcher).encode("utf-8", "backslashreplace")
         # A sweep and a watcher may write the same page at once, so each has a file of its own until it is whole.
         partial = output.with_name(f".{output.name}.{os.getpid()}")
         try:
@@ -68,30 +85,40 @@ class Dashboard:
             raise NormlabError(f"Cannot write {output}: {error.strerror}. Choose another with -o.") from error
         return output
 
-    def _render(self, reload_every: float | None) -> str:
-        run_set = RunSet(self.runs)
+    def _render(self, watcher: Watcher | None) -> str:
+        try:
+            run_set = RunSet(self.runs, self._baseline)
+        except ConfigError as error:
+            if not watcher:
+                raise
+            # The baseline's runs may be yet to come.
+            run_set = RunSet(self.runs)
+            run_set.comparison.warnings.append(str(error))
         comparison = run_set.comparison
-        explanations = {run: data.explanation for run, data in self._data.items()}
-        adds_to_the_runs = len(comparison.groups) < len(self.runs) or comparison.rates
         # A sweep names each of its runs, which would make a heading of hashes.
         listed = {run.path for run in self.runs} if len(self.runs) > 1 else set()
         homes = list(dict.fromkeys(folder.parent if folder in listed else folder for folder in self.folders))
+        text = {
+            "sentences": sentences(run_set, {run: data.explanation for run, data in self._data.items()}),
+            "cautions": [*comparison.warnings, *comparison.notes],
+            "skipped": self.skipped,
+        }
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
         return environment.from_string(_asset("page.html")).render(
             title=", ".join(dict.fromkeys(folder.resolve().name for folder in homes[:3]))
             + ", …" * (len(homes) > 3),
             folders=", ".join(map(str, homes)),
-            written=time.strftime("%Y-%m-%d %H:%M:%S"),
-            refresh=reload_every,
-            sentences=sentences(run_set, explanations),
-            cautions=[*comparison.warnings, *comparison.notes],
-            skipped=self.skipped,
-            tables=comparison_tables(comparison) if adds_to_the_runs else [],
-            loss_label=run_set.loss_label.lower(),
+            stamp={
+                "written": time.strftime("%Y-%m-%d %H:%M:%S"),
+                "time": time.time(),
+                "watcher": watcher and asdict(watcher),
+            },
+            text=text,
             style=_asset("page.css"),
+            handover=_asset("handover.js"),
             script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
             plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-            **payload(run_set, self._data, reload_every),
+            **payload(run_set, self._data, text),
         )
 
 

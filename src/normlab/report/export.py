@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from normlab.errors import NormlabError, RunError
-from normlab.report import figures, tables
+from normlab.report import figures, latex, tables
 from normlab.report.figures.canvas import cell, save_rows
 from normlab.report.run_set import Entry, RunSet
 from normlab.report.tables import TextTable
@@ -19,9 +19,11 @@ _MOST_HEAT_MAPS = 24
 _MOST_LINES_IN_OVERVIEW = 16
 
 
-def export(runs: Sequence[Run], folder: Path, statistics: Sequence[str] = ()) -> Iterator[Path]:
+def export(
+    runs: Sequence[Run], folder: Path, statistics: Sequence[str] = (), baseline: Sequence[str] = ()
+) -> Iterator[Path]:
     """Yields each file once it is written. `statistics` are per-layer columns to draw besides the gradient."""
-    run_set = RunSet(runs)
+    run_set = RunSet(runs, baseline)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         earlier, written = _manifest(folder), {}
@@ -75,12 +77,17 @@ def _figures(run_set: RunSet, statistics: Sequence[str]) -> Iterator[tuple[str, 
     yield "gradient_by_depth_end", partial(figures.against_depth, run_set)
     yield "loss_by_lr", partial(figures.loss_against, run_set, "lr")
     yield "loss_by_depth", partial(figures.loss_against, run_set, "depth")
+    yield "loss_by_width", partial(figures.loss_against, run_set, "width")
+    for scale in ("depth", "width") if {"lr"} < set(run_set.swept) else ():
+        yield f"loss_by_{scale}_at_best_lr", partial(figures.loss_against, run_set, scale, best_rate=True)
+        yield f"loss_by_lr_for_each_{scale}", partial(figures.loss_against, run_set, "lr", lines=scale)
     yield "frontier", partial(figures.frontier, run_set)
     pages = [slice(at, at + _MOST_HEAT_MAPS) for at in range(0, len(run_set.entries), _MOST_HEAT_MAPS)]
     for name in dict.fromkeys(["grad_norm", *statistics]):
         stem = Path(name).name
         if name != "grad_norm":
             yield f"{stem}_by_depth", partial(figures.against_depth, run_set, [name])
+            yield f"{stem}_over_time", partial(figures.over_time, run_set, name)
         for number, page in enumerate(pages, 1):
             suffix = f"_{number}" if len(pages) > 1 else ""
             yield f"{stem}_heat_map{suffix}", partial(figures.heat_maps, run_set, name, page)
@@ -108,7 +115,7 @@ def _tables(run_set: RunSet, folder: Path) -> Iterator[Path]:
     yield folder / "runs.csv"
     cells = [
         [
-            *cell(entry, run_set.keys).values(),
+            *(entry.names.get(setting, setting[1]) for setting in cell(entry, run_set.keys).items()),
             entry.ending,
             "-" if entry.loss is None else f"{entry.loss:.3f}",
             "-" if entry.loss is None or entry.floor is None else f"{entry.loss - entry.floor:+.3f}",
@@ -116,16 +123,13 @@ def _tables(run_set: RunSet, folder: Path) -> Iterator[Path]:
         ]
         for entry in run_set.entries
     ]
-    header = [
-        *(run_set.keys or ["run"]),
-        "outcome",
-        run_set.loss_label.lower(),
-        "against the floor",
-        "findings",
-    ]
+    header = [*(run_set.keys or ["run"]), "outcome", "loss", "minus floor", "findings"]
     for name, text in {
-        "runs.tex": tables.latex_table(TextTable("Runs", header, cells)) + "\n",
-        "comparison.tex": tables.to_latex(run_set.comparison),
+        "runs.tex": latex.latex_table(
+            TextTable(f"Each run, with its {run_set.loss_label.lower()}{run_set.unit}", header, cells)
+        )
+        + "\n",
+        "comparison.tex": latex.to_latex(run_set.comparison),
         "comparison.csv": tables.to_csv(run_set.comparison),
     }.items():
         (folder / name).write_text(text, encoding="utf-8")

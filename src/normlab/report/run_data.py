@@ -7,12 +7,14 @@ import numpy as np
 
 from normlab.compare.factors import shown
 from normlab.config.overrides import command
-from normlab.judge import Explanation, explain, name_layers
+from normlab.judge import Explanation, explain
 from normlab.judge.record import number
 from normlab.judge.suggestions import own_overrides
 from normlab.report import traces
+from normlab.report.findings import STATISTICS, ShownFinding, findings_of
 from normlab.report.packing import rounded
-from normlab.report.traces import Curve, Grid
+from normlab.report.summary import why_undecided
+from normlab.report.traces import GAP, Curve, Grid, Marks
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
 
@@ -28,7 +30,9 @@ _LOG_BITS, _LINEAR_BITS = 7, 12
 def rows_for(runs: list[Run]) -> int:
     """How many steps of each lesser statistic the page can afford. The main ones get four times as many."""
     layers = sum(max((table.layers or 0 for table in run.tables), default=0) for run in runs)
-    shares = len(LAYERS) + len(_MAIN_STATISTICS) * (_MAIN_SHARE - 1)
+    shares = max([len(LAYERS), *(len(run.layer_columns) for run in runs)]) + len(_MAIN_STATISTICS) * (
+        _MAIN_SHARE - 1
+    )
     return max(
         rows for rows in _ROW_CHOICES if rows == _ROW_CHOICES[0] or rows * shares * layers <= _MOST_CELLS
     )
@@ -39,15 +43,23 @@ class RunData:
     explanation: Explanation
     facts: dict[str, Any]
     curves: dict[str, Curve]
+    interventions: dict[str, dict[str, Marks]]
+    """By curve and by guard."""
     grids: dict[str, Grid]
 
     @classmethod
     def of(cls, run: Run, rows: int) -> Self:
-        explanation = explain(run)
-        return cls(explanation, _facts(run, explanation), _curves(run, rows), _grids(run, rows))
+        explanation, curves = explain(run), _curves(run, rows)
+        found = findings_of(run, explanation)
+        marks = {
+            name: traces.interventions(run, name, curves[name].window)
+            for name in ("loss", GAP)
+            if name in curves
+        }
+        return cls(explanation, _facts(run, explanation, found), curves, marks, _grids(run, rows, found))
 
 
-def _facts(run: Run, explanation: Explanation) -> dict[str, Any]:
+def _facts(run: Run, explanation: Explanation, findings: list[ShownFinding]) -> dict[str, Any]:
     summary, failure, overrides = run.summary, traces.failure(run), own_overrides(run)
     return {
         "name": run.name,
@@ -55,19 +67,21 @@ def _facts(run: Run, explanation: Explanation) -> dict[str, Any]:
         "status": str(summary["status"]),
         "outcome": str(summary["outcome"]),
         "reason": str(summary.get("error") or summary.get("reason") or ""),
+        "whyUndecided": why_undecided(run),
+        "firstStep": next(iter(run.series("loss")[0][:1].tolist()), 0),
         "steps": run.last_step,
         "planned": number(run.config.get("steps")),
         "lr": number(run.config.get("lr")),
-        "depth": number(run.config.get("depth")),
         "firstLoss": number(next(iter(run.series("loss")[1].tolist()), None)),
         "findings": [
             {
-                "kind": str(found["kind"]),
-                "step": int(found["step"]),
-                "layers": name_layers(found["layers"]),
-                "evidence": str(found["evidence"]),
+                "kind": found.kind,
+                "step": found.step,
+                "firstLayers": found.first_layers,
+                "text": found.text,
+                "evidence": found.evidence,
             }
-            for found in summary["findings"]
+            for found in findings
         ],
         "failure": failure and asdict(failure),
         "headline": explanation.headline,
@@ -83,7 +97,7 @@ def _facts(run: Run, explanation: Explanation) -> dict[str, Any]:
 
 def _curves(run: Run, rows: int) -> dict[str, Curve]:
     points = 400 if rows > _ROW_CHOICES[3] else 200
-    found = {name: traces.curve(run, name, points) for name in traces.CURVES}
+    found = {name: traces.curve(run, name, points) for name in traces.curve_names(run)}
     return {
         name: replace(
             curve,
@@ -96,7 +110,7 @@ def _curves(run: Run, rows: int) -> dict[str, Curve]:
     }
 
 
-def _grids(run: Run, rows: int) -> dict[str, Grid]:
+def _grids(run: Run, rows: int, findings: list[ShownFinding]) -> dict[str, Grid]:
     grids, skipped = {}, traces.skipped_steps(run)
     # Table by table: `run.grid` would read the file again for each column.
     for table in (table for table in run.tables if table.layers):
@@ -104,7 +118,10 @@ def _grids(run: Run, rows: int) -> dict[str, Grid]:
         records = records[~np.isin(records["step"], skipped)]
         for name, values in zip(table.columns, np.moveaxis(records["values"], -1, 0), strict=True):
             most = min(rows * _MAIN_SHARE, _ROW_CHOICES[-1]) if name in _MAIN_STATISTICS else rows
-            if grid := traces.grid(name, records["step"], np.ascontiguousarray(values), most):
+            keep = [
+                one.step for one in findings if name in (*_MAIN_STATISTICS, *STATISTICS.get(one.kind, ()))
+            ]
+            if grid := traces.grid(name, records["step"], np.ascontiguousarray(values), most, keep):
                 bits = _LOG_BITS if traces.about_layers(name).log_scale else _LINEAR_BITS
                 grids[name] = replace(grid, values=rounded(grid.values, bits))
     return grids

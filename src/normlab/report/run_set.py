@@ -1,21 +1,24 @@
 """A set of runs with their order, labels and colours, for the page and the printed figures alike."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from normlab.compare import Group, compare, differing_keys, ending, settings_table
 from normlab.compare.comparison import RATE
 from normlab.compare.factors import SEED, shown
 from normlab.compare.frontier import Bracket, brackets, varies_within_a_cell
+from normlab.compare.names import Names, display_label, display_names
 from normlab.errors import RunError
 from normlab.judge.formatting import printable
 from normlab.judge.record import number
-from normlab.report.palette import INK, colour_of, colours_of
+from normlab.report.palette import INK, METHOD_KEYS, colours_of
 from normlab.runs import Run
 
 # `name` is what a user calls a run of their own model.
-_METHOD_KEYS = ("placement", "norm", "shortcut", "attention", "name")
+_METHOD_KEYS = (*METHOD_KEYS, "name")
 _MOST_LINES_IN_A_PANEL = 6
 _MOST_PANELS = 10
 
@@ -30,9 +33,14 @@ class Entry:
     loss: float | None
     """The final loss that comparisons use; none for a run that diverged, crashed or still goes on."""
     floor: float | None
+    names: Names
 
     def describe(self, keys: Iterable[str]) -> str:
         return "  ".join(f"{key}={self.settings[key]}" for key in keys)
+
+    def title(self, keys: Iterable[str]) -> str:
+        """As `describe`, with the methods' display names."""
+        return printable(display_label(self.settings, keys, self.names))
 
     @property
     def label(self) -> str:
@@ -46,19 +54,22 @@ class Entry:
 @dataclass(frozen=True)
 class FrontierRow:
     label: str
+    title: str
+    """The label with display names."""
     colour: str
     bracket: Bracket
     entries: list[Entry]
 
 
 class RunSet:
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[Run], baseline: Sequence[str] = ()) -> None:
         runs = list(runs)
-        self.comparison = compare(runs)
+        self.comparison = compare(runs, baseline=baseline)
         # A copy of a run is not another seed; the comparison's warnings name it.
         counted = {run for group in self.comparison.groups for run in group.runs}
         runs = [run for run in runs if run in counted]
         self.loss_label = "Validation loss" if self.comparison.metric == "val_loss" else "Final training loss"
+        self.unit = " (nats)" * self.comparison.is_in_nats
         keys, table = differing_keys(runs), settings_table(runs)
         self.values = {key: _in_order([settings.get(key) for settings in table]) for key in keys}
         methods = [key for key in _METHOD_KEYS if key in keys]
@@ -70,23 +81,35 @@ class RunSet:
         """The differing keys but `seed`, with the one that sets the colour first."""
         self.keys = self.swept + [SEED] * (SEED in keys)
 
-        colours = colours_of(self.colour_key, self.values[self.colour_key]) if self.colour_key else {}
+        self.names = display_names(runs)
+        self.colours = {key: _colours(key, self.values[key], runs) for key in self.swept}
         entries = []
         for run, row in zip(runs, table, strict=True):
             settings = {key: _text(row.get(key)) for key in self.keys}
-            own = colour_of("placement", str(run.config.get("placement", "pre")))
+            placement = str(run.config.get("placement", "pre"))
+            own = _colours("placement", [placement], [run])[placement]
             losses = Group({}, [run], self.comparison.metric).losses
             entries.append(
                 Entry(
                     run=run,
                     settings=settings,
-                    colour=colours[settings[self.colour_key]] if self.colour_key else own,
+                    colour=self.colours[key][settings[key]] if (key := self.colour_key) else own,
                     ending=ending(run),
                     loss=next(iter(losses.values()), None),
                     floor=number(run.summary.get("floor_loss")),
+                    names=self.names,
                 )
             )
         self.entries = self._sorted(entries, self.keys)
+
+    def coloured_by(self, key: str) -> Self:
+        """The same runs with a colour for each value of another setting."""
+        if key not in self.swept:
+            raise RunError(f"Lines need a setting that differs: {', '.join(self.swept) or 'none does'}.")
+        other = copy.copy(self)
+        other.colour_key = key
+        other.entries = [replace(one, colour=self.colours[key][one.settings[key]]) for one in self.entries]
+        return other
 
     def by(self, keys: Sequence[str], entries: Iterable[Entry] | None = None) -> list[list[Entry]]:
         """The entries, or some of them, in groups that agree on the keys, in the order of their values."""
@@ -112,15 +135,15 @@ class RunSet:
             if key == self.colour_key or not self.distinguishing([key], [self.colour_key])
         ]
 
-    def split_key(self, besides: str | None = None) -> str | None:
+    def split_key(self, besides: Sequence[str] = ()) -> str | None:
         """The setting to give a panel for each value of, when one panel would hold too many lines."""
-        keys = [key for key in self.swept if key != besides]
+        keys = [key for key in self.swept if key not in besides]
         fit = [key for key in keys if key != self.colour_key and len(self.values[key]) <= _MOST_PANELS]
         if len(self.by(keys)) <= _MOST_LINES_IN_A_PANEL:
             return None
         return max(fit, key=lambda key: len(self.values[key]), default=None)
 
-    def panel_key(self, asked: str | None, besides: str | None = None) -> str | None:
+    def panel_key(self, asked: str | None, besides: Sequence[str] = ()) -> str | None:
         """The setting that was asked for, or else `split_key`. One that does not differ makes one panel."""
         if not asked:
             return self.split_key(besides)
@@ -145,8 +168,11 @@ class RunSet:
         for (cell, _), same in alike.items():
             entries = [entry_of[run] for bracket in same for run in bracket.runs]
             seeds = ",".join(dict.fromkeys(one.settings[SEED] for one in entries if SEED in one.settings))
-            label = f"{cell}  seed={seeds}".strip() if seeds else cell or "all runs"
-            rows.append(FrontierRow(label, self.colour_across(RATE, entries[0]), same[0], entries))
+            label, title = (
+                gap.join(filter(None, [text, seeds and f"seed={seeds}"])) or "all runs"
+                for gap, text in (("  ", cell), (", ", entries[0].title(keys)))
+            )
+            rows.append(FrontierRow(label, title, self.colour_across(RATE, entries[0]), same[0], entries))
         return sorted(rows, key=lambda row: self._ranks(row.entries[0], keys))
 
     def colour_across(self, key: str, entry: Entry) -> str:
@@ -158,6 +184,11 @@ class RunSet:
 
     def _ranks(self, entry: Entry, keys: Sequence[str]) -> list[int]:
         return [self.values[key].index(entry.settings[key]) for key in keys]
+
+
+def _colours(key: str, values: list[str], runs: list[Run]) -> dict[str, str]:
+    own = {_text(run.config.get(key)) for run in runs if key in (run.summary.get("plugins") or ())}
+    return colours_of(key, values, own)
 
 
 def _text(value: object) -> str:

@@ -84,6 +84,10 @@ def figure(frame: pd.DataFrame) -> Plot:
         panel.set(title=f"{LAYERS['grad_norm'].label} at depth {depth}", xlabel="Layer")
         panel.locator_params("x", integer=True)
         _scale(panel, log=True)
+    if (seeds_run := frame["seed"].nunique()) > 1:
+        handles[f"lowest to highest of {seeds_run} seeds; line: median"] = Line2D(
+            [], [], color=SOFT, alpha=0.2, lw=7
+        )
     across = max(1, min(len(handles), int(175 / (max(map(len, handles)) + 8))))
     canvas.legend(handles.values(), list(handles), loc="outside upper center", ncols=across)
     rows = frame.assign(**{SCAN_PROFILE: [" ".join(f"{x:.6g}" for x in row) for row in frame[SCAN_PROFILE]]})

@@ -1,14 +1,15 @@
 """The few sentences at the top of the page: how the runs ended, which did best, and which failed."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations, product
 
-from normlab.compare import ENDINGS
+from normlab.compare import ENDINGS, Group, ending
 from normlab.compare.groups import NOT_APART, best_of, difference
 from normlab.judge import Explanation, name_layers
 from normlab.judge.formatting import count
-from normlab.judge.record import number
+from normlab.judge.record import Record, number
+from normlab.report.findings import findings_of
 from normlab.report.run_set import Entry, RunSet
 from normlab.runs import Run
 
@@ -27,15 +28,45 @@ def sentences(run_set: RunSet, explanations: Mapping[Run, Explanation]) -> list[
     return [
         f"{len(entries)} runs{keys}: {outcome_counts(entries)}.",
         *_best(run_set),
-        *_failures(run_set),
+        *_failures(run_set, explanations),
+        *_undecided(entries),
         *_crashes(entries),
     ]
 
 
-def outcome_counts(entries: list[Entry]) -> str:
+def outcome_counts(entries: Iterable[Entry]) -> str:
     """For example "2 learned, 1 stalled"."""
     counts = Counter(entry.ending for entry in entries)
-    return ", ".join(f"{counts[ending]} {ending}" for ending in ENDINGS if counts[ending])
+    return ", ".join(f"{counts[name]} {name}" for name in ENDINGS if counts[name])
+
+
+def why_undecided(run: Run) -> str | None:
+    """The cause, in words that runs with the same cause share. None for a run with another ending."""
+    if ending(run) != "undecided":
+        return None
+    record = Record(run)
+    if not record.last:
+        return "no step is on record"
+    if record.floor is None and record.gap() is None:
+        return "there is no floor to judge by"
+    if record.last < record.limits.min_steps:
+        return (
+            f"the loss is not {record.limits.margin:g} nats under the floor, and a run of fewer than "
+            f"{record.limits.min_steps} steps (judge.min_steps) is too short to count as stalled"
+        )
+    return "the record allows no verdict"
+
+
+def describe_loss(run_set: RunSet, group: Group) -> str:
+    """For example "validation loss 2.510 ± 0.030 over 3 seeds, 0.70 under the floor"."""
+    if not group.loss:
+        return "no loss"
+    seeds = f" over {group.loss.n} seeds" if group.loss.n > 1 else ""
+    if group.loss.n < len(group.runs):
+        seeds = f" over the {group.loss.n} of its {len(group.runs)} seeds that have one"
+    gap = None if group.floor is None else group.loss.mean - group.floor
+    floor = "" if gap is None else f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
+    return f"{run_set.loss_label.lower()} {group.loss}{seeds}{floor}"
 
 
 def _listed(words: list[str]) -> str:
@@ -49,12 +80,7 @@ def _best(run_set: RunSet) -> Iterator[str]:
     # Losses on different texts or tasks have no best.
     if not best or not best.loss or not best.counts["learned"] or len(floors) > 1 or not run_set.swept:
         return
-    seeds = f" over {best.loss.n} seeds" if best.loss.n > 1 else ""
-    if best.loss.n < len(best.runs):
-        seeds = f" over the {best.loss.n} of its {len(best.runs)} seeds that have one"
-    gap = None if best.floor is None else best.loss.mean - best.floor
-    floor = "" if gap is None else f", {abs(gap):.2f} {'under' if gap < 0 else 'above'} the floor"
-    sentence = f"The best is {best.label}: {run_set.loss_label.lower()} {best.loss}{seeds}{floor}."
+    sentence = f"The best is {best.label}: {describe_loss(run_set, best)}."
     # Against every group: the comparison's own differences stay within one scale, and at the best rates.
     others = [group for group in comparison.groups if group is not best and group.counts["learned"]]
     close = [group.label for group in others if difference(group, best).verdict.startswith(NOT_APART)]
@@ -66,18 +92,20 @@ def _best(run_set: RunSet) -> Iterator[str]:
     yield sentence
 
 
-def _failures(run_set: RunSet) -> Iterator[str]:
+def _failures(run_set: RunSet, explanations: Mapping[Run, Explanation]) -> Iterator[str]:
     """The simplest conditions under which no run learned, widest first."""
     judged = {entry for entry in run_set.entries if entry.is_judged}
     failed = {entry for entry in judged if entry.ending != "learned"}
     if failed and failed == judged:
         which = "" if len(judged) == len(run_set.entries) else " with a verdict"
-        yield f"No run{which} has learned.{_first_finding(failed)}"
+        yield f"No run{which} has learned.{_first_finding(failed, explanations)}"
         return
-    conditions = {key: list(_conditions(run_set, key, judged)) for key in run_set.swept}
-    patterns = [(words, held) for found in conditions.values() for words, held in found if held <= failed]
+    every = {key: dict(_conditions(run_set, key, judged)) for key in run_set.swept}
+    without_verdict = {words: held - judged for found in every.values() for words, held in found.items()}
+    conditions = {key: [(words, held & judged) for words, held in every[key].items()] for key in every}
+    patterns = [([words], held) for found in conditions.values() for words, held in found if held <= failed]
     patterns += [
-        (f"{one[0]} and {other[0]}", both)
+        ([one[0], other[0]], both)
         for first, second in combinations(conditions, 2)
         if min(len(run_set.values[first]), len(run_set.values[second])) <= _FEW_VALUES
         for one, other in product(conditions[first], conditions[second])
@@ -85,20 +113,24 @@ def _failures(run_set: RunSet) -> Iterator[str]:
     ]
     left = set(failed)
     for _ in range(_MOST_PATTERNS):
-        words, held = max(patterns, key=lambda pattern: len(pattern[1] & left), default=("", set()))
+        words, held = max(patterns, key=lambda pattern: len(pattern[1] & left), default=([], set()))
         if not held & left:
             break
         left -= held
         run = "run" if len(judged) == len(run_set.entries) else "judged run"
         who = {1: f"The {run}", 2: f"Both {run}s"}.get(len(held), f"All {len(held)} {run}s")
-        yield f"{who} with {words} {_how(held)}.{_first_finding(held)}"
+        rest = set.intersection(*(without_verdict[part] for part in words))
+        also = f" With these settings there {'is' if len(rest) == 1 else 'are'} also {outcome_counts(rest)}."
+        first = _first_finding(held, explanations)
+        yield f"{who} with {' and '.join(words)} {_how(held)}.{first}{also if rest else ''}"
     if left:
-        yield f"{count(len(left), 'other run' if left < failed else 'run')} {_how(left)}.{_first_finding(left)}"
+        who = count(len(left), "other run" if left < failed else "run")
+        yield f"{who} {_how(left)}.{_first_finding(left, explanations)}"
 
 
 def _how(entries: set[Entry]) -> str:
     endings = {entry.ending for entry in entries}
-    return endings.pop() if len(endings) == 1 else f"failed ({outcome_counts(list(entries))})"
+    return endings.pop() if len(endings) == 1 else f"failed ({outcome_counts(entries)})"
 
 
 def _conditions(run_set: RunSet, key: str, judged: set[Entry]) -> Iterator[tuple[str, set[Entry]]]:
@@ -109,23 +141,33 @@ def _conditions(run_set: RunSet, key: str, judged: set[Entry]) -> Iterator[tuple
         if ordered and 0 < index < len(values) - 1:
             spans |= {" ≥ ": set(values[index:]), " ≤ ": set(values[: index + 1])}
         for sign, span in spans.items():
-            yield f"{key}{sign}{value}", {entry for entry in judged if entry.settings[key] in span}
+            yield f"{key}{sign}{value}", {entry for entry in run_set.entries if entry.settings[key] in span}
 
 
-def _first_finding(entries: set[Entry]) -> str:
+def _first_finding(entries: set[Entry], explanations: Mapping[Run, Explanation]) -> str:
     """The commonest first finding of the runs."""
-    findings = [entry.run.summary["findings"] for entry in entries]
-    firsts = [min(found, key=lambda one: one["step"]) for found in findings if found]
+    findings = [findings_of(entry.run, explanations.get(entry.run)) for entry in entries]
+    firsts = [min(found, key=lambda one: one.step) for found in findings if found]
     if not firsts:
         return ""
-    kinds = sorted(found["kind"] for found in firsts)
+    kinds = sorted(found.kind for found in firsts)
     kind = max(kinds, key=kinds.count)
-    same = [found for found in firsts if found["kind"] == kind]
-    early, late = min(found["step"] for found in same), max(found["step"] for found in same)
+    same = [found for found in firsts if found.kind == kind]
+    early, late = min(found.step for found in same), max(found.step for found in same)
     when = f"step {early}" if early == late else f"steps {early} to {late}"
-    layers = name_layers(layer for found in same for layer in found["layers"])
+    if all(found.first_layers for found in same):
+        alike = len({tuple(found.first_layers) for found in same}) == 1
+        start = name_layers(layer for found in same for layer in found.first_layers)
+        when += f" {'in' if alike else 'within'} {start}"
+    elif reached := name_layers(layer for found in same for layer in found.layers):
+        when += f" and in time reaches {reached}"
     share = "The" if len(same) == len(entries) else f"In {len(same)} of the {len(entries)}, the"
-    return f" {share} first finding is {kind}, which starts at {when}{layers and ' and involves ' + layers}."
+    return f" {share} first finding is {kind}, which starts at {when}."
+
+
+def _undecided(entries: list[Entry]) -> Iterator[str]:
+    for why, times in Counter(filter(None, (why_undecided(one.run) for one in entries))).most_common():
+        yield f"{count(times, 'run')} {'is' if times == 1 else 'are'} undecided: {why}."
 
 
 def _crashes(entries: list[Entry]) -> Iterator[str]:

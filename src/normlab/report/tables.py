@@ -1,37 +1,26 @@
-"""A comparison as tables: for the terminal, CSV, Markdown and LaTeX. Users' text stays text in each."""
+"""A comparison as tables: for the terminal, CSV and Markdown. Users' text stays text in each."""
 
 import csv
 import io
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from normlab.compare import ENDINGS, Comparison, Group, Interval, RateSweep
+from normlab.compare import ENDINGS, Comparison, Difference, Group, Interval, RateSweep
 from normlab.compare.comparison import RATE
 from normlab.compare.factors import label, shown
-from normlab.judge.formatting import printable
+from normlab.compare.groups import NOT_APART
+from normlab.compare.intervals import CONFIDENCE
+from normlab.compare.more_seeds import FIRST_SEEDS, MOST_SEEDS, POWER, commands, more_seeds
+from normlab.compare.names import Names, display_label, display_names
+from normlab.judge.formatting import count, printable
+from normlab.runs import Run
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _METRICS = {"val_loss": "validation loss", "train_loss": "training loss"}
-_LATEX_SIGNS = {
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-    # In braces, or a row that starts with one would be read as an argument of the line break before it.
-    **{sign: "{" + sign + "}" for sign in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-    "±": r"$\pm$",
-}
-_LATEX_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
 @dataclass(frozen=True)
@@ -41,52 +30,123 @@ class TextTable:
     title: str
     header: list[str]
     rows: list[list[str]]
+    bold: Collection[tuple[int, int]] = ()
+    """Cells by row and column."""
+    runs: Sequence[Sequence[Run]] = ()
+    """The runs that each row is about."""
 
 
-def comparison_tables(comparison: Comparison) -> list[TextTable]:
-    """The groups; then, where there are any, the best rates and the differences."""
-    keys, metric = comparison.keys, _METRICS[comparison.metric]
-    methods = [key for key in keys if key != RATE]
-    tables = [
-        TextTable(
-            f"Final {metric}: mean over seeds ± 95% interval",
-            [*keys, "runs", "outcomes", "loss", "floor"],
-            [
-                [
-                    *_cells(group, keys),
-                    str(len(group.runs)),
-                    group.outcomes,
-                    _loss(group),
-                    _fixed(group.floor),
-                ]
-                for group in comparison.groups
-            ],
-        ),
-        TextTable(
-            "Each at its own best rate",
-            [*methods, "rates", "best lr", "loss", "LR sensitivity"],
-            [_rate_row(sweep, methods) for sweep in comparison.rates],
-        ),
-        TextTable(
-            f"Difference in {metric} from the best comparable group ± 95% interval",
-            [*keys, "against", "difference", "seeds", "verdict"],
-            [
-                [
-                    *_cells(one.group, keys),
-                    label(
-                        one.against.settings,
-                        [k for k in keys if one.against.settings[k] != one.group.settings[k]],
-                    )
-                    or one.against.label,
-                    f"{one.delta:+.3f}" if one.delta else "-",
-                    f"{one.delta.n} {'paired' if one.paired else 'unpaired'}" if one.delta else "-",
-                    one.verdict,
-                ]
-                for one in comparison.differences
-            ],
-        ),
-    ]
+def comparison_tables(comparison: Comparison, names: Names | None = None) -> list[TextTable]:
+    """The groups; then, where there are any, the best rates and the differences.
+
+    With `names` the methods go by their display names, and without by the names of their options.
+    """
+    tables = (make(comparison, names) for make in (_groups_table, _rates_table, _differences_table))
     return [table for table in tables if table.rows]
+
+
+def _groups_table(comparison: Comparison, names: Names | None) -> TextTable:
+    groups, keys = comparison.groups, comparison.keys
+    counted = any(group.parameters is not None for group in groups)
+    header = [*keys, *["parameters"] * counted, "runs", "outcomes", "loss", "floor"]
+    rows = [
+        [
+            *_cells(group, keys, names),
+            *["-" if group.parameters is None else f"{group.parameters:,}"] * counted,
+            *(str(len(group.runs)), group.outcomes, _loss(group), _fixed(group.floor)),
+        ]
+        for group in groups
+    ]
+    bold = [(at, len(header) - 2) for at, group in enumerate(groups) if group in comparison.best]
+    title = f"Final {_metric(comparison)}: {describe_intervals(one.loss for one in groups)}"
+    return TextTable(
+        title + _bold_means(comparison) * bool(bold), header, rows, bold, [one.runs for one in groups]
+    )
+
+
+def _rates_table(comparison: Comparison, names: Names | None) -> TextTable:
+    sweeps, keys = comparison.rates, [key for key in comparison.keys if key != RATE]
+    header = [*keys, "rates", "best lr", "loss", "LR sensitivity"]
+    rows = [_rate_row(sweep, keys, names) for sweep in sweeps]
+    bold = [
+        (at, len(header) - 2) for at, one in enumerate(sweeps) if one.best in comparison.best and sweeps[1:]
+    ]
+    title = (
+        f"Each at its own best rate. The loss is the {_metric(comparison)}: "
+        f"{describe_intervals(sweep.best.loss for sweep in sweeps if sweep.best)}"
+    )
+    runs = [[run for group in sweep.groups for run in group.runs] for sweep in sweeps]
+    return TextTable(title + _bold_means(comparison) * bool(bold), header, rows, bold, runs)
+
+
+def _differences_table(comparison: Comparison, names: Names | None) -> TextTable:
+    differences, keys, baseline = comparison.differences, comparison.keys, comparison.baseline
+    rows = [
+        [
+            *_cells(one.group, keys, names),
+            _other_side(one, names),
+            f"{one.delta:+.3f}" if one.delta else "-",
+            f"{one.delta.n} {'paired' if one.paired else 'unpaired'}" if one.delta else "-",
+            one.verdict,
+        ]
+        for one in differences
+    ]
+    against = (
+        f"the baseline ({_label(baseline, list(baseline), names)})"
+        if baseline
+        else "the best comparable group"
+    )
+    title = f"Difference in {_metric(comparison)} from {against}: "
+    title += describe_intervals(one.delta for one in differences)
+    kinds = {one.paired for one in differences if one.delta and one.delta.n > 1}
+    title += ", paired by seed" * (True in kinds) + "; unpaired rows have Welch's interval" * (False in kinds)
+    header = [*keys, "against", "difference", "seeds", "verdict"]
+    return TextTable(
+        f"{title}. Under zero is better", header, rows, runs=[one.group.runs for one in differences]
+    )
+
+
+def describe_intervals(intervals: Iterable[Interval | None]) -> str:
+    """For a caption or a legend, as in "mean ± 95% t interval over 3 seeds"."""
+    seeds = sorted({interval.n for interval in intervals if interval})
+    if not seeds or seeds == [1]:
+        return "one seed each, so no interval" if seeds else "none is on record"
+    span = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
+    return f"mean ± {CONFIDENCE:.0%} t interval over {span} seeds"
+
+
+def _metric(comparison: Comparison) -> str:
+    return _METRICS[comparison.metric] + " (nats)" * comparison.is_in_nats
+
+
+def _bold_means(comparison: Comparison) -> str:
+    within = f" for each {' and '.join(comparison.best_within)}" if comparison.best_within else ""
+    died = any(group.counts["diverged"] and group.losses for group in comparison.groups)
+    return f". The best{within} is in bold" + ", where a diverged seed counts as its first loss" * died
+
+
+def seed_advice(comparison: Comparison) -> tuple[list[str], list[str]]:
+    """Sentences on the differences that more seeds may settle, and the commands that train those seeds."""
+    unsettled = [one for one in comparison.differences if one.verdict.startswith(NOT_APART)]
+    lines = []
+    for one in (one for one in unsettled if one.verdict == NOT_APART):
+        pair = f"{one.group.label} against {_other_side(one, None)}"
+        if more := more_seeds(one):
+            lines.append(f"{pair}: about {count(more, 'more seed')} for each would be likely to settle it.")
+        else:
+            lines.append(
+                f"{pair}: the difference is too small for {MOST_SEEDS} seeds to be likely to settle it."
+            )
+    if lines:
+        lines.append(
+            f"Likely means a chance of {POWER:.0%} if the differences and their spread are as measured. "
+            "Few seeds measure both roughly."
+        )
+    if any(one.verdict != NOT_APART for one in unsettled):
+        lines.append(
+            f"One seed shows no spread. With {FIRST_SEEDS}, compare can estimate how many are needed."
+        )
+    return lines, commands(unsettled, comparison.keys)
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -106,6 +166,9 @@ def print_comparison(comparison: Comparison, console: "Console | None" = None) -
     for remark in remarks(comparison):
         style = "yellow" if remark.startswith("Warning") else "dim"
         console.print(Text(printable(remark), style), soft_wrap=True)
+    lines, to_run = seed_advice(comparison)
+    for line in [*lines, *(f"  {one}" for one in to_run)]:
+        console.print(Text(printable(line)), soft_wrap=True)
 
 
 def print_table(table: TextTable, console: "Console") -> None:
@@ -116,8 +179,8 @@ def print_table(table: TextTable, console: "Console") -> None:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in table.header:
         grid.add_column(Text(printable(name)), overflow="fold")
-    for row in table.rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
+    for at, row in enumerate(table.rows):
+        grid.add_row(*(Text(printable(cell), "bold" * ((at, i) in table.bold)) for i, cell in enumerate(row)))
     if not console.is_terminal:
         # A file or a pipe has no edge to fold at.
         grid.width = console.measure(grid, options=console.options.update_width(1 << 16)).maximum
@@ -127,30 +190,23 @@ def print_table(table: TextTable, console: "Console") -> None:
 
 
 def to_markdown(comparison: Comparison) -> str:
-    blocks = [f"**{table.title}**\n\n{markdown_table(table)}" for table in comparison_tables(comparison)]
-    listed = "\n".join(f"- {_markdown(remark)}" for remark in remarks(comparison))
-    return "\n\n".join([*blocks, listed]).rstrip() + "\n"
+    names = display_names(run for group in comparison.groups for run in group.runs)
+    blocks = [
+        f"**{_markdown(table.title)}**\n\n{markdown_table(table)}"
+        for table in comparison_tables(comparison, names)
+    ]
+    lines, to_run = seed_advice(comparison)
+    listed = "\n".join(f"- {_markdown(remark)}" for remark in [*remarks(comparison), *lines])
+    code = "\n".join(["~~~", *map(printable, to_run), "~~~"]) if to_run else ""
+    return "\n\n".join([*blocks, listed, code]).rstrip() + "\n"
 
 
 def markdown_table(table: TextTable) -> str:
-    rows = [list(map(_markdown, row)) for row in (table.header, *table.rows)]
-    rows.insert(1, ["---"] * len(table.header))
+    rows = [list(map(_markdown, row)) for row in table.rows]
+    for row, column in table.bold:
+        rows[row][column] = f"**{rows[row][column]}**"
+    rows[:0] = [list(map(_markdown, table.header)), ["---"] * len(table.header)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def to_latex(comparison: Comparison) -> str:
-    """Tabulars to `\\input`, which need no package. The remarks are comments."""
-    blocks = [
-        f"% {table.title.replace('±', '+-')}\n{latex_table(table)}" for table in comparison_tables(comparison)
-    ]
-    comments = "\n".join(f"% {printable(remark)}" for remark in remarks(comparison))
-    return "\n\n".join([*blocks, comments]).rstrip() + "\n"
-
-
-def latex_table(table: TextTable) -> str:
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
-    begin = r"\begin{tabular}{" + "l" * len(table.header) + "}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
 
 def to_csv(comparison: Comparison) -> str:
@@ -159,7 +215,7 @@ def to_csv(comparison: Comparison) -> str:
     sweeps = {group: sweep for sweep in comparison.rates for group in sweep.groups}
     header = [*comparison.keys, "runs", *ENDINGS, comparison.metric, "ci95", "n", "floor_loss"]
     header += ["against", "difference", "difference_ci95", "difference_n", "paired", "verdict"]
-    header += ["best_lr", "grid_edge", "lr_sensitivity"]
+    header += ["best_lr", "grid_edge", "lr_sensitivity", "parameters", "more_seeds"]
     rows = []
     for group in comparison.groups:
         one, sweep = differences.get(group), sweeps.get(group)
@@ -174,7 +230,7 @@ def to_csv(comparison: Comparison) -> str:
         row += (
             [sweep.best.settings[RATE], sweep.edge, sweep.sensitivity] if sweep and sweep.best else [None] * 3
         )
-        rows.append(row)
+        rows.append([*row, group.parameters, one and more_seeds(one)])
     return csv_text([header, *rows])
 
 
@@ -184,18 +240,30 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def _cells(group: Group | RateSweep, keys: Sequence[str]) -> list[str]:
-    return [shown(group.settings[key]) for key in keys]
+def _cells(group: Group | RateSweep, keys: Sequence[str], names: Names | None) -> list[str]:
+    return [(names or {}).get((key, text := shown(group.settings[key])), text) for key in keys]
 
 
-def _rate_row(sweep: RateSweep, keys: Sequence[str]) -> list[str]:
+def _label(settings: Mapping[str, Any], keys: Sequence[str], names: Names | None) -> str:
+    return label(settings, keys) if names is None else display_label(settings, keys, names)
+
+
+def _other_side(one: Difference, names: Names | None) -> str:
+    theirs = one.against.settings
+    return (
+        _label(theirs, [key for key in theirs if theirs[key] != one.group.settings[key]], names)
+        or one.against.label
+    )
+
+
+def _rate_row(sweep: RateSweep, keys: Sequence[str], names: Names | None) -> list[str]:
     best = (
         shown(sweep.best.settings[RATE]) + (f" (edge: {sweep.edge})" if sweep.edge else "")
         if sweep.best
         else "-"
     )
     loss = _loss(sweep.best) if sweep.best else "-"
-    return [*_cells(sweep, keys), str(len(sweep.groups)), best, loss, _fixed(sweep.sensitivity)]
+    return [*_cells(sweep, keys, names), str(len(sweep.groups)), best, loss, _fixed(sweep.sensitivity)]
 
 
 def _loss(group: Group) -> str:
@@ -225,18 +293,3 @@ def _csv(cell: Any) -> Any:
 def _markdown(text: str) -> str:
     # An underscore inside a word is no emphasis.
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-
-
-def _latex(text: str) -> str:
-    escaped = "".join(map(_latex_letter, unicodedata.normalize("NFC", printable(text))))
-    return re.sub(r"-(?=-)", "-{}", re.sub(r"^-(?=\d)", "$-$", escaped))
-
-
-def _latex_letter(letter: str) -> str:
-    if letter in _LATEX_SIGNS or letter.isascii():
-        return _LATEX_SIGNS.get(letter, letter)
-    parts = unicodedata.normalize("NFD", letter)
-    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _LATEX_ACCENTS:
-        return f"\\{_LATEX_ACCENTS[parts[1:]]}{{{parts[0]}}}"
-    # pdfLaTeX stops at a letter that its fonts lack.
-    return f"{{[}}U+{ord(letter):04X}{{]}}"

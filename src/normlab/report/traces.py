@@ -1,5 +1,6 @@
 """A run's history, thinned for drawing."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +23,18 @@ CURVES = {
     ),
     **{name: column for name, column in METRICS.items() if name not in ("floor", "skipped")},
 }
-# NaN in these means "not tried".
-SPARSE = {"drop_loss_delta"}
-UNSMOOTHED = ("lr", "val_loss", "model_update")
+# These carry the noise of the batch. Any other column, a user's own included, is drawn as it was recorded.
+SMOOTHED = ("loss", GAP, "grad_norm", "outer_grad_norm", "clip_factor", "log_z")
+# The guards' columns: what a mark means, and the values at which the guard acted.
+INTERVENTIONS: dict[str, tuple[str, Callable[[NDArray[Any]], NDArray[np.bool_]]]] = {
+    "spike_skipped": ("step skipped as a spike", lambda skipped: skipped > 0),
+    "zclip_factor": ("ZClip scaled the gradient", lambda factor: factor < 1),
+    "qk_clipped_heads": ("QK-clip rescaled heads", lambda heads: heads > 0),
+}
+# With so many steps, a window's range is sure enough to hold the smoothed line.
+_FULL_WINDOW = 8
+# A measurement that stands alone is drawn this share of the run wide, so that it can be seen.
+_NARROWEST_COLUMN = 1 / 30
 
 
 @dataclass(frozen=True)
@@ -44,10 +54,20 @@ class Curve:
 class Grid:
     steps: NDArray[Any]
     """The step at which each row was measured."""
-    edges: NDArray[Any]
-    """Row i stands for the steps after edges[i], up to edges[i + 1]."""
+    starts: NDArray[Any]
+    ends: NDArray[Any]
+    """Row i is drawn over the steps after starts[i], up to ends[i]. Nothing was measured between two rows."""
     values: NDArray[Any]
     """[rows, layers]"""
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The steps at which a guard acted: the first in each window, the curve's value there, and how many."""
+
+    steps: NDArray[Any]
+    values: NDArray[Any]
+    counts: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -59,35 +79,71 @@ class Failure:
     text: str
 
 
+def about_curve(name: str) -> Column:
+    return CURVES.get(name) or Column(name, "Recorded under this name; normlab has no definition of it.")
+
+
 def about_layers(name: str) -> Column:
-    return LAYERS.get(name) or Column(name, "Recorded by another release of normlab.")
+    return LAYERS.get(name) or Column(name, "Recorded for each layer under this name.")
+
+
+def is_sparse(name: str) -> bool:
+    """Whether NaN in this per-layer column means "not measured". A method may report in some layers only."""
+    return name == "drop_loss_delta" or name not in LAYERS
+
+
+def curve_names(run: Run) -> list[str]:
+    recorded = [name for table in run.tables if table.layers is None for name in table.columns]
+    return [*CURVES, *(name for name in recorded if name not in CURVES and name not in METRICS)]
 
 
 def curve(run: Run, name: str, points: int = 400) -> Curve | None:
-    steps, values = _gaps(run) if name == GAP else run.series(name)
-    finite = np.isfinite(values)
-    if not finite.any():
-        return None
-    # By the planned length, so that a seed that died early has its points where the others have theirs.
-    window = -(-max(int(number(run.config.get("steps")) or 0), int(steps[-1]), 1) // points)
-    starts = window_starts(steps, window)
-    counts = np.add.reduceat(finite, starts, dtype=int)
-    known, kept = np.where(finite, values, np.nan), counts > 0
-    middle = np.add.reduceat(np.where(finite, values, 0), starts)[kept] / counts[kept]
-    if name not in UNSMOOTHED and (reach := len(middle) // 30):
-        middle = _smoothed(middle, reach)
-    low, high = np.fmin.reduceat(known, starts)[kept], np.fmax.reduceat(known, starts)[kept]
-    return Curve(steps[starts][kept], middle, low, high, window)
+    return _thinned(run, *_series(run, name), points, smooth=name in SMOOTHED)
 
 
-def grid(name: str, steps: NDArray[Any], values: NDArray[Any], rows: int) -> Grid | None:
-    """About so many rows of a per-layer column, the first step's among them."""
+def layer_curve(run: Run, name: str, layer: int | None, points: int = 400) -> Curve | None:
+    """A per-layer column over time: in one layer, or for None the mean over the layers."""
+    steps, values = measured(run, name)
+    if layer is not None:
+        values = values[:, layer : layer + 1 or None]
+    counted = ~np.isnan(values) | (not is_sparse(name))
+    with np.errstate(all="ignore"):
+        return _thinned(run, steps, values.sum(1, where=counted) / counted.sum(1), points, smooth=False)
+
+
+def interventions(run: Run, name: str, window: int) -> dict[str, Marks]:
+    """Where to mark each guard that acted, on the curve of the loss or of the gap."""
+    found = {}
+    for column, (_, has_acted) in INTERVENTIONS.items():
+        steps, values = run.series(column)
+        if len(acted := steps[has_acted(values)]):
+            starts = window_starts(acted, window)
+            heights = np.interp(acted[starts], *_series(run, name))
+            found[column] = Marks(acted[starts], heights, np.diff(starts, append=len(acted)))
+    return found
+
+
+def grid(
+    name: str, steps: NDArray[Any], values: NDArray[Any], rows: int, keep: Sequence[int] = ()
+) -> Grid | None:
+    """About so many rows of a per-layer column, with those of the first step and of the steps in `keep`."""
     if np.isnan(values).all():
         return None
-    starts = window_starts(steps, -(-int(steps[-1]) // rows)) if len(steps) > rows else np.arange(len(steps))
-    starts = np.union1d(starts, np.arange(min(2, len(steps))))
-    kept = representatives(values, starts, about_layers(name).log_scale)
-    return Grid(steps[kept], np.concatenate([[0], steps[starts[1:] - 1], steps[-1:]]), values[kept])
+    span = int(steps[-1] - steps[0]) + 1
+    firsts = window_starts(steps, -(-span // rows)) if len(steps) > rows else np.arange(len(steps))
+    alone = np.flatnonzero(np.isin(steps, [steps[0], *keep]))
+    firsts = np.union1d(firsts, [*alone, *np.minimum(alone + 1, len(steps) - 1)])
+    kept = representatives(values, firsts, about_layers(name).log_scale)
+    ends = np.append(steps[firsts[1:] - 1], steps[-1])
+    widened = steps[firsts] - np.ceil(steps[-1] * _NARROWEST_COLUMN)
+    return Grid(steps[kept], np.maximum(np.append(0, ends[:-1]), widened), ends, values[kept])
+
+
+def measured(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A per-layer column without the steps that fp16 skipped."""
+    steps, values = run.grid(name)
+    kept = ~np.isin(steps, skipped_steps(run))
+    return steps[kept], values[kept]
 
 
 def skipped_steps(run: Run) -> NDArray[Any]:
@@ -109,6 +165,30 @@ def failure(run: Run) -> Failure | None:
         if cause in steps:
             return Failure(kind, steps[cause], cause, f"{kind}: {cause} at step {steps[cause]}")
     return Failure(kind, last, kind, f"{kind} by step {last}")
+
+
+def _thinned(run: Run, steps: NDArray[Any], values: NDArray[Any], points: int, smooth: bool) -> Curve | None:
+    finite = np.isfinite(values)
+    if not finite.any():
+        return None
+    # By the planned length, so that a seed that died early has its points where the others have theirs.
+    planned = int(number(run.config.get("steps")) or 0)
+    # Another tool's log may begin late in its run.
+    window = -(-max(planned, int(steps[-1] - steps[0]) + 1) // points)
+    starts = window_starts(steps, window)
+    counts = np.add.reduceat(finite, starts, dtype=int)
+    known, kept = np.where(finite, values, np.nan), counts > 0
+    middle = np.add.reduceat(np.where(finite, values, 0), starts)[kept] / counts[kept]
+    low, high = np.fmin.reduceat(known, starts)[kept], np.fmax.reduceat(known, starts)[kept]
+    if smooth and (reach := len(middle) // 30):
+        middle = _smoothed(middle, reach)
+        # Smoothing would begin a lasting jump many windows early.
+        middle = np.where(counts[kept] >= _FULL_WINDOW, np.clip(middle, low, high), middle)
+    return Curve(steps[starts][kept], middle, low, high, window)
+
+
+def _series(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    return _gaps(run) if name == GAP else run.series(name)
 
 
 def _smoothed(values: NDArray[Any], reach: int) -> NDArray[Any]:

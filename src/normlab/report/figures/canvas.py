@@ -1,6 +1,8 @@
 """What the printed figures share: style, panels, legends and saving."""
 
 import math
+import re
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +30,7 @@ SOFT = "#586272"
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)), (0, (3, 1.5, 1, 1.5, 1, 1.5)))
 _COLOURS_TOLD_APART = 8
 _WIDE_FONTS = ("Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+_MISSING_GLYPH = r"Glyph (\d+) .*missing"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -53,9 +56,28 @@ def style() -> Iterator[None]:
     installed = set(font_manager.get_font_names())
     families = ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
     with mpl.rc_context({**_STYLE, "font.family": families}), warnings.catch_warnings():
-        # A letter that no font has shows as a box, and the CSV has it in full.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        # Measuring a legend warns of each missing letter. `Plot.save` names them all, once.
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
         yield
+
+
+@contextmanager
+def _naming_missing_letters() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _MISSING_GLYPH)
+        yield
+    letters = set()
+    for one in caught:
+        if found := re.match(_MISSING_GLYPH, str(one.message)):
+            letters.add(chr(int(found[1])))
+        else:
+            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+    if letters:
+        warnings.warn(
+            f"The figures' fonts lack {' '.join(sorted(letters))}, which are drawn as boxes. Use another name; "
+            f"for Chinese, Japanese or Korean, install {_WIDE_FONTS[0]} and clear matplotlib's font cache.",
+            stacklevel=4,
+        )
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,7 @@ class Plot:
             if path.suffix == ".csv":
                 save_rows(self.rows, path)
             else:
-                with style():
+                with style(), _naming_missing_letters():
                     undated = {"CreationDate": None} if path.suffix == ".pdf" else None
                     self.figure.savefig(path, dpi=200, metadata=undated)
                 # Laying out is the slow part, and once serves every format.
@@ -117,7 +139,7 @@ def panels(count: int, across: int = 4, **share: Any) -> tuple[Figure, list[Axes
 def split(run_set: RunSet, key: str | None, entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
     """A title and its entries for each panel."""
     keys = [key] if key else []
-    return [(plain(part[0].describe(keys)), part) for part in run_set.by(keys, entries)]
+    return [(plain(part[0].title(keys)), part) for part in run_set.by(keys, entries)]
 
 
 def label_axes(axes: Axes, x: str, y: str, log: bool) -> None:
@@ -137,11 +159,21 @@ def whole_ticks(axis: Any) -> None:
 class Styles:
     """The colour follows the method. The dash tells apart what colour, panel and x axis do not."""
 
-    def __init__(self, run_set: RunSet, panel_key: str | None = None, x_key: str | None = None) -> None:
+    def __init__(
+        self,
+        run_set: RunSet,
+        panel_key: str | None = None,
+        x_key: str | None = None,
+        unstyled: Sequence[str] = (),
+    ) -> None:
         self._run_set, self._x_key = run_set, x_key
-        self._keys = run_set.distinguishing(run_set.swept, [run_set.colour_key, panel_key, x_key])
+        self._keys = run_set.distinguishing(
+            (key for key in run_set.swept if key not in unstyled), [run_set.colour_key, panel_key, x_key]
+        )
         self.extra: dict[str, Line2D] = {}
         """More for the legend, such as the floor."""
+        self.notes: list[str] = []
+        """What the bars and bands are. They go under the panels, as they would crowd the legend."""
         if len(run_set.by(self._keys)) > len(_DASHES):
             self.extra[f"a line for each {', '.join(self._keys)}"] = Line2D([], [], color=SOFT)
             self._keys = []
@@ -159,29 +191,39 @@ class Styles:
             line = axes.axhline(floor, color=INK, linewidth=0.8, linestyle=(0, (1, 2)), zorder=3)
             self.extra["no-context floor"] = line
 
-    def mark(self, axes: Axes, x: float, y: float, entry: Entry, marker: str, meaning: str) -> None:
+    def mark(
+        self, axes: Axes, x: Any, y: Any, entry: Entry, marker: str, meaning: str, size: float = 6
+    ) -> None:
+        """With None for `y` the mark sits on the top edge, where it is not read as a value."""
         look: dict[str, Any] = {
+            "markersize": size,
             "marker": marker,
             "linestyle": "",
             "markeredgecolor": INK,
             "markeredgewidth": 0.7,
         }
-        axes.plot(x, y, color=self.line(entry)["color"], zorder=4, clip_on=False, **look)
+        place: dict[str, Any] = {"color": self.line(entry)["color"], "zorder": 4, "clip_on": False}
+        if y is None:
+            y, place["transform"] = 1, axes.get_xaxis_transform()
+        axes.plot(x, y, **place, **look)
         self.extra[meaning] = Line2D([], [], color="white", **look)
 
     def legend(self, figure: Figure) -> None:
         run_set, key, handles = self._run_set, self._run_set.colour_key, {}
         for first, *others in run_set.by([key]) if key and key != self._x_key else []:
-            text = first.describe(run_set.colour_keys)
+            text = first.title(run_set.colour_keys)
             if len(run_set.by(run_set.swept, [first, *others])) == 1:
                 text += f" ({outcome_counts([first, *others]) if others else first.ending})"
             handles[text] = Line2D([], [], **self.line(first))
             if self._keys:
                 handles[text].set_linestyle("-")
         for first, *_ in run_set.by(self._keys) if self._keys else []:
-            handles[first.describe(self._keys)] = Line2D(
+            handles[first.title(self._keys)] = Line2D(
                 [], [], color=SOFT, linestyle=self.line(first)["linestyle"]
             )
+        if notes := textwrap.wrap(" ".join(dict.fromkeys(self.notes)), int(16 * figure.get_figwidth())):
+            figure.supxlabel("\n".join(notes), size=8, color=SOFT)
+            figure.set_figheight(figure.get_figheight() + 0.16 * len(notes))
         if handles := handles | self.extra:
             _add_legend(figure, handles)
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,27 +12,40 @@ from normlab.report import traces
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
 from normlab.report.run_set import Entry, RunSet
-from normlab.report.traces import CURVES, GAP, LOSSES, Curve
+from normlab.report.traces import GAP, INTERVENTIONS, LOSSES, Curve
+from normlab.runs.columns import Column
 
 _MARKERS = {"diverged": "X", "crashed": "s", "stalled": "o", "vanishing": "v", "token_collapse": "D"}
+_GUARD_MARKERS = dict(zip(INTERVENTIONS, "^*P", strict=True))
 
 
 @canvas.style()
-def over_time(runs: Runs, column: str = "loss", split: str | None = None) -> Plot:
+def over_time(runs: Runs, column: str = "loss", split: str | None = None, layer: int | None = None) -> Plot:
     """A column of `run.metrics`, or "gap" for the loss minus the floor; a panel for each value of `split`.
 
+    A column of `run.layers` is drawn for one `layer`, by default as the mean over the layers.
     The line is the median of the seeds, each smoothed. The band spans every step of every seed.
     """
-    run_set = canvas.run_set_of(runs)
-    if column not in CURVES or not (curves := curves_of(run_set, column)):
-        raise RunError(f"No run has {column} on record.")
+    run_set, about = canvas.run_set_of(runs), None
+    if layer is not None or not (curves := curves_of(run_set, column)):
+        curves = {
+            entry: curve
+            for entry in run_set.entries
+            if (curve := traces.layer_curve(entry.run, column, layer))
+        }
+        about = traces.about_layers(column)
+        about = replace(
+            about, label=f"{about.label}, {'mean of layers' if layer is None else f'layer {layer}'}"
+        )
+    if not curves:
+        raise RunError(f"No run has {column} on record{'' if layer is None else f' for layer {layer}'}.")
     split = run_set.panel_key(split)
     parts, styles = canvas.split(run_set, split, list(curves)), Styles(run_set, split)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
     rows = []
     for panel, (title, entries) in zip(axes, parts, strict=True):
         panel.set_title(title)
-        rows += draw_curves(panel, run_set, styles, column, curves, entries)
+        rows += draw_curves(panel, run_set, styles, column, curves, entries, about)
     styles.legend(figure)
     return Plot(figure, rows)
 
@@ -41,11 +55,27 @@ def curves_of(run_set: RunSet, column: str) -> dict[Entry, Curve]:
 
 
 def draw_curves(
-    axes: Axes, run_set: RunSet, styles: Styles, column: str, curves: dict[Entry, Curve], entries: list[Entry]
+    axes: Axes,
+    run_set: RunSet,
+    styles: Styles,
+    column: str,
+    curves: dict[Entry, Curve],
+    entries: list[Entry],
+    per_layer: Column | None = None,
 ) -> Rows:
-    about, rows = CURVES[column], []
-    centre = "median" if column in traces.UNSMOOTHED else "smoothed_median"
-    canvas.label_axes(axes, "Step", about.label + " (nats)" * (column in LOSSES), about.log_scale)
+    about, rows = per_layer or traces.about_curve(column), []
+    smoothed = column in traces.SMOOTHED and not per_layer
+    centre = "smoothed_median" if smoothed else "median"
+    seeds_are_pooled = len(run_set.by(run_set.swept, curves)) < len(curves)
+    if seeds_are_pooled:
+        styles.notes.append(
+            f"Over time: the seeds' {centre.replace('_', ' ')}, in a band from lowest to highest."
+        )
+    elif smoothed:
+        styles.notes.append("Over time: smoothed, in a band that spans every step.")
+    canvas.label_axes(
+        axes, "Step", canvas.plain(about.label) + run_set.unit * (column in LOSSES), about.log_scale
+    )
     canvas.whole_ticks(axes.xaxis)
     axes.margins(x=0.02)
     for group in run_set.by(run_set.swept, entries):
@@ -71,11 +101,30 @@ def draw_curves(
         if failure := traces.failure(entry.run):
             curve = curves[entry]
             at = max(int(np.searchsorted(curve.steps, failure.step, "right")) - 1, 0)
-            y = (curve.high if failure.kind == "diverged" else curve.middle)[at]
+            y = min((curve.high if failure.kind == "diverged" else curve.middle)[at], top)
+            is_measured = 0 <= failure.step - curve.steps[at] <= curve.window
             what = failure.what if failure.kind == "stalled" else failure.kind
             meaning = what if what == failure.kind else f"{what} begins"
-            styles.mark(axes, failure.step, min(y, top), entry, _MARKERS[what], meaning)
+            styles.mark(axes, failure.step, y if is_measured else None, entry, _MARKERS[what], meaning)
             rows.append(canvas.cell(entry, run_set.keys) | {"step": failure.step, "failure": failure.text})
+        if column in ("loss", GAP):
+            rows += _mark_interventions(axes, run_set, styles, entry, column, curves[entry].window, top)
+    return rows
+
+
+def _mark_interventions(
+    axes: Axes, run_set: RunSet, styles: Styles, entry: Entry, column: str, window: int, top: float
+) -> Rows:
+    rows = []
+    for guard, marks in traces.interventions(entry.run, column, window).items():
+        # A step that was skipped for its NaN has no loss, and is marked at the top.
+        heights = np.fmin(marks.values, top)
+        size = 7 if len(heights) <= 20 else 3.5
+        styles.mark(axes, marks.steps, heights, entry, _GUARD_MARKERS[guard], INTERVENTIONS[guard][0], size)
+        rows += [
+            canvas.cell(entry, run_set.keys) | {"step": step, "intervention": guard, "times": times}
+            for step, times in zip(marks.steps.tolist(), marks.counts.tolist(), strict=True)
+        ]
     return rows
 
 
@@ -100,7 +149,7 @@ def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Curve]) -> float:
     highest = max(curve.high.max() for curve in curves.values())
     if column == "val_loss":
         start = max((entry.floor or start for entry in curves), default=start) * 2
-    if column not in LOSSES or start <= 0 or highest <= 2 * start:
+    if column not in LOSSES or start <= 0 or highest <= (2 if len(curves) > 1 else 10) * start:
         return float(highest)
     lowest = min(
         min(curve.low.min(), 0 if column == GAP else entry.floor or start) for entry, curve in curves.items()

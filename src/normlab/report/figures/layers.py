@@ -55,7 +55,7 @@ def against_depth(
 def profiles_of(run_set: RunSet, column: str, step: int | None) -> Profiles:
     profiles = {}
     for entry in run_set.entries:
-        steps, values = _measured(entry, column)
+        steps, values = traces.measured(entry.run, column)
         finite = np.isfinite(values)
         whole = np.flatnonzero(finite.all(axis=1))
         if len(usable := whole if len(whole) else np.flatnonzero(finite.any(axis=1))):
@@ -73,7 +73,9 @@ def draw_profiles(axes: Axes, run_set: RunSet, styles: Styles, column: str, prof
     about, depths = traces.about_layers(column), {len(values) for _, values in profiles.values()}
     relative = len(depths) > 1
     log = about.log_scale and any((values > 0).any() for _, values in profiles.values())
-    canvas.label_axes(axes, f"{'Relative depth' if relative else 'Layer'} (0: input side)", about.label, log)
+    canvas.label_axes(
+        axes, f"{'Relative depth' if relative else 'Layer'} (0: input side)", canvas.plain(about.label), log
+    )
     axes.margins(x=0.02)
     if not relative:
         canvas.whole_ticks(axes.xaxis)
@@ -84,6 +86,7 @@ def draw_profiles(axes: Axes, run_set: RunSet, styles: Styles, column: str, prof
             x, seeds = layers / max(depth - 1, 1) if relative else layers, seeds[:, layers]
             line = styles.line(group[0])
             if len(seeds) > 1:
+                styles.notes.append("Against depth: the seeds' median, in a band from lowest to highest.")
                 axes.fill_between(
                     x, np.nanmin(seeds, 0), np.nanmax(seeds, 0), color=line["color"], alpha=0.15, lw=0
                 )
@@ -102,7 +105,7 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
     grids = {
         entry: grid
         for entry in run_set.entries
-        if (grid := traces.grid(column, *_measured(entry, column), _HEAT_COLUMNS))
+        if (grid := traces.grid(column, *traces.measured(entry.run, column), _HEAT_COLUMNS))
     }
     drawn = list(grids.items())[part]
     if not drawn:
@@ -111,10 +114,10 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
     log = about.log_scale and bool((known > 0).any())
     known = known[known > 0] if log else np.append(known, [] if known.size else 0)
     scale = (colors.LogNorm if log else colors.Normalize)(known.min(), known.max())
-    bad = "white" if column in traces.SPARSE else NOT_FINITE
+    bad = "white" if traces.is_sparse(column) else NOT_FINITE
     shades = colors.LinearSegmentedColormap.from_list("heat", HEAT).with_extremes(bad=bad)
     figure, axes = canvas.panels(len(drawn), across=4 if len(drawn) <= 16 else 6)
-    last, rows = max(grid.edges[-1] for grid in grids.values()), []
+    last, rows = max(entry.run.last_step for entry in grids), []
     for panel, (entry, grid) in zip(axes, drawn, strict=True):
         depth = grid.values.shape[1]
         starts = np.arange(0, depth, -(-depth // _HEAT_ROWS))
@@ -123,11 +126,19 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
         # An exact zero is the darkest colour, and no fault.
         shown = np.where(np.isfinite(values), np.maximum(values, known.min()), np.nan)
         edges = np.append(starts, depth) - 0.5
-        panel.pcolormesh(grid.edges + 0.5, edges, shown, norm=scale, cmap=shades, rasterized=True)
+        # Steps at which nothing was measured stay blank.
+        gaps = np.flatnonzero(grid.starts[1:] > grid.ends[:-1]) + 1
+        for block in np.split(np.arange(len(grid.steps)), gaps):
+            x = np.append(grid.starts[block[0]], grid.ends[block]) + 0.5
+            panel.pcolormesh(x, edges, shown[:, block], norm=scale, cmap=shades, rasterized=True)
+        end = max(entry.run.last_step, grid.ends[-1])
         panel.set(
-            xlabel="Step", ylabel="Layer", xlim=(0.5, last + 0.5 if grid.edges[-1] >= last / 4 else None)
+            xlabel="Step", ylabel="Layer", xlim=(0.5, (max(last, end) if end >= last / 4 else end) + 0.5)
         )
-        panel.set_title(canvas.plain(textwrap.fill(f"{entry.label}: {entry.ending}", 30)), size=8)
+        panel.set_title(
+            canvas.plain(textwrap.fill(f"{entry.title(run_set.keys) or entry.label}: {entry.ending}", 30)),
+            size=8,
+        )
         panel.grid(False)
         canvas.whole_ticks(panel.xaxis)
         canvas.whole_ticks(panel.yaxis)
@@ -139,15 +150,9 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
     figure.colorbar(
         ScalarMappable(scale, shades),
         ax=axes,
-        label=about.label,
+        label=canvas.plain(about.label),
         pad=0.015,
         shrink=min(1, 8 / len(axes)),
         aspect=25,
     )
     return Plot(figure, rows)
-
-
-def _measured(entry: Entry, column: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    steps, values = entry.run.grid(column)
-    kept = ~np.isin(steps, traces.skipped_steps(entry.run))
-    return steps[kept], values[kept]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
+from normlab.compare import Interval, interval
 from normlab.compare.comparison import RATE
 from normlab.errors import RunError
 from normlab.judge.record import number
@@ -18,31 +19,47 @@ from normlab.report.figures.canvas import SOFT, Plot, Runs, Styles
 from normlab.report.palette import SURVIVAL
 from normlab.report.run_set import Entry
 from normlab.report.summary import outcome_counts
+from normlab.report.tables import describe_intervals
 
-_AXIS_LABELS = {RATE: "Learning rate", "depth": "Depth (layers)"}
+_AXIS_LABELS = {RATE: "Learning rate", "depth": "Depth (layers)", "width": "Width"}
 _MOST_TICKS = 8
 
 
 @canvas.style()
-def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
-    """The final loss against a swept number: the mean over seeds, with bars from the best to the worst."""
+def loss_against(
+    runs: Runs, key: str = RATE, split: str | None = None, lines: str | None = None, best_rate: bool = False
+) -> Plot:
+    """The final loss against a swept number: the mean over seeds with its 95% t interval, as in the tables.
+
+    `lines` is a setting to give a colour for each value of; the methods then get the panels.
+    With `best_rate`, each point is at the rate that was best for it.
+    """
     run_set = canvas.run_set_of(runs)
+    if best_rate and key == RATE:
+        raise RunError("best_rate is for the loss against a setting other than lr.")
+    if lines and lines != run_set.colour_key:
+        split = split or (run_set.colour_key if run_set.colour_key != key else None)
+        run_set = run_set.coloured_by(lines)
     ended = [entry for entry in run_set.entries if entry.ending not in ("crashed", "unfinished")]
+    pooled = [RATE] if best_rate and run_set.comparison.rates else []
+    if pooled:
+        # Where no rate has a loss, the lowest shows that the method diverged.
+        best = {run for sweep in run_set.comparison.rates for run in (sweep.best or sweep.groups[0]).runs}
+        ended = [entry for entry in ended if entry.run in best]
     x_of = {entry: x for entry in ended if (x := number(entry.run.config.get(key))) is not None}
-    others = run_set.distinguishing(other for other in run_set.swept if other != key)
+    others = run_set.distinguishing(other for other in run_set.swept if other not in (key, *pooled))
     if key not in run_set.swept or all(len(run_set.by([key], one)) < 2 for one in run_set.by(others, x_of)):
         raise RunError(f"No method ran at several numeric values of {key}.")
-    split = run_set.panel_key(split, besides=key)
-    parts, styles = canvas.split(run_set, split, list(x_of)), Styles(run_set, split, key)
+    split = run_set.panel_key(split, besides=[key, *pooled])
+    parts, styles = canvas.split(run_set, split, list(x_of)), Styles(run_set, split, key, pooled)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
-    known = [y for entry in x_of for y in (entry.loss, entry.floor) if y is not None] or [0]
-    highest, stride, rows = max(known), 0.06 * (max(known) - min(known) or 1), []
-    top = highest
+    intervals = [_interval(seeds) for seeds in run_set.by(run_set.swept, x_of)]
+    lowest, highest = _value_range(x_of, intervals)
+    stride, top, rows = 0.06 * (highest - lowest or 1), highest, []
     for panel, (title, entries) in zip(axes, parts, strict=True):
         panel.set_title(title)
-        canvas.label_axes(
-            panel, _AXIS_LABELS.get(key, canvas.plain(key)), f"{run_set.loss_label} (nats)", False
-        )
+        y_label = f"{run_set.loss_label}{' at the best rate' * bool(pooled)}{run_set.unit}"
+        canvas.label_axes(panel, _AXIS_LABELS.get(key, canvas.plain(key)), y_label, False)
         _swept_axis(panel, x_of.values())
         styles.floors(panel, [entry.floor for entry in entries])
         level = highest + stride
@@ -56,33 +73,58 @@ def loss_against(runs: Runs, key: str = RATE, split: str | None = None) -> Plot:
                     styles.mark(panel, x, level, seeds[0], "X", "diverged (no loss)")
                     top = max(top, level)
                 rows.append(canvas.cell(seeds[0], run_set.swept) | point)
-    for panel in axes if top > highest else []:
-        # The crosses get a strip of their own, so that their height is not read as a loss.
-        panel.set_ylim(min(known) - stride, top + stride)
-        panel.axhspan(highest + stride, top + stride, color="#f1f2f4", lw=0, zorder=1)
-        panel.set_yticks([y for y in panel.get_yticks() if min(known) - stride <= y <= highest + stride])
+    for panel in axes:
+        panel.set_ylim(lowest - stride, top + stride)
+        if top > highest:
+            # The crosses get a strip of their own, so that their height is not read as a loss.
+            panel.axhspan(highest + stride, top + stride, color="#f1f2f4", lw=0, zorder=3.2)
+            panel.set_yticks([y for y in panel.get_yticks() if lowest - stride <= y <= highest + stride])
+    if ends := _ends(intervals):
+        styles.notes.append(f"Points and bars: {describe_intervals(intervals)}.")
+        if min(ends) < lowest - stride or max(ends) > highest + stride:
+            styles.notes.append("A bar with no cap goes on past the axis.")
     styles.legend(figure)
     return Plot(figure, rows)
 
 
+def _interval(seeds: list[Entry]) -> Interval | None:
+    return interval(entry.loss for entry in seeds if entry.loss is not None)
+
+
+def _ends(intervals: list[Interval | None]) -> list[float]:
+    return [
+        one.mean + side * one.half_width for one in intervals if one and one.half_width for side in (-1, 1)
+    ]
+
+
+def _value_range(entries: Iterable[Entry], intervals: list[Interval | None]) -> tuple[float, float]:
+    """An interval over two seeds is 13 times their range, and may not flatten the lines."""
+    known = [y for entry in entries for y in (entry.loss, entry.floor) if y is not None] or [0]
+    room, reached = (max(known) - min(known)) / 2, [*known, *_ends(intervals)]
+    return max(min(reached), min(known) - room), min(max(reached), max(known) + room)
+
+
 def _point(seeds: list[Entry]) -> dict[str, float]:
-    losses = [entry.loss for entry in seeds if entry.loss is not None] or [float("nan")]
+    losses, estimate = [entry.loss for entry in seeds if entry.loss is not None], _interval(seeds)
     counts = {ending: sum(entry.ending == ending for entry in seeds) for ending in ("learned", "diverged")}
     return {
         "runs": len(seeds),
         **counts,
-        "mean": statistics.fmean(losses),
-        "lowest": min(losses),
-        "highest": max(losses),
+        "mean": estimate.mean if estimate else np.nan,
+        "lowest": min(losses, default=np.nan),
+        "highest": max(losses, default=np.nan),
+        "ci95": estimate.half_width if estimate and estimate.half_width is not None else np.nan,
+        "n": len(losses),
     }
 
 
 def _draw_series(axes: Axes, styles: Styles, entry: Entry, points: list[dict[str, float]]) -> None:
     line = styles.line(entry)
-    x, mean, low, high = ([point[name] for point in points] for name in ("x", "mean", "lowest", "highest"))
+    x, mean, reach = ([point[name] for point in points] for name in ("x", "mean", "ci95"))
     whole = [point["learned"] == point["runs"] for point in points]
     axes.plot(x, mean, **line)
-    axes.vlines(x, low, high, color=line["color"], linewidth=0.8)
+    if not np.isnan(reach).all():
+        axes.errorbar(x, mean, reach, fmt="none", color=line["color"], elinewidth=0.8, capsize=2.5)
     fills = [line["color"] if all_learned else "white" for all_learned in whole]
     axes.scatter(x, mean, 22, fills, edgecolors=line["color"], zorder=3.5)
     if not all(whole):
@@ -115,7 +157,7 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
         )
     rows = run_set.distinguishing(key for key in run_set.swept if key != columns) if rows is None else rows
     across, down, table = run_set.values[columns], run_set.by(rows), []
-    names = [canvas.plain(part[0].describe(rows)) for part in down]
+    names = [canvas.plain(part[0].title(rows)) for part in down]
     size = (1.15 * len(across) + 0.075 * max(map(len, names)) + 0.3, 0.58 * len(down) + 0.6)
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
@@ -138,7 +180,9 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
             table.append(canvas.cell(entries[0], [*rows, columns]) | numbers)
     axes.set(xlim=(-0.5, len(across) - 0.5), ylim=(len(down) - 0.5, -0.5), frame_on=False)
     axes.set_xlabel(canvas.plain(columns))
-    axes.set_xticks(range(len(across)), map(canvas.plain, across))
+    axes.set_xticks(
+        range(len(across)), [canvas.plain(run_set.names.get((columns, one), one)) for one in across]
+    )
     axes.set_yticks(range(len(down)), names)
     axes.tick_params(length=0)
     axes.grid(False)
@@ -152,7 +196,7 @@ def frontier(runs: Runs) -> Plot:
     run_set = canvas.run_set_of(runs)
     if not (cells := run_set.frontier()):
         raise RunError("No configuration ran at several learning rates.")
-    names = [canvas.plain(row.label) for row in cells]
+    names = [canvas.plain(row.title) for row in cells]
     figure = Figure((4.6 + 0.075 * max(map(len, names)), 0.24 * len(cells) + 1), layout="constrained")
     axes = figure.subplots()
     looks: dict[str, dict[str, Any]] = {

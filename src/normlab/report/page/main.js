@@ -1,48 +1,69 @@
-// Draw everything, and again when the filter, the window or the runs on disk change.
+// Draw the sections from the state, and again when it, the data, the theme or the window changes.
 
-function drawAll() {
-  drawTable();
-  drawMap();
-  drawCurves();
-  drawLayers();
-  drawAgainst();
-  drawFrontier();
-  drawDetails();
+const SECTIONS = [
+  ...[drawSummary, drawTable, drawComparisons, drawMap, drawCurves],
+  ...[drawDepth, drawHeat, drawAgainst, drawFrontier, drawDetails],
+];
+// For each section, what it was last drawn from.
+const drawnFrom = new Map();
+
+// Drawing replaces elements and changes heights. The reader's focus and place on the page stay as they were.
+function keepingThePlace(action) {
+  const focused = document.activeElement;
+  const { top } = focused.getBoundingClientRect();
+  const isInView = focused.id && focused.closest("main") && top >= 0 && top < innerHeight;
+  const anchors = [...(isInView ? [focused] : []), currentSection()];
+  const places = anchors.map((anchor) => [anchor.id, anchor.getBoundingClientRect().top]);
+  const boxes = [...document.querySelectorAll(".scroll")].map((box) => [box.id, box.scrollLeft, box.scrollTop]);
+  action();
+  for (const [id, x, y] of boxes) document.getElementById(id)?.scrollTo(x, y);
+  if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  const [id, before] = places.find(([id]) => document.getElementById(id)?.offsetParent) ?? [];
+  if (!id) return;
+  const anchor = document.getElementById(id);
+  const moved = () => anchor.getBoundingClientRect().top - before;
+  // Near the top of the page no scrolling makes up for a table that has shrunk, so a gap does.
+  $("#happened").style.paddingBottom = "";
+  const gap = anchor.closest("#happened") ? 0 : Math.max(0, -moved() - scrollY);
+  $("#happened").style.paddingBottom = `${gap}px`;
+  scrollBy(0, moved());
 }
 
-function afterAPause(action, milliseconds) {
-  let timer;
-  return () => {
-    clearTimeout(timer);
-    timer = setTimeout(action, milliseconds);
+function draw() {
+  chooseRuns();
+  readTheme();
+  const ids = [view.matching, view.listed, view.chosen].map((some) => some.map((run) => run.id));
+  const common = JSON.stringify([dataVersion, DARK.matches, document.body.clientWidth, ids]);
+  keepingThePlace(() => {
+    drawChoices();
+    drawWatcher();
+    for (const section of SECTIONS) {
+      const last = drawnFrom.get(section);
+      if (last?.common === common && !hasChanged(last.reads)) continue;
+      reads = new Map();
+      section();
+      drawnFrom.set(section, { common, reads });
+    }
+    reads = new Map();
+  });
+}
+
+const source = embedded();
+await load(source);
+takeStamp(source.stamp);
+history.scrollRestoration = "manual";
+followAddress();
+
+$("#filter").oninput = afterAPause(() => update({ filter: $("#filter").value }), 200);
+for (const link of document.querySelectorAll("nav a")) {
+  link.onclick = (event) => {
+    event.preventDefault();
+    goTo(link.hash.slice(1));
   };
 }
-
-function reload() {
-  try {
-    sessionStorage.setItem(STORE, JSON.stringify({ ...state, scroll: scrollY, tableScroll: $(".card").scrollTop }));
-  } catch {
-    // The page then comes back with its first choices.
-  }
-  if ($("#live").checked) location.reload();
-}
-
-$("#filter").value = state.filter;
-$("#filter").oninput = afterAPause(() => {
-  state.filter = $("#filter").value;
-  drawAll();
-}, 200);
-addEventListener("resize", afterAPause(drawAll, 200));
-drawAll();
-
-if (state.scroll != null) {
-  scrollTo(0, state.scroll);
-  $(".card").scrollTop = state.tableScroll;
-}
-if (facts.refresh) {
-  // The clock starts again whenever the reader does something, so the page never reloads under their hands.
-  const later = afterAPause(reload, 1000 * facts.refresh);
-  for (const event of ["pointerdown", "pointermove", "keydown", "input", "wheel"]) addEventListener(event, later);
-  later();
-}
+addEventListener("popstate", followAddress);
+addEventListener("scroll", afterAPause(writeAddress, 150));
+addEventListener("resize", afterAPause(draw, 200));
+DARK.addEventListener("change", draw);
+if (watcher && !watcher.ended) watch();
 document.body.dataset.ready = "true";

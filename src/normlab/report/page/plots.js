@@ -1,26 +1,27 @@
-// What all figures share: axes, panels, line styles and legends.
+// What all figures share: axes, panels and zooming.
 
-const INK = "#1c2430";
-const SOFT = "#586272";
-const DASHES = ["", "7,4", "2,3", "10,3,2,3", "14,5", "6,3,2,3,2,3"];
-const MARKS = {
-  diverged: { symbol: "x", sign: "✕", words: "diverged here" },
-  stalled: { symbol: "triangle-down", sign: "▼", words: "stalled: where vanishing starts, else token collapse, else the end" },
-  crashed: { symbol: "square", sign: "■", words: "crashed here" },
-};
+const TOUCH = matchMedia("(pointer: coarse)");
 const PLOT_OPTIONS = {
-  responsive: true,
   displaylogo: false,
   showSendToCloud: false,
-  doubleClick: "reset",
-  modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
-  toImageButtonOptions: { filename: "normlab", scale: 3 },
+  showTips: false,
+  // Plotly would go back to the ranges that it was first given, which may be a zoom from the address.
+  doubleClick: false,
+  modeBarButtons: [
+    [
+      "zoom2d",
+      "pan2d",
+      { name: "reset", title: "Reset the axes", icon: Plotly.Icons.home, click: (plot) => resetZoom(plot) },
+      { name: "save", title: "Download plot as a PNG", icon: Plotly.Icons.camera, click: (plot) => savePicture(plot) },
+    ],
+  ],
 };
 
 // Plotly reads a subset of HTML in every label.
 const asText = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const faded = (colour, opacity) => `rgba(${colour.match(/\w\w/g).map((pair) => parseInt(pair, 16))},${opacity})`;
 const drawable = (value, log) => Number.isFinite(value) && (!log || value > 0);
+const digitsOf = (about) => (about.log ? 2 : 3);
+const wholeTicks = (count) => (count <= 8 ? { dtick: 1 } : { tickformat: "d" });
 
 function extent(lists, log) {
   let [low, high] = [Infinity, -Infinity];
@@ -36,9 +37,9 @@ function extent(lists, log) {
 function ticks([low, high], log, most = 7) {
   if (log && high / low > 4) {
     const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
-    const span = Math.log10(high / low);
-    const stride = Math.ceil(span / most);
-    const factors = span * 3 <= most ? [1, 2, 5] : span * 2 <= most ? [1, 3] : [1];
+    const decades = Math.log10(high / low);
+    const stride = Math.ceil(decades / most);
+    const factors = decades * 3 <= most ? [1, 2, 5] : decades * 2 <= most ? [1, 3] : [1];
     const powers = Array.from({ length: last - first + 1 }, (_, i) => first + i).filter((p) => p % stride === 0);
     return powers.flatMap((p) => factors.map((f) => +`${f}e${p}`)).filter((x) => x >= low && x <= high);
   }
@@ -59,9 +60,9 @@ function axis(title, ends, log = false, padding = 0.04) {
     ...(log && high - low > 2.5
       ? { exponentformat: "power", dtick: Math.ceil((high - low) / 7) }
       : { tickformat: "~g", minorloglabels: "complete", dtick: log && high - low > 0.6 ? "D2" : undefined }),
-    gridcolor: "#eceef1",
-    linecolor: "#9aa3af",
-    tickcolor: "#9aa3af",
+    gridcolor: theme.grid,
+    linecolor: theme.axis,
+    tickcolor: theme.axis,
     ticks: "outside",
     ticklen: 3,
     showline: true,
@@ -70,11 +71,37 @@ function axis(title, ends, log = false, padding = 0.04) {
   };
 }
 
-// Draw panels, each {title, traces, layout}, under a one-line definition. Plots are reused, so sliding is quick.
-function drawPanels(host, about, panels, { across, height } = {}) {
+const resetZoom = (plot) => update({ [plot.zoomName]: null });
+
+function keepZoom(plot, changes) {
+  if (!Object.keys(changes).some((name) => name.includes("range"))) return;
+  // Only the axes that were moved: the others go on following a run that grows.
+  const earlier = state.get(plot.zoomName)?.split("_") ?? [];
+  const ends = ["xaxis", "yaxis"].flatMap((name, i) =>
+    Object.keys(changes).some((one) => one.startsWith(`${name}.`))
+      ? plot.layout[name].range.map((end) => +end.toPrecision(7))
+      : [earlier[2 * i], earlier[2 * i + 1]],
+  );
+  // Plotly is still in the middle of the gesture.
+  setTimeout(update, 0, { [plot.zoomName]: ends.join("_") });
+}
+
+function zoomed(layout, name) {
+  const ends = read(name)?.split("_").map(parseFloat) ?? [];
+  [layout.xaxis, layout.yaxis].forEach((one, i) => {
+    const range = [ends[2 * i], ends[2 * i + 1]];
+    if (range.every(Number.isFinite)) one.range = range;
+  });
+  return layout;
+}
+
+// Draw panels under a one-line definition. Plots are reused, so sliding is quick.
+// A panel is {id, title, caption, traces, layout}: the title is text, and a caption may take its place on the page.
+// `picture` is what a saved picture needs besides: {title, legend, colourBar}.
+function drawPanels(host, about, panels, { across, height, picture }) {
   if (!host.firstChild) host.append(el("p", { class: "definition" }), el("div", { class: "panels" }));
   const [definition, grid] = [$(".definition", host), $(".panels", host)];
-  definition.replaceChildren(...(about ? [el("b", {}, about.label), ` · ${about.definition}`] : []));
+  fill(definition, about && [el("b", {}, about.label), ` · ${about.definition}`]);
   $(".empty", grid)?.remove();
   for (const spare of [...grid.children].slice(panels.length)) {
     Plotly.purge(spare.lastChild);
@@ -82,104 +109,45 @@ function drawPanels(host, about, panels, { across, height } = {}) {
   }
   while (grid.children.length < panels.length) grid.append(el("figure", {}, el("figcaption"), el("div")));
   across ??= Math.ceil(panels.length / Math.ceil(panels.length / 5));
-  grid.style.setProperty("--across", across || 1);
+  across = Math.max(1, Math.min(across || 1, Math.floor(grid.clientWidth / 230)));
+  grid.style.setProperty("--across", across);
   if (!panels.length) grid.append(el("p", { class: "empty" }, "None of the chosen runs has this on record."));
-  height ??= across > 3 ? 250 : across > 1 ? 290 : 340;
-  panels.forEach(({ title, traces, layout }, index) => {
-    const [caption, plot] = grid.children[index].children;
-    caption.replaceChildren(...[title ?? []].flat());
+  height ??= across > 3 ? 265 : across > 1 || grid.clientWidth < 420 ? 300 : 350;
+  panels.forEach(({ id, title, caption, traces, layout }, index) => {
+    const [heading, plot] = grid.children[index].children;
+    fill(heading, caption ?? title);
     plot.style.height = `${height}px`;
-    const common = {
+    const isNew = !plot.data;
+    plot.zoomName = `zoom.${host.closest("section").id}.${host.id}.${id ?? ""}`;
+    plot.picture = { ...picture, panel: title, yTitle: layout.yaxis.title };
+    const whole = {
       height,
       width: plot.clientWidth,
-      margin: { l: 58, r: 12, t: 10, b: 42 },
-      font: { family: getComputedStyle(host).fontFamily, size: 11, color: INK },
+      // The top is for the toolbar.
+      margin: { l: 58, r: 12, t: 30, b: 42 },
+      font: { family: getComputedStyle(host).fontFamily, size: 11, color: theme.ink },
+      paper_bgcolor: theme.paper,
+      plot_bgcolor: theme.paper,
       showlegend: false,
       hovermode: "closest",
-      hoverlabel: { bgcolor: "#fff", align: "left", font: { size: 12, color: INK } },
-      modebar: { bgcolor: "rgba(255,255,255,0.8)", color: "#9aa3af", activecolor: INK },
+      hoverlabel: { bgcolor: theme.paper, align: "left", font: { size: 12, color: theme.ink } },
+      modebar: { bgcolor: faded(theme.paper, 0), color: theme.axis, activecolor: theme.ink },
+      // A finger scrolls the page, until the toolbar is asked for zooming.
+      dragmode: plot.layout?.dragmode ?? (TOUCH.matches ? false : "zoom"),
+      ...zoomed(structuredClone(layout), plot.zoomName),
     };
-    const own = structuredClone(layout);
     // The panels of a row share their y axis, so the first one names it.
-    if (index % across) [own.yaxis.title, common.margin.l] = [undefined, 42];
-    caption.style.paddingLeft = `${common.margin.l}px`;
-    Plotly.react(plot, traces, { ...common, ...own }, PLOT_OPTIONS);
+    if (index % across) [whole.yaxis.title, whole.margin.l] = [undefined, 42];
+    heading.style.paddingLeft = `${whole.margin.l}px`;
+    Plotly.react(plot, traces, whole, PLOT_OPTIONS);
+    if (isNew) {
+      plot.on("plotly_relayout", (changes) => keepZoom(plot, changes));
+      plot.on("plotly_doubleclick", () => setTimeout(resetZoom, 0, plot));
+    }
   });
 }
 
-// Some runs as [title, runs], one entry for each value of a key.
-function splitBy(some, key) {
-  if (!facts.keys.includes(key)) return some.length ? [["", some]] : [];
-  return [...groupBy(inOrder(some, [key]), (run) => describe(run, [key]))];
-}
-
-// Colour follows facts.colourKey. The dash tells apart what neither colour, panel nor x axis does.
-function lineStyles(some, ...shownElsewhere) {
-  const given = [facts.colourKey, ...shownElsewhere].filter((key) => facts.keys.includes(key));
-  const rest = distinguishing(some, swept, given);
-  const variantsOf = (by) => unique(inOrder(some, by).map((run) => describe(run, by)));
-  // As many of the keys as there are dashes for.
-  const keys = rest.reduce(
-    (kept, key) => (variantsOf([...kept, key]).length <= DASHES.length ? [...kept, key] : kept),
-    [],
-  );
-  const variants = variantsOf(keys);
-  const colours = facts.colourKey ? valuesOf(facts.colourKey) : [];
-  // Beyond eight, colours alone are hard to tell apart.
-  const byColour = (run) => (colours.length > 8 ? colours.indexOf(setting(run, facts.colourKey)) % 3 : 0);
-  const pattern = (run) => DASHES[keys.length ? variants.indexOf(describe(run, keys)) : byColour(run)];
-  const dash = (run) => pattern(run).replace(/\d+/g, "$&px") || "solid";
-  return {
-    keys,
-    unstyled: rest.filter((key) => !keys.includes(key)),
-    coloured: facts.colourKey && shownElsewhere[0] !== facts.colourKey,
-    pattern,
-    line: (run, width = 2) => ({ color: run.colour, width, dash: dash(run) }),
-  };
-}
-
-function stroke(colour, pattern) {
-  const holder = el("span");
-  holder.innerHTML = `<svg width="30" height="10"><path d="M0 5H30" stroke="${colour}" stroke-width="2.5" stroke-dasharray="${pattern}"/></svg>`;
-  return holder.firstChild;
-}
-
-function drawLegend(host, some, styles, { marks = [], floors = [] } = {}) {
-  const entries = (keys, sample) => [
-    el("b", {}, keys.join(", ")),
-    ...[...groupBy(inOrder(some, keys), (run) => describe(run, keys)).values()].map(([run]) =>
-      el("span", {}, sample(run), keys.map((key) => setting(run, key)).join(", ")),
-    ),
-  ];
-  const own = (run) => stroke(run.colour, styles.keys.length ? "" : styles.pattern(run));
-  host.replaceChildren(
-    ...(styles.coloured && some.length ? entries(facts.colourKeys, own) : []),
-    ...(styles.keys.length ? entries(styles.keys, (run) => stroke(SOFT, styles.pattern(run))) : []),
-    ...(floors.length
-      ? [el("span", {}, stroke(INK, "1,3"), `floor ${floors.map((floor) => floor.toFixed(2)).join(", ")}`)]
-      : []),
-    ...(styles.unstyled.length
-      ? [el("i", {}, `Lines also differ in ${styles.unstyled.join(", ")}: hover, or filter.`)]
-      : []),
-    ...marks.map((kind) => el("span", {}, el("b", {}, MARKS[kind].sign), ` ${MARKS[kind].words}`)),
-  );
-}
-
-// Floors of different texts are different lines.
-function floorLevels(floors) {
-  const near = [];
-  for (const floor of floors.filter(Number.isFinite).sort((a, b) => a - b)) {
-    if (near.length && floor - near.at(-1)[0] < 0.02) near.at(-1).push(floor);
-    else near.push([floor]);
-  }
-  return near.map(mean);
-}
-
-function floorLines(floors) {
-  const line = { color: INK, width: 1, dash: "dot" };
-  return floorLevels(floors).map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line }));
-}
-
+// Points are {x, y, colour, lines}, the lines being what hovering shows.
 function markers(points, marker) {
   return {
     mode: "markers",
@@ -188,6 +156,20 @@ function markers(points, marker) {
     hovertext: points.map((point) => point.lines.map(asText).join("<br>")),
     hoverinfo: "text",
     cliponaxis: false,
-    marker: { color: points.map((point) => point.run.colour), line: { color: "#fff", width: 1 }, ...marker },
+    marker: { color: points.map((point) => point.colour), line: { color: theme.paper, width: 1 }, ...marker },
   };
+}
+
+// For marks that have a step and no value: y = 1 on it is the plot's top edge.
+const TOP_EDGE = { overlaying: "y", range: [0, 1], fixedrange: true, visible: false };
+
+const ONE_PANEL = "(one panel)";
+
+// The menu that Over time and Against depth share. Returns the keys that get the panels: one, or none.
+function bindSplit(section) {
+  const options = [ONE_PANEL, ...swept.filter((key) => valuesOf(key).length <= 20)].map((key) => [key, key]);
+  const key = bindMenu($(".split", section), "split", options, facts.splitKey);
+  const keys = key === ONE_PANEL ? [] : [key];
+  $(".pair", section).classList.toggle("stacked", kindsOf(view.chosen, keys) > 1);
+  return keys;
 }

@@ -1,182 +1,163 @@
-// The final loss against a swept number, and the learning-rate frontier.
+// The final loss against depth or another number, and against the learning rate.
 
-const SWEPT_AXES = { lr: "Learning rate", depth: "Depth (layers)" };
+const SWEPT_AXES = new Map(Object.entries({ lr: "Learning rate", depth: "Depth (layers)", width: "Width" }));
+const MOST_SWEEP_PANELS = 24;
 const hasLoss = (run) => run.outcome !== "diverged" && run.loss != null;
+const numberOf = (run, key) => asNumber(setting(run, key));
 
-function sweptAxis(key, some) {
-  const values = unique(some.map((run) => run[key])).sort((a, b) => a - b);
-  const ends = extent([values], true);
-  const tickvals = values.length <= 8 ? values : ticks(ends, true, 6);
-  const ticktext = tickvals.map((value) => `${key === "lr" ? +value.toPrecision(3) : value}`);
-  return { ...axis(SWEPT_AXES[key], ends, true, 0.07), dtick: undefined, tickvals, ticktext };
+function sweptAxis(key, all) {
+  const values = ascending(unique(all));
+  const log = values[0] > 0;
+  const ends = extent([values], log);
+  const tickvals = values.length <= 8 ? values : ticks(ends, log, 6);
+  const ticktext = tickvals.map((value) => `${Number.isInteger(value) ? value : +value.toPrecision(3)}`);
+  return { ...axis(SWEPT_AXES.get(key) ?? key, ends, log, 0.07), dtick: undefined, tickvals, ticktext };
 }
 
-function lossLine(series, key, styles) {
-  const [run] = series;
-  const cells = [...groupBy(series, (one) => one[key])].sort(([a], [b]) => a - b);
-  const losses = cells.map(([, seeds]) => seeds.filter(hasLoss).map((one) => one.loss));
-  const y = losses.map((values) => (values.length ? mean(values) : null));
-  const survivors = cells.map(([, seeds]) => seeds.filter((one) => one.outcome === "learned").length);
-  const reach = (pick) => losses.map((values, i) => (values.length ? Math.abs(pick(...values) - y[i]) : 0));
+// The mean over the seeds and the half width of its 95% t interval, as in the tables.
+function sweepPoint(seeds, key) {
+  const losses = seeds.filter(hasLoss).map((run) => run.loss);
+  const [n, y] = [losses.length, losses.length ? mean(losses) : null];
+  const reach = n > 1 ? facts.tQuantiles[n - 2] * Math.sqrt(mean(losses.map((loss) => (loss - y) ** 2)) / (n - 1)) : null;
+  const count = (outcome) => seeds.filter((run) => run.outcome === outcome).length;
+  return { seeds, x: numberOf(seeds[0], key), y, reach, n, learned: count("learned"), diverged: count("diverged") };
+}
+
+// The group that `normlab compare` would rank first: a diverged seed counts as its first loss.
+function bestOf(groups) {
+  const rank = (seeds) => mean(seeds.map((run) => run.cappedLoss).filter(Number.isFinite));
+  return groups.filter((seeds) => seeds.some(hasLoss)).sort((a, b) => rank(a) - rank(b))[0];
+}
+
+function lossLine(points, styles) {
+  const [run] = points[0].seeds;
+  const colour = styles.colour(run);
+  const hover = ({ seeds, y, reach, learned }) =>
+    `${asText(titleOf(seeds[0], swept))}<br>loss ${nats(y)}${reach == null ? "" : ` ± ${nats(reach)}`}; ` +
+    `${learned} of ${seeds.length} learned`;
   return {
+    name: "loss",
     mode: "lines+markers",
-    x: cells.map(([x]) => x),
-    y,
+    x: points.map((point) => point.x),
+    y: points.map((point) => point.y),
     line: styles.line(run),
     marker: {
       size: 8,
-      color: cells.map(([, seeds], i) => (survivors[i] === seeds.length ? run.colour : "#fff")),
-      line: { color: run.colour, width: 1.5 },
+      color: points.map(({ seeds, learned }) => (learned === seeds.length ? colour : theme.paper)),
+      line: { color: colour, width: 1.5 },
     },
-    error_y: { array: reach(Math.max), arrayminus: reach(Math.min), color: run.colour, thickness: 1, width: 0 },
-    hovertext: cells.map(
-      ([, seeds], i) =>
-        `${asText(describe(seeds[0], swept))}<br>loss ${nats(y[i])}; ${survivors[i]} of ${seeds.length} learned`,
-    ),
+    error_y: { array: points.map((point) => point.reach), color: colour, thickness: 1, width: 3 },
+    hovertext: points.map(hover),
     hoverinfo: "text",
   };
 }
 
-function drawAgainstKey(host, key) {
-  // Where the colour stands for this very setting, a line through all its values has none.
-  const plain = (run) => (key === facts.colourKey ? { ...run, colour: INK } : run);
-  const some = chosen()
-    .filter((run) => run.ended && run[key] > 0)
-    .map(plain);
-  const others = distinguishing(
-    some,
-    swept.filter((other) => other !== key),
-  );
-  // A setting that follows from the x axis, such as a rate that a method prescribes, is no sweep of it.
-  const series = (part) => [...groupBy(part, (run) => describe(run, others)).values()];
-  host.hidden = !series(some).some((one) => unique(one.map((run) => run[key])).length > 1);
-  if (host.hidden) return;
-  const split = facts.splitBesides[key];
-  host.classList.toggle("wide", splitBy(some, split).length > 1);
-  const styles = lineStyles(some, key, split);
-  const floors = some.map((run) => run.floor);
-  const [low, highest] = extent([some.filter(hasLoss).map((run) => run.loss), floors]);
-  const row = (highest - low || 1) * 0.06;
-  const panels = splitBy(some, split).map(([title, part]) => {
-    const dead = series(part)
-      .map((one) => one.filter((run) => run.outcome === "diverged"))
-      .filter((one) => one.length);
-    const crosses = dead.flatMap((one, i) =>
-      [...groupBy(one, (run) => run[key])].map(([x, seeds]) => ({
-        run: seeds[0],
-        x,
-        y: highest + row * (i + 2),
-        lines: [describe(seeds[0], swept), `${seeds.length} diverged`],
-      })),
-    );
-    const traces = [
-      ...series(part).map((one) => lossLine(one, key, styles)),
-      markers(crosses, { size: 11, symbol: "x" }),
-    ];
-    return { title, traces, part, top: Math.max(highest, ...crosses.map((cross) => cross.y)) };
-  });
-  const top = Math.max(...panels.map((panel) => panel.top));
-  const yaxis = axis(facts.lossLabel, [low, top], false, 0.06);
-  const lines = (part) => ({ shapes: floorLines(part.map((run) => run.floor)) });
-  const edge = highest + row;
-  if (top > highest) yaxis.tickvals = ticks([yaxis.range[0], edge], false);
-  // The crosses get a strip of their own, so that their height is not read as a loss.
-  const withStrip = ({ shapes }) => ({
-    shapes: [
-      ...shapes,
-      {
-        type: "rect",
-        xref: "paper",
-        x0: 0,
-        x1: 1,
-        y0: edge,
-        y1: yaxis.range[1],
-        fillcolor: "#f1f2f4",
-        line: { width: 0 },
-        layer: "below",
-      },
-    ],
-    annotations: [
-      { xref: "paper", x: 0.5, yref: "paper", y: 1, text: "diverged", showarrow: false, font: { color: SOFT } },
-    ],
-  });
-  drawLegend($(".legend", host), some, styles, { floors: floorLevels(floors) });
-  drawPanels(
-    $(".plots", host),
-    null,
-    panels.map(({ title, traces, part }) => ({
-      title,
-      traces,
-      layout: { xaxis: sweptAxis(key, some), yaxis, ...(top > highest ? withStrip(lines(part)) : lines(part)) },
+// An interval over two seeds is 13 times their range, and may not flatten the lines.
+function lossRange(some, points) {
+  const [low, high] = extent([some.filter(hasLoss).map((run) => run.loss), some.map((run) => run.floor)]);
+  const ends = points.filter((point) => point.reach).flatMap(({ y, reach }) => [y - reach, y + reach]);
+  const [least, most] = extent([[low, high], ends]);
+  return [Math.max(least, low - (high - low) / 2), Math.min(most, high + (high - low) / 2)];
+}
+
+// Diverged runs get a strip of their own above the plot, with a row for each line.
+function divergedStrip(lines, styles, rows) {
+  const dead = lines.map((points) => points.filter((point) => point.diverged)).filter((points) => points.length);
+  const crosses = dead.flatMap((points, y) =>
+    points.map(({ seeds, x, diverged }) => ({
+      x,
+      y,
+      colour: styles.colour(seeds[0]),
+      lines: [titleOf(seeds[0], swept), `${diverged} diverged`],
     })),
   );
+  const bottom = 1 - Math.min(0.3, 0.03 + 0.05 * rows);
+  const box = { type: "rect", xref: "paper", yref: "paper", x0: 0, x1: 1, y0: bottom, y1: 1 };
+  return {
+    trace: { name: "diverged", yaxis: "y2", ...markers(crosses, { size: 11, symbol: "x" }) },
+    yaxis2: { domain: [bottom, 1], range: [-0.7, rows - 0.3], fixedrange: true, visible: false },
+    shape: { ...box, fillcolor: theme.grid, line: { width: 0 }, layer: "below" },
+    domain: [0, bottom - 0.02],
+  };
+}
+
+// A colour for each value of `colourKey`, and a panel for each of the other settings' values as far as they fit.
+function drawLossAgainst(host, key, colourKey, atBestRate) {
+  let some = view.chosen.filter((run) => run.ended && facts.keys.includes(key) && Number.isFinite(numberOf(run, key)));
+  const along = atBestRate ? [key, "lr"] : [key];
+  const rest = swept.filter((other) => !along.includes(other));
+  if (atBestRate) {
+    const rates = groupsOf(some, [key, ...rest]).map((part) => groupsOf(part, ["lr"]));
+    some = rates.flatMap((tried) => bestOf(tried) ?? tried[0]);
+  }
+  const others = distinguishing(some, rest);
+  // A setting that follows from the x axis, such as a rate that a method prescribes, is no sweep of it.
+  host.hidden = !groupsOf(some, others).some((series) => kindsOf(series, [key]) > 1);
+  if (host.hidden) return;
+  const panelKeys = fitting(some, distinguishing(some, rest, colourKey ? [colourKey] : []), MOST_SWEEP_PANELS);
+  const parts = groupsOf(some, panelKeys).map((part) => ({
+    part,
+    lines: groupsOf(part, others).map((series) => groupsOf(series, [key]).map((seeds) => sweepPoint(seeds, key))),
+  }));
+  host.classList.toggle("wide", parts.length > 1);
+  const styles = lineStyles(some, [...along, ...panelKeys], colourKey);
+  const points = parts.flatMap(({ lines }) => lines.flat());
+  const label = `${facts.lossLabel}${atBestRate ? " at the best rate" : ""}`;
+  const xaxis = sweptAxis(key, points.map((point) => point.x));
+  const yaxis = axis(label, lossRange(some, points), false, 0.06);
+  const rows = Math.max(...parts.map(({ lines }) => lines.filter((line) => line.some((one) => one.diverged)).length));
+  const panels = parts.map(({ part, lines }) => {
+    const traces = lines.map((line) => lossLine(line, styles));
+    const layout = { xaxis, yaxis, shapes: floorLines(part.map((run) => run.floor)) };
+    if (key === "lr") traces.push(bestRateMarks(lines, styles));
+    if (rows) {
+      const { trace, yaxis2, shape, domain } = divergedStrip(lines, styles, rows);
+      traces.push(trace);
+      Object.assign(layout, { yaxis: { ...yaxis, domain }, yaxis2, shapes: [...layout.shapes, shape] });
+    }
+    return { id: describe(part[0], panelKeys), title: titleOf(part[0], panelKeys), traces, layout };
+  });
+  const seeds = points.map((point) => point.n).filter(Boolean);
+  const legend = [
+    ...styles.legend,
+    ...floorLegend(some.map((run) => run.floor)),
+    seeds.some((n) => n > 1) && { sign: "⌶", symbol: "line-ns", text: `mean ± 95% t interval over ${span(seeds)} seeds` },
+    points.some((one) => one.n && one.learned < one.seeds.length) && { sign: "○", symbol: "circle-open", text: "a seed did not learn" },
+    key === "lr" && { sign: "◇", symbol: "diamond-open", text: "best rate" },
+    rows > 0 && { ...FAILURES.diverged, text: "diverged, so no loss" },
+  ].filter(Boolean);
+  drawLegend($(".legend", host), legend);
+  const title = `${label} against ${(SWEPT_AXES.get(key) ?? key).toLowerCase()}`;
+  fill($("h3", host), title);
+  drawPanels($(".plots", host), null, panels, { picture: { title, legend } });
+}
+
+function bestRateMarks(lines, styles) {
+  const marks = lines.flatMap((points) => {
+    const best = bestOf(points.map((point) => point.seeds));
+    return points.filter((point) => point.seeds === best).map(({ x, y }) => ({ x, y, colour: styles.colour(best[0]), lines: [] }));
+  });
+  return { name: "best rate", ...markers(marks, { size: 15, symbol: "diamond-open" }), hoverinfo: "skip" };
 }
 
 function drawAgainst() {
+  // Plots need a width, so the section is shown while they are drawn.
   showSection("against", true);
-  const hosts = Object.keys(SWEPT_AXES).map((key) => [$(`#against-${key}`), key]);
-  for (const [host, key] of hosts) drawAgainstKey(host, key);
-  showSection(
-    "against",
-    hosts.some(([host]) => !host.hidden),
-  );
-}
-
-function drawFrontier() {
-  const some = chosen();
-  const rows = facts.frontier.filter((row) => row.runs.some((index) => some.includes(runs[index])));
-  if (!showSection("frontier", rows.length)) return;
-  const points = (pick) =>
-    rows.flatMap((row, y) =>
-      pick(row)
-        .filter(Boolean)
-        .map((x) => ({ run: row, x, y, lines: [row.label, `lr ${figure(x)}`, row.text] })),
-    );
-  const spans = rows.map((row, y) => ({
-    mode: "lines",
-    x: [row.learned, row.collapsed],
-    y: [y, y],
-    line: { color: faded(row.colour, 0.35), width: 7 },
-    hoverinfo: "skip",
-  }));
-  const traces = [
-    ...spans,
-    markers(
-      points((row) => row.runs.map((index) => runs[index].lr)),
-      { size: 5, color: "#9aa3af" },
-    ),
-    markers(
-      points((row) => [row.learned]),
-      { size: 12 },
-    ),
-    markers(
-      points((row) => [row.collapsed]),
-      { size: 12, symbol: "x" },
-    ),
+  const menu = (keys) => keys.map((key) => [key, key]);
+  const besideRate = swept.filter((key) => key !== "lr");
+  const scale = ["depth", "width", "size"].find((key) => swept.includes(key));
+  const numeric = besideRate.filter((key) => valuesOf(key).map(asNumber).filter(Number.isFinite).length > 1);
+  const x = bindMenu($("#against-x"), "x", menu(numeric), scale);
+  const rates = [
+    ["best", "the best for each point"],
+    ["each", "each one apart"],
   ];
-  const side = (texts) => ({
-    ...axis("", [rows.length - 0.5, -0.5], false, 0),
-    tickvals: [...rows.keys()],
-    ticktext: texts.map(asText),
-    ticks: "",
-    showline: false,
-    ticklabelstandoff: 6,
-  });
-  const layout = {
-    xaxis: sweptAxis(
-      "lr",
-      rows.flatMap((row) => row.runs.map((index) => runs[index])),
-    ),
-    yaxis: side(rows.map((row) => row.label)),
-    yaxis2: {
-      ...side(rows.map((row) => row.text)),
-      overlaying: "y",
-      side: "right",
-      showgrid: false,
-      tickmode: "array",
-    },
-  };
-  // Plotly draws an axis only if a trace uses it.
-  traces.push({ x: [], y: [], yaxis: "y2" });
-  drawPanels($("#frontier-panels"), null, [{ traces, layout }], { height: 60 + 24 * rows.length });
+  const rate = bindMenu($("#against-rate"), "rate", x && swept.includes("lr") ? rates : [], "best");
+  const method = swept.find((key) => key !== x && (key !== "lr" || rate !== "best"));
+  drawLossAgainst($("#against-depth"), x, method ?? null, rate === "best");
+  const lines = bindMenu($("#against-lines"), "lines", swept.includes("lr") ? menu(besideRate) : [], scale);
+  drawLossAgainst($("#against-lr"), "lr", lines ?? null, false);
+  // A menu stays in reach although its present choice has nothing to draw.
+  const hasChoice = ["x", "rate", "lines"].some(read);
+  showSection("against", !$("#against-depth").hidden || !$("#against-lr").hidden || (hasChoice && swept.length));
 }

@@ -1,0 +1,59 @@
+"""The groups that `--baseline KEY=VALUE` names, and the one of them that each other group is held against."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from normlab.compare.factors import SEED, frozen, label, shown
+from normlab.compare.groups import Group, best_of
+from normlab.compare.names import Names
+from normlab.errors import ConfigError
+
+
+def baseline_settings(
+    terms: Sequence[str], table: Sequence[Mapping[str, Any]], names: Names
+) -> dict[str, Any]:
+    """The terms as settings that some of the table's rows have. A value may be spelled as its display name."""
+    settings: dict[str, Any] = {}
+    for term in terms:
+        key, equals, typed = (part.strip() for part in term.partition("="))
+        if not equals or key in settings or key == SEED:
+            raise ConfigError(
+                f"--baseline {term}: a baseline is one value for each of some settings other than the seed, "
+                "as in --baseline placement=pre --baseline depth=6."
+            )
+        values = {shown(row[key]): row[key] for row in table if key in row}
+        if not values:
+            raise ConfigError(f"--baseline {term}: the runs have no setting {key}.")
+        found = [text for text in values if text == typed] or [
+            text for text in values if _is_spelled(text, typed) or _is_spelled(names.get((key, text)), typed)
+        ]
+        if not found:
+            raise ConfigError(
+                f"--baseline {term}: the runs have {key}={', '.join(values)}. Give one of these, and repeat "
+                "--baseline to name another setting."
+            )
+        settings[key] = values[found[0]]
+    matching = sum(matches(row, settings) for row in table)
+    if settings and matching in (0, len(table)):
+        which = "Every run has" if matching else "No run has"
+        raise ConfigError(f"{which} {label(settings, list(settings))}, so it cannot be a baseline.")
+    return settings
+
+
+def matches(settings: Mapping[str, Any], baseline: Mapping[str, Any]) -> bool:
+    return all(frozen(settings.get(key)) == frozen(value) for key, value in baseline.items())
+
+
+def closest(group: Group, candidates: list[Group], keys: Sequence[str]) -> Group:
+    """The candidate that agrees with the group in the most keys; of several such, the best."""
+    agreeing = [sum(matches(one.settings, {key: group.settings[key]}) for key in keys) for one in candidates]
+    most = max(agreeing)
+    nearest = [one for one, count in zip(candidates, agreeing, strict=True) if count == most]
+    return best_of(nearest) or nearest[0]
+
+
+def _is_spelled(text: str | None, typed: str) -> bool:
+    with suppress(ValueError):
+        return float(text or "") == float(typed)
+    return text is not None and text.lower() == typed.lower()

@@ -1,0 +1,114 @@
+"""A small sweep with something for every section of the dashboard, and ways to read a page in a browser."""
+
+from urllib.parse import urlencode
+
+import numpy as np
+
+from normlab.report import write_report
+from normlab.runs import RunWriter
+from synthetic import make_run
+
+STEPS = 600
+NAMES = {"pre": "Pre-LN", "post": "Post-LN"}
+# By placement, depth, lr and seed.
+OUTCOMES = {
+    ("pre", 2, 0.001, 0): "learned",
+    ("pre", 6, 0.001, 0): "learned",
+    ("pre", 6, 0.001, 1): "learned",
+    ("pre", 6, 0.01, 0): "learned",
+    ("post", 2, 0.001, 0): "learned",
+    ("post", 6, 0.001, 0): "undecided",
+    ("post", 6, 0.01, 0): "stalled",
+}
+
+
+class Tab:
+    """Any console error, or any request but for the page itself, is a trouble."""
+
+    def __init__(self, browser, address, **options):
+        address = address if isinstance(address, str) else address.as_uri()
+        self.page, self.troubles = (
+            browser.new_page(**{"viewport": {"width": 1280, "height": 768}} | options),
+            [],
+        )
+        allowed, note = (address.partition("#")[0], "data:", "blob:"), self.troubles.append
+        self.page.set_default_timeout(60_000)
+        self.page.on("console", lambda line: line.type in ("error", "warning") and note(line.text))
+        self.page.on("pageerror", lambda error: note(error.stack))
+        self.page.on("request", lambda request: request.url.startswith(allowed) or note(request.url))
+        self.page.goto(address)
+        self.page.wait_for_selector("body[data-ready]")
+
+
+def report(folder):
+    return write_report([folder], folder / "report.html")
+
+
+def vanish(metrics, layers):
+    layers[..., 0] = 0.1
+    layers[10:, :2, 0] = layers[99:, 2:4, 0] = 1e-9
+
+
+def write_sweep(folder):
+    for (placement, depth, lr, seed), outcome in OUTCOMES.items():
+        summary = {"labels": {"placement": NAMES[placement]}}
+        if outcome == "stalled":
+            summary["findings"] = [{"kind": "vanishing", "step": 11, "layers": [0, 1, 2, 3], "evidence": ""}]
+        settings = {"placement": placement, "depth": depth, "lr": lr, "seed": seed, "judge.min_steps": 1000}
+        path, edit = folder / f"{placement}-{depth}-{lr}-{seed}", vanish if outcome == "stalled" else None
+        make_run(path, outcome, edit, summary, 20, gain=1 + 50 * lr, steps=STEPS, **settings)
+        at = np.arange(1, STEPS + 1)
+        with RunWriter(path) as writer:
+            writer.append("drop", ["drop_loss_delta"], [STEPS], np.linspace(0.1, 1, depth)[None, :, None])
+            if (placement, depth) == ("pre", 2):
+                guards = np.stack([at == 333, np.where(at == 50, 0.5, 1), at == 0, at / 2], 1)
+                writer.append("own", ["spike_skipped", "zclip_factor", "qk_clipped_heads", "acc"], at, guards)
+                writer.append("gates", ["gate <b>"], [1, STEPS], [[[1], [np.nan]], [[3], [np.nan]]])
+    report(folder)
+    return folder
+
+
+def go(page, section="happened", **state):
+    """Set the address, as a reader who pastes one does."""
+    page.evaluate("hash => { location.hash = hash; }", f"#{section}?{urlencode(state, doseq=True)}")
+    page.wait_for_function(
+        "text => document.querySelector('#filter').value === text", arg=state.get("filter", "")
+    )
+
+
+def plots(page, host):
+    """The traces of each plot under an element, as Plotly holds them."""
+    return page.eval_on_selector_all(f"{host} .js-plotly-plot", "plots => plots.map(plot => plot.data)")
+
+
+def layout(page, host):
+    return page.eval_on_selector(f"{host} .js-plotly-plot", "plot => plot.layout")
+
+
+def named(traces, name):
+    return [trace for trace in traces if trace.get("name") == name]
+
+
+def texts(page, selector):
+    return [text.strip() for text in page.locator(selector).all_text_contents()]
+
+
+def top_of(page, selector):
+    return page.eval_on_selector(selector, "element => element.getBoundingClientRect().top")
+
+
+def apply_filter(page, text, count):
+    page.fill("#filter", text)
+    page.wait_for_selector(f"#count:text-is('{count}')")
+
+
+def zoom_in(page, host):
+    area = page.locator(f"{host} .nsewdrag").first
+    area.evaluate("area => area.scrollIntoView({block: 'center'})")
+    box = area.bounding_box()
+    page.mouse.move(box["x"] + 40, box["y"] + 40)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 160, box["y"] + 140, steps=2)
+    page.mouse.up()
+    page.wait_for_selector("#clear-zoom")
+    return layout(page, host)["xaxis"]["range"]
