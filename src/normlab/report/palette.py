@@ -31,7 +31,7 @@ _METHODS = {
     "shortcut": "identity none scaled gated projection dropout",
     "attention": "standard realformer",
     "optimizer": "adamw muon sgd lion adafactor radam",
-    "parametrization": "standard mup depth_mup completep",
+    "parametrization": "standard mup depth_mup completep stream_aware",
     "recipe": "classic modern",
 }
 METHOD_KEYS = tuple(_METHODS)
