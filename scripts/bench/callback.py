@@ -1,7 +1,8 @@
 """What ProbeCallback adds to fine-tuning distilbert/distilgpt2 with the Trainer. Downloads the model.
 
 Two runs differ by more than the callback costs, so this times the callback's own code inside one run: its
-hooks, and its work at each step. The shares are of CPU time, on one thread.
+hooks, and its work at each step. The shares are of CPU time, on one thread. They leave out one
+Python call for each operation inside a block, which only the steps with details make.
 """
 
 import tempfile

@@ -53,6 +53,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "integrations":
+        return import_module("normlab.integrations")
     if name not in _HOMES:
         raise AttributeError(f"module 'normlab' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

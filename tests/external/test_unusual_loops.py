@@ -411,3 +411,13 @@ def test_a_later_step_without_gradients_has_no_row(tmp_path):
                 model(inputs()).sum().backward()
             probe.step(1.0)
     assert Run(probe.path).metrics.step.tolist() == [1, 3]
+
+
+def test_gradients_that_were_clipped_first_are_warned_of(tmp_path):
+    model = stack()
+    with pytest.warns(UserWarning, match="after clipping"), normlab.Probe(model, tmp_path) as probe:
+        for step in range(3):
+            model.zero_grad()
+            (loss := model(inputs(step)).square().sum()).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            probe.step(loss)

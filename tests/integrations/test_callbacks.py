@@ -145,8 +145,10 @@ def test_a_trainer_that_is_interrupted_between_steps_leaves_its_record_and_no_ho
 
 
 def test_lightning_under_its_older_name(tmp_path):
-    _, seen = run_lightning(tmp_path, [LightningCallback(tmp_path)], package="pytorch_lightning")
-    assert_as_seen(only_run(tmp_path), seen)
+    callback = normlab.integrations.lightning.ProbeCallback(tmp_path)
+    _, seen = run_lightning(tmp_path, [callback], package="pytorch_lightning", gradient_clip_val=CLIP)
+    assert_as_seen(run := only_run(tmp_path), seen)
+    assert (run.path, run.config["clip"]) == (callback.path, CLIP)
 
 
 @pytest.mark.parametrize("kind", ["manual", "lbfgs"])

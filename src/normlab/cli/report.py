@@ -64,7 +64,7 @@ def _default_folder(dashboard: "Dashboard") -> Path:
     logs = [run.path.resolve() for run in dashboard.runs if run.is_log]
     if not any(log.is_relative_to(first.resolve()) for log in logs):
         return first
-    is_beside = any(Path.cwd() == (log if log.is_dir() else log.parent) for log in logs)
+    is_beside = Path.cwd() in (first.resolve(), *(log if log.is_dir() else log.parent for log in logs))
     return Path(tempfile.mkdtemp(prefix="normlab-")) if is_beside else Path()
 
 

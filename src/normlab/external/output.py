@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,10 @@ from normlab.runs.table import SUFFIX, Table
 _FLUSH_EVERY = 10
 _FLUSH_AFTER_S = 5.0
 _LOGGERS = {"none": [], "tensorboard": ["tensorboard"], "wandb": ["wandb"], "all": ["tensorboard", "wandb"]}
+_CLIPPED = (
+    "The gradient norm has the same largest value at many steps, so it was probably measured after clipping, "
+    "and then no column on the weights' gradients is right. Call probe.step before clipping."
+)
 _NO_WANDB = "Nothing more is sent to W&B"
 
 
@@ -112,6 +117,8 @@ class Output:
                 self.flush()
                 self.writer.sync()
             run = Run(self.writer.path)
+            if _looks_clipped(run):
+                self._notes.add(_CLIPPED, warn=True)
             seconds = round(time.perf_counter() - self._started, 1)
             result = {"status": status, "steps_done": run.last_step, "seconds": seconds}
             result["val_loss"] = next(iter(run.series("val_loss")[1][-1:].tolist()), None)
@@ -145,6 +152,18 @@ class Output:
             with self._notes.guard(_NO_WANDB):
                 self._wandb = ActiveWandbRun(active, Run(self.writer.path), self._first)
         self._mirrors = Mirrors(self.writer.path, loggers, lambda text: self._notes.add(text, warn=True))
+
+
+def _looks_clipped(run: Run) -> bool:
+    norms, losses = run.series("grad_norm")[1], run.series("loss")[1]
+    largest = norms[np.isfinite(norms)].max(initial=0)
+    if not largest:
+        return False
+    # Equal norms are no sign where the losses are equal too, or where hardly anything changes.
+    at_the_limit = losses[np.isclose(norms, largest, rtol=2e-5, atol=0)]
+    return len(at_the_limit) >= max(3, len(norms) // 10) and bool(
+        np.ptp(at_the_limit) > 1e-3 * abs(losses[0])
+    )
 
 
 def _earlier_run(resume: Resume | None, depth: int) -> Run | None:

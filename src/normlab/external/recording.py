@@ -76,6 +76,7 @@ class Recording:
         logger: str | None = None,
         all_ranks: bool = False,
         resume: Resume | None = None,
+        clip: float | None = None,
         without_activations: str | None = None,
     ) -> None:
         self.model = model = _unwrapped(model)
@@ -101,7 +102,7 @@ class Recording:
         if self._ranks.rank == 0:
             kind = type(model).__name__.removeprefix("FSDP")
             config = {"name": str(name or kind), "model": kind, "depth": len(self._blocks)}
-            config |= {"lr": self.optimizers.peak_rate(), "logger": logger}
+            config |= {"lr": self.optimizers.peak_rate(), "clip": clip or None, "logger": logger}
             config = {key: value for key, value in config.items() if value is not None}
             self._output = Output(Path(out).expanduser(), config, self.notes, resume)
             self._output.writer.update(floor_loss=floor_loss, blocks=list(self._blocks))

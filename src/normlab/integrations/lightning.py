@@ -51,7 +51,9 @@ class ProbeCallback(RecordingCallback, Callback):
             raise ConfigError("ProbeCallback needs the parameters' gradients, which DeepSpeed does not keep.")
         resume = self._resume or (Resume(trainer.global_step, None) if trainer.global_step else None)
         scaler = getattr(trainer.precision_plugin, "scaler", None)
-        recording = self._start(pl_module, resume, optimizer=trainer.optimizers, scaler=scaler)
+        recording = self._start(
+            pl_module, resume, optimizer=trainer.optimizers, scaler=scaler, clip=trainer.gradient_clip_val
+        )
         if len(trainer.optimizers) > 1:
             recording.notes.add(
                 "A step is one of the first optimiser, with the loss of the backward passes before it."

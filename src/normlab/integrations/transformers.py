@@ -35,6 +35,7 @@ class ProbeCallback(RecordingCallback, TrainerCallback):
             Resume(state.global_step, remembered.get("folder")) if state.global_step else None,
             optimizer=kwargs["optimizer"],
             scaler=trainer.accelerator.scaler,
+            clip=args.max_grad_norm,
             without_activations="DataParallel copies the model; torchrun does not"
             if args.n_gpu > 1
             else None,

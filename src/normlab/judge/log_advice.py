@@ -6,6 +6,7 @@ import numpy as np
 
 from normlab.judge.formatting import count, figure
 from normlab.judge.log_rules import starts_late
+from normlab.judge.overfitting import overfitting_advice
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Symptom
 from normlab.runs.log_formats import TRAINER
@@ -71,13 +72,12 @@ def log_fixes(record: Record, outcome: str, found: list[Symptom]) -> Iterator[tu
             "If a spike did lasting harm, resume from before it, with a lower rate or without those batches."
         )
         yield f"Look at the batches near step {kinds['spike'].step}", reason, None
-    if "overfitting" in kinds:
-        reason = (
-            "Its validation loss is the lowest. More data or regularisation would let the run go on longer."
-        )
-        yield f"Keep the checkpoint nearest to step {kinds['overfitting'].earliest - 1}", reason, None
+    yield from ((*advice, None) for advice in overfitting_advice(found))
     reason = "With this line the next run records every layer at every step."
-    if record.run.summary["log_format"] == TRAINER:
+    if (
+        record.run.summary["log_format"] == TRAINER
+        or record.run.summary["columns"].get("lr") == "train/learning_rate"
+    ):
         yield "Record the layers", reason, _TRAINER_LINE
     elif _is_lightning(record):
         yield "Record the layers", reason, _LIGHTNING_LINE

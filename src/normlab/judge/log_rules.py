@@ -54,7 +54,7 @@ def log_outcome(record: Record) -> tuple[Literal["diverged", "stalled", "undecid
         step = curve.steps[unrecovered[0].start]
         return "undecided", f"The loss spikes at step {step} and {_aftermath(curve, unrecovered[0])}."
     if _progresses(curve) or _validation_progresses(record):
-        trend = f"The loss {'falls' if curve.end < curve.first else 'goes'} {course}."
+        trend = f"The loss goes {course}."
         return "undecided", f"{trend} {rise.evidence}" if rise else trend
     level = (
         f"The loss goes {course}" if rise else f"The loss stays near {figure(float(np.median(curve.values)))}"

@@ -34,3 +34,9 @@ def overfitting(record: Record) -> Iterator[Symptom]:
             f"{figure(losses[-1])}, while the training loss goes from about {figure(then)} to {figure(now)}."
         )
         yield Symptom("overfitting", int(steps[best + 1]), [], evidence, int(steps[best]) + 1)
+
+
+def overfitting_advice(found: list[Symptom]) -> Iterator[tuple[str, str]]:
+    for symptom in (symptom for symptom in found if symptom.kind == "overfitting"):
+        reason = "The validation loss is lowest there. With more data or regularisation the run could go on."
+        yield f"Keep the checkpoint nearest to step {symptom.earliest - 1}", reason

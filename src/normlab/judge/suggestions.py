@@ -10,6 +10,7 @@ from normlab.errors import RunError
 from normlab.judge.early_call import collapsed
 from normlab.judge.log_advice import log_fixes
 from normlab.judge.outcome import Outcome
+from normlab.judge.overfitting import overfitting_advice
 from normlab.judge.record import Record
 from normlab.judge.remedies import Diagnosis, Fix
 from normlab.judge.symptoms import Symptom
@@ -44,7 +45,8 @@ def suggest(record: Record, outcome: Outcome, found: list[Symptom]) -> list[Sugg
         is_early = outcome == "undecided" and unfinished and not diagnosis.broken
         alternatives = [] if is_early else list(diagnosis.alternatives())
     if run.summary.get("source") == "probe":
-        fixes = [*faults, *remedies, *alternatives]
+        fixes = [*faults, *remedies, *(Fix(advice, {}, why) for advice, why in overfitting_advice(found))]
+        fixes += alternatives
         return [Suggestion(fix.advice, [], fix.reason, None) for fix in fixes if fix.advice]
     if remedies:
         # Each fault alone can kill the run, so one suggestion mends them all.

@@ -2,6 +2,7 @@
 
 import json
 import struct
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -51,17 +52,19 @@ def read_table(path: Path, header_only: bool = False) -> RawLog:
 
     with path.open("rb") as file:
         separator = max(b",\t;", key=file.readline(1 << 20).count)
-    # Only an empty cell is a value that was not logged: "nan" is a loss that diverged.
-    table = pd.read_csv(
-        path,
-        sep=chr(separator),
-        nrows=0 if header_only else None,
-        index_col=False,
-        keep_default_na=False,
-        na_values=["", "NA", "N/A", "None", "null"],
-        skipinitialspace=True,
-        low_memory=False,
-    ).rename(columns=str.strip)
+    # pandas only warns of rows that are longer than the header, whose cells may be in the wrong columns.
+    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        table = pd.read_csv(
+            path,
+            sep=chr(separator),
+            nrows=0 if header_only else None,
+            index_col=False,
+            # "nan" is not among these: it is a loss that diverged, and they are values that were not logged.
+            na_values=["", "NA", "N/A", "n/a", "None", "null"],
+            keep_default_na=False,
+            skipinitialspace=True,
+            low_memory=False,
+        ).rename(columns=str.strip)
 
     def read(column: str) -> Logged:
         cells = table[column].dropna()

@@ -201,6 +201,8 @@ def _read(path: Path, **options: Any) -> RawLog:
             return log_formats.read_table(path, **options)
     except UnicodeDecodeError:
         raise RunError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except Warning:
+        raise RunError(f"{path} has rows with more cells than its header.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise RunError(f"{path} cannot be read: {str(error).strip()}") from error
     raise RunError(
