@@ -15,12 +15,14 @@ defaults:
 # Model. The size preset adds width, heads, dropout, seq_len, batch_size, steps, rope_base and mask_rate.
 depth: 6
 ffn_mult: 4
-activation: relu        # relu, gelu, swiglu, sigmoid
+activation: relu        # relu, relu2, gelu, swiglu, sigmoid
 bias: true
 positions: rope         # rope, learned, sinusoidal
 init: xavier            # xavier, normal, gpt2, t_fixup, ds_init
 init_std: 0.02          # of the blocks' matrices and the head, with init=normal or gpt2
 embedding_std: 1.0
+tie_embeddings: false   # the head and the embeddings share one matrix
+logit_soft_cap: 0       # c in c * tanh(logits / c); 0 is off
 
 # Objective
 objective: mlm          # mlm, clm

@@ -7,6 +7,8 @@ import math
 
 import torch
 
+NO_FINAL_NORM = ("post", "deep", "admin", "keel", "rezero", "ngpt", "spannorm")
+
 
 def unit(x):
     return x / (x**2).sum(-1, keepdim=True).sqrt()
@@ -18,6 +20,10 @@ def centred(x):
 
 def over_rms(x, eps):
     return x / ((x**2).mean(-1, keepdim=True) + eps).sqrt()
+
+
+def soft_cap(z, c):
+    return c * torch.tanh(z / c) if c else z
 
 
 def rope(x, base):
@@ -33,12 +39,13 @@ def rope(x, base):
 
 
 class Equations:
-    def __init__(self, model, real=None, blend=1.0):
+    def __init__(self, model, real=None, blend=1.0, step=0):
         self.s, self.training, self.real, self.blend = model.config.flat(), model.training, real, blend
         self.p = dict(model.named_parameters(remove_duplicate=False))
         self.p |= {name: value.clone() for name, value in model.named_buffers() if "running" in name}
         self.d, self.n, self.heads = self.s["width"], self.s["depth"], self.s["heads"]
         self.placement, self.scores = self.s["placement"], 0
+        self.step, self.first_values = step, None
 
     def logits(self, tokens):
         p, x = self.p, self.embed(tokens)
@@ -46,24 +53,39 @@ class Equations:
             x = unit(x)
         elif self.s.get("placement.embedding_norm"):
             x = self.norm("placement.embedding_norm", x)
-        elif self.placement == "resi_dual":
+        elif self.placement in ("resi_dual", "siamesenorm"):
             x = (x, x)
-        elif self.placement == "hyper":
+        elif self.placement in ("hyper", "mhc"):
             x = [x] * self.s["placement.streams"]
+        self.outputs = [x]
         for block in range(1, self.n + 1):
+            self.block_input = x
             for branch in ("attn", "ffn"):
                 x = self.sublayer(x, block, branch)
+            if self.placement == "denseformer":
+                x = self.depth_weighted_average(x, block)
         if self.placement == "resi_dual":
             x = x[0] + self.norm("placement.norm", x[1])
-        elif self.placement == "hyper":
+        elif self.placement in ("hyper", "mhc"):
             x = self.norm("placement.norm", sum(x))
-        elif self.placement in ("pre", "sandwich", "olmo2", "subln", "layerscale", "mixln", "lnscale"):
+        elif self.placement == "siamesenorm":
+            x = self.norm("placement.x_norm", x[0]) + self.norm("placement.y_norm", x[1])
+            x = self.norm("placement.norm", x)
+        elif self.s.get("placement.base", self.placement) not in NO_FINAL_NORM:
             x = self.norm("placement.norm", x)
         logits = self.linear("head", x)
-        return logits * p["logit_scale.weight"] * math.sqrt(self.d) if self.placement == "ngpt" else logits
+        if self.placement == "ngpt":
+            logits = logits * p["logit_scale.weight"] * math.sqrt(self.d)
+        return soft_cap(logits, self.s["logit_soft_cap"])
 
     def embed(self, tokens):
         x, length = self.p["embedding.weight"][tokens], tokens.shape[1]
+        if self.s["tie_embeddings"]:
+            vocabulary = len(self.p["head.weight"])
+            head_std = (
+                self.s["init_std"] if self.s["init"] == "normal" else math.sqrt(2 / (vocabulary + self.d))
+            )
+            x = self.p["head.weight"][tokens] * self.s["embedding_std"] / head_std
         if self.s["positions"] == "learned":
             x = x + self.p["positions"][:length]
         if self.s["norm"] in ("dyt", "derf"):
@@ -94,8 +116,12 @@ class Equations:
             kind = "post" if block <= n // 4 else "pre"
         if kind == "keel" and block == 1 and branch == "attn":
             kind = "pre"
+        if kind == "hybridnorm" and block == 1 and self.s["placement.first_pre"]:
+            kind = "pre"
+        if kind == "prores":
+            link += ".inner"
         match kind:
-            case "pre" | "subln":
+            case "pre" | "subln" | "denseformer":
                 return join(x, norm(x))
             case "post":
                 return norm(join(x, x))
@@ -123,6 +149,31 @@ class Equations:
                 return norm(self.shortcut(f"{link}.shortcut", x[0], y, x[0])), x[1] + y
             case "hyper":
                 return self.hyper(link, x, f)
+            case "mhc":
+                return self.mhc(link, x, f)
+            case "attnres":
+                self.outputs.append(f(norm(x)))
+                return self.attention_over_depth(link)
+            case "hybridnorm":
+                return join(x, x) if branch == "attn" else join(norm(x), norm(x))
+            case "spannorm" if branch == "attn":
+                return norm(join(x, norm(x, "input_norm") if block == 1 else x))
+            case "spannorm":
+                return norm(join(self.block_input, x))
+            case "siamesenorm":
+                normed = norm(x[0], "x_norm")
+                h = norm(normed + norm(x[1], "y_norm"))
+                y = f(h)
+                return self.shortcut(f"{link}.shortcut", normed, y / math.sqrt(2 * block), h), x[1] + y
+            case "prores":
+                warmup = self.s["placement.warmup"] or self.s["steps"] / 4 / n
+                factor = min(1, self.step / (warmup * block))
+                if self.s["placement.base"] == "post":
+                    return norm(join(x, x, lambda y: factor * y))
+                return join(x, norm(x), lambda y: factor * y)
+            case "gpas":
+                a, total = p[f"blocks.{block - 1}.attn_link.gate"], join(x, norm(x))
+                return total - a / (1 + (-a).exp()) * total.detach()
         raise AssertionError(f"Write placement={kind} out here.")
 
     def hyper(self, link, streams, f):
@@ -143,13 +194,58 @@ class Equations:
             self.shortcut(f"{link}.shortcut", mixed[1 + j], weight(j, count + 1) * y, h) for j in range(count)
         ]
 
+    def mhc(self, link, streams, f):
+        n, scale = len(streams), self.p[f"{link}.scale"]
+        product, bias = (
+            over_rms(torch.cat(streams, -1), 1e-6) @ self.p[f"{link}.weight"].T,
+            self.p[f"{link}.bias"],
+        )
+        pre = torch.sigmoid(scale[0] * product[..., :n] + bias[:n])
+        post = 2 * torch.sigmoid(scale[1] * product[..., n : 2 * n] + bias[n : 2 * n])
+        res = (scale[2] * product[..., 2 * n :] + bias[2 * n :]).exp().unflatten(-1, (n, n))
+        for _ in range(20):
+            res = res / res.sum(-2, keepdim=True)
+            res = res / res.sum(-1, keepdim=True)
+        h = self.norm(f"{link}.norm", sum(pre[..., [j]] * streams[j] for j in range(n)))
+        y, mixed = f(h), res @ torch.stack(streams, -2)
+        return [self.shortcut(f"{link}.shortcut", mixed[..., i, :], post[..., [i]] * y, h) for i in range(n)]
+
+    def attention_over_depth(self, link):
+        (embedded, *outputs), groups = self.outputs, self.s["placement.groups"]
+        size = math.ceil(2 * self.n / groups) if groups else 1
+        sources = [embedded, *(sum(outputs[i : i + size]) for i in range(0, len(outputs), size))]
+        keys = [self.p[f"{link}.key_gain"] * over_rms(v, 1e-6) for v in sources]
+        weights = [(key @ self.p[f"{link}.query"]).exp()[..., None] for key in keys]
+        return sum(w * v for w, v in zip(weights, sources, strict=True)) / sum(weights)
+
+    def depth_weighted_average(self, x, block):
+        self.outputs.append(x)
+        if block % self.s["placement.period"]:
+            return x
+        sources = [v for j, v in enumerate(self.outputs) if (block - j) % self.s["placement.dilation"] == 0]
+        return sum(
+            a * v for a, v in zip(self.p[f"blocks.{block - 1}.ffn_link.weights"], sources, strict=True)
+        )
+
     def attention(self, name, x, block):
         p, size = self.p, self.d // self.heads
-        q, k, v = self.linear(f"{name}.qkv", x).split(self.d, -1)
+        kv_heads = self.s["attention.kv_heads"] or self.heads
+        if kv_heads == self.heads:
+            q, k, v = self.linear(f"{name}.qkv", x).split(self.d, -1)
+        else:
+            q, k, v = (self.linear(f"{name}.qkv.{part}", x) for part in ("query", "key", "value"))
         gain_q, gain_k = (p.get(f"{name}.qk_norm.{part}.weight") for part in ("query", "key"))
         if self.s["attention.qk_norm"] and self.placement == "olmo2":
             q, k = gain_q * over_rms(q, 1e-6), gain_k * over_rms(k, 1e-6)
-        q, k, v = (t.reshape(*x.shape[:2], self.heads, size) for t in (q, k, v))
+        q, k, v = (t.reshape(*x.shape[:2], -1, size) for t in (q, k, v))
+        k, v = (t[:, :, [head * kv_heads // self.heads for head in range(self.heads)]] for t in (k, v))
+        if self.placement == "hybridnorm":
+            parts = {"query": q, "key": k, "value": v}
+            q, k, v = (p[f"{name}.qkv_norm.{part}.weight"] * over_rms(t, 1e-6) for part, t in parts.items())
+        if block == 1:
+            self.first_values = v
+        elif self.s["attention.value_residual"]:
+            v = 0.5 * self.first_values + 0.5 * v
         if self.s["attention.qk_norm"] and self.placement != "olmo2":
             q, k = gain_q * over_rms(centred(q), 1e-6), gain_k * over_rms(centred(k), 1e-6)
         if self.s["positions"] == "rope":
@@ -162,12 +258,15 @@ class Equations:
         if self.s["attention"] == "realformer":
             self.scores = self.scores + scores
             scores = self.scores / (block if self.s["attention.mode"] == "mean" else 1)
+        scores = soft_cap(scores, self.s["attention.soft_cap"])
         weights = (scores - scores.amax(-1, keepdim=True)).exp()
         if self.real is not None:
             weights = weights * self.real[:, None, None, :]
         if self.s["objective"] == "clm":
             weights = weights.tril()
         mixed = torch.einsum("bhqk,bkhd->bqhd", weights / weights.sum(-1, keepdim=True), v).reshape(x.shape)
+        if self.s["attention.gate"]:
+            mixed = mixed / (1 + (-x @ p[f"{name}.gate.linear.weight"].T).exp())
         return self.linear(f"{name}.out", self.inner_norm(name, mixed))
 
     def ffn(self, name, x):
@@ -181,6 +280,7 @@ class Equations:
         else:
             h = {
                 "relu": h * (h > 0),
+                "relu2": h * h * (h > 0),
                 "gelu": h * (1 + torch.erf(h / math.sqrt(2))) / 2,
                 "sigmoid": 1 / (1 + (-h).exp()),
             }[self.s["activation"]]

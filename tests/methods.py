@@ -18,6 +18,11 @@ SHIPPED = [
     for path in sorted((search_path.CONFIGS / group).glob("*.yaml"))
     if (choice := f"{group}={path.stem}") not in DEFAULTS
 ]
+OPTIONS = [
+    *("attention.gate=true", "attention.value_residual=true", "attention.soft_cap=2", "attention.kv_heads=1"),
+    *("logit_soft_cap=2", "tie_embeddings=true", "activation=relu2"),
+]
+ALL_OPTIONS = " ".join(OPTIONS)
 VARIANTS = [
     "attention.qk_norm=true",
     "attention.fused=false",
@@ -27,6 +32,10 @@ VARIANTS = [
     "placement=hyper placement.dynamic=false",
     "placement=sandwich placement.embedding_norm=true",
     "shortcut=gated shortcut.exclusive=false",
+    "placement=attnres placement.groups=2",
+    "placement=hybridnorm placement.first_pre=true",
+    "placement=prores placement.base=post placement.warmup=40",
+    ALL_OPTIONS,
 ]
 
 

@@ -21,6 +21,7 @@ about:
     attention.qk_norm=true: it already scales queries and keys to unit length.
     qk_clip!=0: it scales queries and keys to unit length, which undoes the clip.
     parametrization!=standard: it scales its weights and branches to unit length, which undoes the multipliers.
+    tie_embeddings=true: it scales the shared matrix to unit length, so the factor on the embeddings has no meaning.
   limits:
     alpha: {above: 0}
     logit_scale: {above: 0}

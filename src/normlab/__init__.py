@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from normlab.api import build_model, load_model
     from normlab.external.probe import Probe
     from normlab.judge.loading import load_runs
+    from normlab.model.attentions.base import Attention
     from normlab.model.folding import fold_norms
     from normlab.model.norms.base import Norm
     from normlab.model.parametrizations.base import Parametrization, Scaling
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Attention",
     "Connection",
     "Norm",
     "NormlabError",
@@ -36,6 +38,7 @@ __all__ = [
 
 # Resolved on first use, so that importing normlab does not import torch.
 _HOMES = {
+    "Attention": "normlab.model.attentions.base",
     "Connection": "normlab.model.placements.base",
     "Norm": "normlab.model.norms.base",
     "Parametrization": "normlab.model.parametrizations.base",

@@ -17,6 +17,7 @@ from support import QUICK, ROOT, configure, normlab
 
 EXAMPLE = ROOT / "examples" / "own_method"
 MINE = ["norm=meanabs", "placement=tapered"]
+NEWER = ["attention=nearby", "placement=lookback"]
 
 
 @pytest.fixture
@@ -56,11 +57,29 @@ def test_example_is_swept_beside_a_shipped_method_and_gets_a_page(folder, monkey
     assert all("grad_norm" in run["grids"] for run in runs)
 
 
-def test_example_passes_the_checks(folder, monkeypatch, capsys):
+@pytest.mark.parametrize("mine", [MINE, NEWER])
+def test_example_passes_the_checks(mine, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
-    assert main(["check", *MINE, "depth=2", "width=16"]) == 0, capsys.readouterr().out
-    assert capsys.readouterr().out.endswith("\n9 passed.\n")
+    assert main(["check", *mine, "depth=2", "width=16"]) == 0, capsys.readouterr().out
+    output = " ".join(capsys.readouterr().out.split())
+    assert output.endswith(" 10 passed.")
+    assert ("only the two branches of each block: the stream grows" in output) == (mine is NEWER)
+
+
+def test_own_attention_and_earlier_layers_record_their_numbers(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    launch(configure(*QUICK, *NEWER, "attention.gate=true", "recompute=true"))
+    (run,) = load_runs(folder)
+    first, last = (run.layers.query(f"step == {step}") for step in (1, 20))
+    assert first["slope"].tolist() == pytest.approx([0.1, 0.1]) and (first["ffn_look_back"] == 0).all()
+    assert (last["ffn_look_back"].abs() > 0).all() and last["attn_gate"].between(0.3, 0.7).all()
+    assert last["drop_loss_delta"].notna().all()
+    assert run.summary["labels"]["placement"] == "Look-back"
+    assert all(
+        len((EXAMPLE / f"my_{name}.py").read_text().splitlines()) < 40 for name in ("attention", "lookback")
+    )
 
 
 def test_the_page_shows_the_example_as_it_is():
@@ -70,7 +89,7 @@ def test_the_page_shows_the_example_as_it_is():
     blocks = re.findall(
         r"```(?:python|yaml)\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL
     )
-    assert len(blocks) == 4
+    assert len(blocks) == 7
     assert all(block in files for block in blocks)
 
 

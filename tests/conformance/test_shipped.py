@@ -12,6 +12,9 @@ COMBINATIONS = [
     "placement=mixln attention=realformer attention.mode=mean depth=4",
     "placement=resi_dual norm=dyt shortcut=projection positions=learned",
     "placement=sandwich dropout=0.1 objective=clm",
+    "placement=attnres norm=batchnorm attention=realformer attention.value_residual=true",
+    "placement=denseformer placement.period=2 shortcut=gated recipe=modern",
+    "placement=mhc norm=prepbn",
 ]
 # Compiling takes seconds a case. This one has buffers by layer and by step, and batch statistics.
 ALWAYS_COMPILED = "placement=lnscale norm=prepbn"

@@ -118,6 +118,7 @@ def plain_first_step(kind, model):
         entropy = sum(torch.distributions.Categorical(logits=row).entropy() for row in scores)
         whole, in_attention, in_norms = gradient_norm(block), gradient_norm(*attention), gradient_norm(*norms)
         roles = ("query", "key", "value", "out", "ffn_in", "ffn_out")
+        spectral = [torch.linalg.svdvals(cut(weight).double())[0] for weight, cut in matrices]
         yield {
             "grad_norm": whole,
             "attn_grad_norm": in_attention,
@@ -137,6 +138,12 @@ def plain_first_step(kind, model):
             "ffn_norm_input_rms": rms(rows(seen[norms[1]][0])[0, real[0]]),
             "attn_entropy": entropy / sum(math.log(len(row)) for row in scores),
             "attn_max_logit": torch.cat(scores).abs().max(),
+            "attn_first_token": torch.stack([row.softmax(0)[0] for row in scores]).mean(),
+            "stream_max_abs": leaving.abs().max(),
+            "stream_kurtosis": ((leaving.double() - leaving.mean()) ** 4).mean()
+            / leaving.var(correction=0) ** 2,
+            **{f"{role}_spectral_norm": value for role, value in zip(roles, spectral, strict=True)},
+            "spectral_norm": max(spectral),
         }
 
 

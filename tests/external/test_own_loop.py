@@ -269,7 +269,7 @@ def test_a_plain_network_gets_only_the_columns_that_apply(tmp_path):
         loss.backward()
         probe.step(loss)
     run = Run(probe.path)
-    columns = "grad_norm norm_grad_norm stream_grad_norm stream_rms weight_norm update_ratio"
+    columns = "grad_norm norm_grad_norm stream_grad_norm stream_rms weight_norm update_ratio spectral_norm"
     assert sorted(run.layer_columns) == sorted(columns.split())
     assert run.metrics.outer_grad_norm[0] == pytest.approx(model[0].weight.grad.to_dense().norm().item())
 

@@ -76,7 +76,7 @@ def test_sharded_norms_are_whole_and_a_fault_on_one_rank_holds_up_none(tmp_path)
                 np.testing.assert_allclose(
                     run.layers[column], single.layers[column], rtol=1e-3, err_msg=column
                 )
-    assert fsdp.layer_columns == single.layer_columns
+    assert fsdp.layer_columns == [name for name in single.layer_columns if "spectral" not in name]
     assert {"grad_norm", "key_grad_norm", "update_ratio"} <= set(tensor.layer_columns)
     assert "stream_rms" not in tensor.layer_columns
     assert (failed.last_step, failed.summary["status"]) == (2, "interrupted")

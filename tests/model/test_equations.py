@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from equations import Equations, rope
-from methods import SHIPPED, VARIANTS, batch, scrambled, small
+from methods import ALL_OPTIONS, OPTIONS, SHIPPED, VARIANTS, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.norms.rmsnorm import RMSNorm
 from normlab.model.positions import rotate, rotate_plainly, rotations
 
-OPTIONS = [
+MORE = [
     "objective=clm",
     "objective=clm attention=realformer",
     "objective=clm attention.fused=false",
@@ -23,6 +23,14 @@ OPTIONS = [
     "placement=ngpt positions=sinusoidal",
     "norm=dyt positions=learned",
     "shortcut=scaled shortcut.skip=0.7 shortcut.branch=0.4 placement=deep",
+    "placement=attnres placement.groups=0 depth=5",
+    "placement=attnres depth=5",
+    "placement=denseformer placement.dilation=2 placement.period=2 depth=5",
+    "placement=prores placement.warmup=40",
+    "placement=olmo2 heads=4 attention.kv_heads=2 tie_embeddings=true",
+    "placement=hybridnorm attention.value_residual=true heads=4 attention.kv_heads=2",
+    "placement=ngpt attention.kv_heads=1 attention.gate=true",
+    f"attention=realformer attention.qk_norm=true objective=clm {ALL_OPTIONS}",
 ]
 
 
@@ -31,7 +39,7 @@ def assert_equals_equation(model, padded):
     # Step 75 of 300 is halfway through PRepBN's fade.
     model.set_progress(75)
     picked = slice(None) if real is None else real
-    expected = Equations(model, real, blend=0.5).logits(tokens)[picked]
+    expected = Equations(model, real, blend=0.5, step=75).logits(tokens)[picked]
     actual = model(tokens, real)[picked]
     torch.testing.assert_close(actual, expected, rtol=1e-8, atol=1e-9)
     names, parameters = zip(*model.named_parameters(), strict=True)
@@ -42,7 +50,7 @@ def assert_equals_equation(model, padded):
     torch.testing.assert_close(*gradients, rtol=1e-7, atol=1e-7)
 
 
-@pytest.mark.parametrize("settings", SHIPPED + VARIANTS + OPTIONS)
+@pytest.mark.parametrize("settings", SHIPPED + VARIANTS + OPTIONS + MORE)
 def test_method_equals_its_equation(settings):
     model = scrambled(small(settings))
     if "shortcut=dropout" not in settings:

@@ -16,6 +16,8 @@ GAINS = {
     "placement=deep": dict.fromkeys(SCALED, 0.3195),
     "placement=subln": dict.fromkeys(SCALED, 1.7827),
     "placement=hyper": {"out": 0.5, "ffn_out": 0.5},
+    "placement=hybridnorm": {"out": 24**-0.5, "ffn_out": 24**-0.5},
+    "placement=spannorm": {"out": 24**-0.5, "ffn_out": 24**-0.5},
 }
 
 
@@ -37,7 +39,9 @@ def test_matrices_have_the_stated_std(settings):
         base = 0.02 if normal else math.sqrt(2 / (32 + (64 if "ffn" in role else 32)))
         expected = 32**-0.5 if "ngpt" in settings else base * gains.get(role, 1)
         assert stacked.std().item() == pytest.approx(expected, rel=0.03), role
-    first_stream = model.embed(torch.arange(11)[None]).stream.square().mean().sqrt().item()
+    first_stream = (
+        model.placement.view(model.embed(torch.arange(11)[None]).stream).square().mean().sqrt().item()
+    )
     expected = {"placement=ngpt": 32**-0.5, "placement=olmo2": 0.02}.get(settings, model.config.embedding_std)
     assert first_stream == pytest.approx(expected, rel=0.12)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from methods import SHIPPED
+from methods import OPTIONS, SHIPPED
 from normlab import load_runs
 from normlab.train.launch import launch
 from support import configure
@@ -24,10 +24,22 @@ CASES = [
 ]
 
 
-def outcome_of(settings, out):
+NEWER = [
+    *(f"placement={name}" for name in ("hybridnorm", "spannorm", "siamesenorm", "prores", "gpas")),
+    *("placement=denseformer", "placement=attnres", "placement=mhc", "placement=attnres placement.groups=0"),
+]
+# The caps are Gemma 2's.
+MODERN_OPTIONS = ["attention.soft_cap=50", "logit_soft_cap=30", *(one for one in OPTIONS if "cap" not in one)]
+MODERN = [
+    *((settings, 6) for settings in ("placement=pre", *NEWER, *MODERN_OPTIONS)),
+    *((settings, 24) for settings in ("placement=pre", " ".join(MODERN_OPTIONS), *NEWER)),
+]
+
+
+def outcome_of(settings, out, depth=6):
     launch(configure(*settings.split(), "logger=none", "threads=1", f"out={out}"))
     (run,) = load_runs(out)
-    assert run.config["depth"] == 6
+    assert run.config["depth"] == depth
     return run.summary["outcome"]
 
 
@@ -41,3 +53,11 @@ def test_learns(settings, tmp_path):
 @pytest.mark.parametrize("settings", REMEDIES)
 def test_stalls_without_its_remedy(settings, tmp_path):
     assert outcome_of(settings, tmp_path) == "stalled"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("settings", "depth"), MODERN)
+def test_learns_under_the_modern_recipe(settings, depth, tmp_path):
+    assert (
+        outcome_of(f"recipe=modern width=32 steps=150 depth={depth} {settings}", tmp_path, depth) == "learned"
+    )

@@ -102,6 +102,7 @@ def test_initial_stds(settings, expected):
 
 # Of three blocks. Mix-LN has its Post-LN blocks only from depth 4, and Keel's first attention is Pre-LN.
 ON_THE_STREAM = {"post": 6, "deep": 6, "admin": 6, "resi_dual": 6, "keel": 5}
+ON_THE_STREAM |= {"hybridnorm": 3, "spannorm": 3, "siamesenorm": 6}
 
 
 @pytest.mark.parametrize("choice", [*SHIPPED, "placement=mixln depth=8", "placement=post norm=none"])

@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.stats import kurtosis
 
 from normlab.config.probe import ProbeConfig
 from normlab.probe import statistics
@@ -67,6 +68,9 @@ def plain_statistics(sequences):
         "angular_distance": cosines.arccos().mean() / math.pi,
         "attn_entropy": entropy / sum(math.log(len(row)) for row in scores),
         "attn_max_logit": torch.cat(scores).abs().max(),
+        "attn_first_token": torch.stack([row.softmax(0)[0] for row in scores]).mean(),
+        "stream_max_abs": joined("leaving").abs().max(),
+        "stream_kurtosis": torch.tensor(kurtosis(joined("leaving").detach().flatten(), fisher=False)),
     }
     for name in ("attn", "ffn"):
         found[f"{name}_norm_input_rms"] = rms(joined(f"{name}_norm_input"))
@@ -111,7 +115,12 @@ def test_every_detail_equals_a_plain_float64_computation(placement, objective, p
         before = flat(six_matrices(block, torch.Tensor.detach).values())
         after = flat(six_matrices(model.blocks[layer], torch.Tensor.double).values())
         expected |= {f"{role}_grad_norm": gradient.norm() for role, gradient in gradients.items()}
+        spectral = {
+            role: torch.linalg.svdvals(m)[0] for role, m in six_matrices(block, torch.Tensor.detach).items()
+        }
+        expected |= {f"{role}_spectral_norm": value for role, value in spectral.items()}
         expected |= {
+            "spectral_norm": max(spectral.values()),
             "grad_rms_over_eps": rms(flat(gradients.values())) / 1e-8,
             "qk_grad_rms_over_eps": rms(flat([gradients["query"], gradients["key"]])) / 1e-8,
             "min_grad_rms_over_eps": min(map(rms, gradients.values())) / 1e-8,
@@ -218,7 +227,8 @@ def test_the_size_of_the_stacks_does_not_matter(monkeypatch):
 def test_activation_statistics_survive_extreme_scales(scale):
     x, y = torch.randn(2, 2, 3, 5, 8, generator=torch.Generator().manual_seed(0))
     geometry = statistics.geometry(scale * x, scale * y, None)
-    torch.testing.assert_close(geometry[:, 1:], statistics.geometry(x, y, None)[:, 1:])
+    units = torch.tensor([scale, 1, 1, scale, 1])
+    torch.testing.assert_close(geometry / units, statistics.geometry(x, y, None))
     torch.testing.assert_close(statistics.rms(scale * x, None) / scale, statistics.rms(x, None))
     change = statistics.relative_change(scale * x, scale * y, None)
     torch.testing.assert_close(change, statistics.relative_change(x, y, None))
@@ -250,6 +260,7 @@ def test_a_branch_ratio_counts_the_gate(placement, gain):
     batch, block, seen = random_batch(config), model.blocks[0], []
     for gate in block.attn_link.parameters(recurse=False):
         gate.data.fill_(gain)
+    _ = model.stream_norms  # Or the hook would see the pass that finds them.
     block.attn.register_forward_hook(lambda module, inputs, output: seen.append(output[0][:3].detach()))
     stream = model.embedding(batch.tokens[:3]).detach()
     ratio = measured_step(model, config, batch)["attn_branch_ratio"].item()
@@ -265,7 +276,9 @@ def test_resi_dual_has_the_branch_ratios_of_its_post_ln_stream():
     torch.testing.assert_close(*ratios)
 
 
-@pytest.mark.parametrize("method", ["attention=realformer", "attention.qk_norm=true", "placement=ngpt"])
+@pytest.mark.parametrize(
+    "method", ["attention=realformer", "attention.qk_norm=true", "placement=ngpt", "attention.soft_cap=1"]
+)
 def test_attention_statistics_describe_the_weights_that_the_model_uses(method):
     """With the identity for values, attention returns its own weights."""
     model, config = small_model(method)
@@ -275,6 +288,7 @@ def test_attention_statistics_describe_the_weights_that_the_model_uses(method):
         q, k, _, allowed, carried = inputs
         weights.append(attend.forward(q, k, torch.eye(8).expand_as(k), allowed, carried)[0][:3].detach())
 
+    _ = model.stream_norms  # Or the hook would see the pass that finds them.
     for block in model.blocks:
         block.attn.attend.register_forward_hook(read_weights)
     measured = measured_step(model, config, batch)["attn_entropy"]

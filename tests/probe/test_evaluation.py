@@ -85,8 +85,17 @@ def test_layer_drop_holds_for_every_method(method):
     torch.optim.Adam(model.parameters(), lr=1e-2).step()
     model.set_progress(config.steps)
 
+    grows = method in ("placement=denseformer", "placement=attnres")
+
     def loss(layers):
-        other = with_blocks(model, layers)
+        other = with_blocks(model, range(3) if grows else layers)
+        # These need a state from every block, so the block stays and its branches give zero.
+        for layer in set(range(3)) - set(layers) if grows else ():
+            for parameter in (
+                *other.blocks[layer].attn.out.parameters(),
+                *other.blocks[layer].ffn.down.parameters(),
+            ):
+                parameter.data.zero_()
         for norm in outermost_norms(other):
             norm.train()
         return loss_of(other, batch).item()

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from methods import SHIPPED, VOCAB, small
+from methods import OPTIONS, SHIPPED, VOCAB, small
 from normlab.optim.optimizer import Optimizer
 from normlab.runs import Run
 from normlab.runs.releases import NUMERICS
@@ -24,6 +24,7 @@ PLACEMENTS = [choice for choice in SHIPPED if choice.startswith("placement=")]
 # Whole runs with today's defaults, so that the data, the schedules, clipping and the probes are covered too.
 RUNS = [
     *(choice for choice in SHIPPED if not choice.startswith("placement=")),
+    *OPTIONS,
     *("seed=1", "objective=clm tokenizer=char", "masking=bert data.packed=false positions=learned"),
     *(
         "schedule=wsd dropout=0.1 z_loss=0.01 init=normal",
@@ -40,7 +41,8 @@ def curve(settings):
     model, losses = small(f"{settings} {pinned}").double(), []
     optimizer = Optimizer(model, model.config)
     tokens = (torch.arange(32) ** 3 // 5 % VOCAB).view(4, 8)
-    for _ in range(6):
+    for step in range(6):
+        model.set_progress(10 * step)
         loss = torch.nn.functional.cross_entropy(model(tokens).mT, tokens.roll(1, 1))
         loss.backward()
         optimizer.gather()

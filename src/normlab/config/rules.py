@@ -49,6 +49,14 @@ def conflicts(config: Config) -> Iterator[str]:
     settings = config.flat()
     if config.qk_clip and settings.get("attention.qk_norm"):
         yield "qk_clip has no effect with QK-norm, which undoes it. Add attention.qk_norm=false."
+    if isinstance(cap := settings.get("attention.soft_cap"), int | float) and 0 < cap <= config.qk_clip:
+        yield f"qk_clip={config.qk_clip:g} has no effect: attention.soft_cap keeps the logits under {cap:g}."
+    if (
+        isinstance(kv_heads := settings.get("attention.kv_heads"), int)
+        and kv_heads
+        and config.heads % kv_heads
+    ):
+        yield f"attention.kv_heads={kv_heads} does not divide heads={config.heads} into equal groups."
     if config.independent_decay and config.weight_decay >= 1:
         yield "With independent_decay=true, weight_decay is the share lost in a step, so it must be below 1."
     if config.parametrization.name != "standard" and config.optimizer.about.optimizer.update is None:

@@ -29,6 +29,12 @@ _WANDB = Meaning(
     )
 )
 _DECAYS = Meaning(void=lambda s: s["weight_decay"] == 0 and "weight_decay=0 turns the decay off")
+_ATTENTION_OPTIONS = Meaning(
+    neutral_parameters={"gate": False, "value_residual": False, "soft_cap": 0.0, "kv_heads": None}
+)
+_UNTIED = Meaning(
+    void=lambda s: s["tie_embeddings"] and "tie_embeddings=true gives the head the rate of embedding_lr_scale"
+)
 RateScale = Annotated[NonNegative, Meaning(neutral=1.0), SCANNED]
 Processes = Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
 
@@ -53,7 +59,7 @@ class Config(Section):
     norm: Annotated[Method, MODEL]
     placement: Annotated[Method, MODEL]
     shortcut: Annotated[Method, MODEL]
-    attention: Annotated[Method, MODEL]
+    attention: Annotated[Method, MODEL, _ATTENTION_OPTIONS]
     schedule: Method
     optimizer: Annotated[Method, Meaning(fixed="name", neutral="adamw")]
     parametrization: Annotated[Method, MODEL, Meaning(neutral="standard")]
@@ -65,13 +71,15 @@ class Config(Section):
     heads: Annotated[Count, MODEL]
     ffn_mult: Annotated[float, Field(gt=0, le=64), MODEL]
     dropout: Annotated[Share, Meaning(also_in=("check", "scan"))]
-    activation: Annotated[Literal["relu", "gelu", "swiglu", "sigmoid"], MODEL]
+    activation: Annotated[Literal["relu", "relu2", "gelu", "swiglu", "sigmoid"], MODEL]
     bias: Annotated[bool, MODEL]
     positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL]
     rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES]
     init: Annotated[Literal["xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL]
     init_std: Annotated[Positive, MODEL, _NORMAL]
     embedding_std: Annotated[Positive, MODEL]
+    tie_embeddings: Annotated[bool, MODEL, Meaning(neutral=False)]
+    logit_soft_cap: Annotated[NonNegative, MODEL, Meaning(neutral=0.0)]
 
     data: Annotated[DataConfig, FIXED, SCANNED]
     tokenizer: Annotated[TokenizerConfig, FIXED, SCANNED]
@@ -89,7 +97,7 @@ class Config(Section):
     weight_decay: NonNegative
     block_lr_scale: Annotated[Positive, SCANNED]
     embedding_lr_scale: RateScale
-    head_lr_scale: RateScale
+    head_lr_scale: Annotated[RateScale, _UNTIED]
     norm_lr_scale: RateScale
     independent_decay: Annotated[bool, Meaning(neutral=False), _DECAYS]
     qk_clip: Annotated[NonNegative, Meaning(neutral=0.0)]

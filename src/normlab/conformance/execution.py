@@ -20,6 +20,7 @@ from normlab.conformance.trial import (
     state_of,
 )
 from normlab.model.encoder import Encoder
+from normlab.model.stream_norms import stream_grows
 
 # Enough for each kind of block to appear in the first, and the second is past PyTorch's limit of 8 graphs.
 _DEPTHS = (8, 12)
@@ -64,11 +65,14 @@ def checkpoint(config: Config) -> None:
     require_same(observe(restored.train(), tokens, real), observe(model.train(), tokens, real), complaint)
 
 
-def compiled(config: Config) -> None:
+def compiled(config: Config) -> str | None:
     """compile=true gives the same gradients, from a number of graphs that grows with neither depth nor steps."""
     from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
-    grows = "Keep a number that differs between layers or steps in a buffer, not in a Python attribute."
+    grows = (
+        "Each kind of block needs a graph of its own. If a Python number differs between layers or steps, keep "
+        "it in a buffer. If the shapes of their parameters differ, the method cannot use compile=true."
+    )
     try:
         shallow, deep = (_count_graphs(build(config, depth=depth)) for depth in _DEPTHS)
         if shallow[-1] > shallow[0]:
@@ -87,12 +91,18 @@ def compiled(config: Config) -> None:
     finally:
         torch.compiler.reset()
     require_same(actual, _through_the_run(build(config)), "Compiling changes {}.")
+    if stream_grows(build(config)):
+        return (
+            "compile=true gives the same gradients. It compiles only the two branches of each block: the stream "
+            "grows from block to block, so the connections would need a graph for every layer."
+        )
+    return None
 
 
 def _compile(model: Encoder, backend: str | Callable[..., Any]) -> Encoder:
     torch.compiler.reset()
-    for block in model.blocks:
-        block.compile(fullgraph=True, dynamic=False, backend=backend)
+    for part in model.parts_to_compile():
+        part.compile(fullgraph=True, dynamic=False, backend=backend)
     return model
 
 

@@ -1,9 +1,7 @@
 """Run one check, and turn whatever happens into a result."""
 
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -12,11 +10,13 @@ from normlab.config import Config
 from normlab.conformance import execution, leaks, wiring
 from normlab.conformance.trial import Failed, NotApplicable
 from normlab.errors import NormlabError
+from normlab.probe.failures import describe
 
-CHECKS: dict[str, Callable[[Config], None]] = {
+CHECKS: dict[str, Callable[[Config], str | None]] = {
     "stream": wiring.stream,
     "parameters": wiring.parameters,
     "precision": wiring.precision,
+    "probes": wiring.probes,
     "padding": leaks.padding,
     "causal": leaks.causal,
     "sequences": leaks.sequences,
@@ -24,7 +24,7 @@ CHECKS: dict[str, Callable[[Config], None]] = {
     "checkpoint": execution.checkpoint,
     "compile": execution.compiled,
 }
-_NOT_THE_METHOD = (Path(torch.__file__).parent, Path(__file__).parent)
+"""A check that covers less than its docstring says returns what it did cover."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def run_check(name: str, config: Config) -> Result:
     check = CHECKS[name]
     try:
         with torch.random.fork_rng(devices=[]):
-            check(config)
+            covered = check(config)
     except Failed as failure:
         return Result("failed", str(failure))
     except NotApplicable as reason:
@@ -46,12 +46,5 @@ def run_check(name: str, config: Config) -> Result:
     except NormlabError:
         raise
     except Exception as error:
-        return Result("failed", f"{type(error).__name__}{_place(error)}: {error}")
-    return Result("passed", check.__doc__ or "")
-
-
-def _place(error: Exception) -> str:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not any(Path(frame.filename).is_relative_to(folder) for folder in _NOT_THE_METHOD):
-            return f" at {frame.filename}:{frame.lineno}"
-    return ""
+        return Result("failed", describe(error))
+    return Result("passed", covered or check.__doc__ or "")

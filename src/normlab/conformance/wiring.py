@@ -16,31 +16,37 @@ from normlab.conformance.trial import (
     observe,
     require_finite,
 )
+from normlab.errors import ConfigError
 from normlab.model.roles import probe_groups
 from normlab.model.site import Site
+from normlab.model.stream import current, states
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.details import Details
+from normlab.probe.evaluation import Evaluation
 
 _HALF_ERROR = 0.01
 
 
 def stream(config: Config) -> None:
-    """Each block returns a new float32 stream of the same shape, also under autocast."""
+    """Each block returns new float32 states of the right shape, also under autocast."""
     model, (tokens, real) = build(config), batch()
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
         flow = model.embed(tokens, real)
-        shape, seen = tuple(flow.stream.shape), tuple(model.placement.view(flow.stream).shape)
+        shape, seen = tuple(current(flow.stream).shape), tuple(model.placement.view(flow.stream).shape)
         if seen != (*tokens.shape, config.width):
             raise Failed(f"The placement's view() gives the shape {seen}, not [B, T, width].")
         for layer, block in enumerate(model.blocks):
-            before, copy = flow.stream, flow.stream.clone()
+            before, copies = states(flow.stream), [state.clone() for state in states(flow.stream)]
             flow = model.through(block, flow)
-            if flow.stream.shape != shape:
-                raise Failed(f"Layer {layer} turns a stream of {shape} into {tuple(flow.stream.shape)}.")
-            if flow.stream.dtype != torch.float32:
+            state = current(flow.stream)
+            if state.shape[-3:] != shape[-3:]:
+                raise Failed(f"Layer {layer} turns a stream of {shape} into {tuple(state.shape)}.")
+            if state.dtype != torch.float32:
                 raise Failed(
-                    f"Layer {layer} leaves the stream in {flow.stream.dtype}, where small updates round away. "
+                    f"Layer {layer} leaves the stream in {state.dtype}, where small updates round away. "
                     "Cast back, or multiply inside `torch.autocast(stream.device.type, enabled=False)`."
                 )
-            if not torch.allclose(before, copy, rtol=0, atol=0, equal_nan=True):
+            if not all(a.allclose(b, 0, 0, equal_nan=True) for a, b in zip(before, copies, strict=True)):
                 raise Failed(f"Layer {layer} overwrites its input, which the probes still hold. Avoid `+=`.")
 
 
@@ -66,6 +72,21 @@ def parameters(config: Config) -> None:
                     f"{name} gets no gradient after {steps_done} steps, which stops a run on several ranks. "
                     "Remove it, or multiply its term by zero instead of skipping it."
                 )
+
+
+def probes(config: Config) -> None:
+    """The per-layer statistics, the method's own numbers, the logit lens and layer drop can be measured."""
+    model, (tokens, real) = build(config, batch_size=16), batch()
+    scored = DeviceBatch(tokens, real, real.flatten().nonzero()[:, 0], tokens[real])
+    details, evaluation = Details(model, model.config, None), Evaluation(model, model.config, [scored])
+    observe(model, tokens, real)
+    try:
+        details.before_update(scored)
+    except ConfigError as error:
+        raise Failed(str(error)) from None
+    details.after_update()
+    evaluation.measure()
+    evaluation.drop_layers()
 
 
 def _leaves(output: Tensor) -> Iterator[Tensor]:

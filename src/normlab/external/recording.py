@@ -294,6 +294,8 @@ class Recording:
             )
             with self.notes.guard(_NO_MATRICES):
                 vectors |= weights.matrix_norms(scales)
+                if self._output and not self._sharded:
+                    details |= weights.spectral_columns()
         for name in () if weights.has_attention else NORM_INPUT_COLUMNS:
             details.pop(name, None)
         return _Captured(vectors, "stream_size" in streams, details, self.optimizers.rates(device))

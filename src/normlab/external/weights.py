@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from normlab.external.parameter_roles import Matrix, assign_roles
 from normlab.external.tensors import Columns, any_norms, local_gradient, local_part, vector
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
-from normlab.probe.matrices import ROLES, Matrices
+from normlab.probe.matrices import ROLES, SPECTRAL_COLUMNS, Matrices
+from normlab.probe.spectral import spectral_norms
 
 
 class Weights:
@@ -104,6 +105,20 @@ class Weights:
         return columns | {
             name: _column(table, at) for at, name in enumerate(wanted, len(ROLES)) if wanted[name]
         }
+
+    def spectral_columns(self) -> Columns:
+        """Before the update, and only where this rank holds the whole matrices."""
+        weights = [matrix.cut(local_part(matrix.parameter)) for matrix in self.matrices]
+        plain = [
+            w if w.ndim == 2 and w.is_floating_point() and w.itemsize > 1 and not w.is_meta else None
+            for w in weights
+        ]
+        each = spectral_norms(plain, self._device)
+        table = self._by_layer(
+            set(self.matrices), each, lambda matrices, own: matrices.spectral(torch.cat(own))
+        )
+        wanted = {"spectral_norm", *(f"{matrix.role}_spectral_norm" for matrix in self.matrices)}
+        return {name: values for name, values in zip(SPECTRAL_COLUMNS, table, strict=True) if name in wanted}
 
     def update_columns(self, sizes: Tensor, changes: Tensor | None, trained: set[Matrix]) -> Columns:
         def total(chosen: set[Matrix], norms: Tensor) -> Tensor:

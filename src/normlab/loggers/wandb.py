@@ -15,7 +15,6 @@ from normlab.loggers.mirror import Notify
 from normlab.loggers.scalars import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.verdict import HEAT_MAP, PROFILE, Verdict
 from normlab.runs import Run
-from normlab.runs.columns import LAYERS
 
 _ID_FILE = ".wandb-id"
 _CONNECT_PATIENCE_S = 30
@@ -49,8 +48,8 @@ class Sink:
             self._wandb = _start(run, "offline")
         self.after = int(self._wandb.summary.get("step", 0)) if self._wandb.resumed else 0
         # W&B drops rows whose own counter goes back, so the step and the layer are ordinary metrics.
-        for group in (CURVES, MORE, *(LAYER_PREFIX + name for name in LAYERS)):
-            self._wandb.define_metric(f"{group}/*", step_metric="step")
+        for prefix in (f"{CURVES}/", f"{MORE}/", LAYER_PREFIX):
+            self._wandb.define_metric(f"{prefix}*", step_metric="step")
         self._wandb.define_metric(f"{PROFILE}/*", step_metric="layer")
 
     def write(self, rows: Rows) -> None:

@@ -13,8 +13,11 @@ from torch.utils.checkpoint import checkpoint
 from normlab.config import Config
 from normlab.config.rules import UNUSED_OPTION
 from normlab.errors import ConfigError, Refused
+from normlab.model.attention import Kept
+from normlab.model.attentions.soft_cap import capped
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
+from normlab.model.component import Component
 from normlab.model.init import OUTSIDE_BLOCKS, Linear, depth_gain, derived_seed, fill
 from normlab.model.norms.base import Norm
 from normlab.model.parametrizations.base import Parametrization
@@ -22,18 +25,20 @@ from normlab.model.placements.base import Placement
 from normlab.model.positions import rotations, sinusoids
 from normlab.model.precision import scaled
 from normlab.model.site import Site, instantiate
-from normlab.model.stream_norms import norms_on_the_stream
+from normlab.model.stream import Stream, current
+from normlab.model.stream_norms import norms_on_the_stream, stream_grows
 
 
 @dataclass(frozen=True)
 class Flow:
     """All that passes from one block to the next."""
 
-    stream: Tensor
+    stream: Stream
     real: Tensor | None
     rotation: Tensor | None
     allowed: Tensor | None
     carried: Tensor | None = None
+    kept: Kept = None
 
 
 class Encoder(nn.Module):
@@ -67,8 +72,9 @@ class Encoder(nn.Module):
         self._scheduled = [
             module
             for module in self.modules()
-            if isinstance(module, Norm) and type(module).set_progress is not Norm.set_progress
+            if isinstance(module, Component) and type(module).set_progress is not Component.set_progress
         ]
+        self._embedding_scale = 1.0
         self._initialise(site, gain or 1.0)
         if type(self.parametrization).branch_scale is not Parametrization.branch_scale:
             scale = self.parametrization.branch_scale(bool(self.stream_norms))
@@ -80,12 +86,19 @@ class Encoder(nn.Module):
         """The blocks' norms that the stream itself passes through. Ask before the blocks are compiled."""
         return norms_on_the_stream(self)
 
+    def parts_to_compile(self) -> list[nn.Module]:
+        """The blocks; or only their branches if the stream grows, since each block would need its own graph."""
+        blocks = [block for block in self.blocks if isinstance(block, Block)]
+        if stream_grows(self):
+            return [branch for block in blocks for branch in (block.attn, block.ffn)]
+        return list(blocks)
+
     def forward(
         self,
         tokens: Tensor,
         real: Tensor | None = None,
         picked: Tensor | None = None,
-        watch: Callable[[Tensor], None] | None = None,
+        watch: Callable[[Stream], None] | None = None,
     ) -> Tensor:
         """`picked` indexes the flattened positions to give logits for; `watch` sees each block's output."""
         flow = self.embed(tokens, real)
@@ -97,7 +110,7 @@ class Encoder(nn.Module):
 
     def embed(self, tokens: Tensor, real: Tensor | None = None) -> Flow:
         config, length = self.config, tokens.shape[1]
-        x, rotation = self.embedding(tokens), None
+        x, rotation = scaled(self.embedding(tokens), self._embedding_scale), None
         if self.positions is not None:
             if length > config.seq_len:
                 raise ValueError(f"{length} tokens, but learned positions end at seq_len={config.seq_len}.")
@@ -112,26 +125,30 @@ class Encoder(nn.Module):
         self.batch.real = real = None if real is None else real.bool()
         stream = self.placement.enter(F.dropout(x, config.dropout, self.training))
         # Layer drop joins and splits streams along the batch, which it must be able to find.
-        if stream.shape[-3:-1] != tokens.shape:
+        shape = getattr(current(stream), "shape", None)
+        if shape is None or shape[-3:-1] != tokens.shape:
+            given = f"a {type(current(stream)).__name__}" if shape is None else f"the shape {tuple(shape)}"
             raise ConfigError(
-                f"placement={config.placement.name}: enter() gives the shape {tuple(stream.shape)} for tokens "
-                f"of {tuple(tokens.shape)}. Give [B, T, D], or [S, B, T, D] for several streams."
+                f"placement={config.placement.name}: enter() gives {given} for tokens of {tuple(tokens.shape)}. "
+                "Give [B, T, D], or [S, B, T, D] for several streams, or a tuple of such states."
             )
         return Flow(stream, real, rotation, None if real is None else self._allowed(real))
 
     def through(self, block: nn.Module, flow: Flow) -> Flow:
-        inputs = (flow.stream, flow.rotation, flow.allowed, flow.carried)
+        inputs = (flow.stream, flow.rotation, flow.allowed, flow.carried, flow.kept)
         if self.config.recompute and torch.is_grad_enabled():
             contexts = partial(self._recompute_contexts, block, flow.real)
-            stream, carried = checkpoint(block, *inputs, use_reentrant=False, context_fn=contexts)
+            stream, carried, kept = checkpoint(block, *inputs, use_reentrant=False, context_fn=contexts)
         else:
-            stream, carried = block(*inputs)
-        return replace(flow, stream=stream, carried=carried)
+            stream, carried, kept = block(*inputs)
+        return replace(flow, stream=stream, carried=carried, kept=kept)
 
-    def read_out(self, stream: Tensor, picked: Tensor | None = None) -> Tensor:
+    def read_out(self, stream: Stream, picked: Tensor | None = None) -> Tensor:
         hidden = scaled(self.placement.exit(stream), self.parametrization.head_scale)
         logits: Tensor = self.head(hidden if picked is None else hidden.flatten(0, 1).index_select(0, picked))
-        return logits if self.logit_scale is None else self.logit_scale(logits)
+        if self.logit_scale is not None:
+            logits = self.logit_scale(logits)
+        return capped(logits, self.config.logit_soft_cap) if self.config.logit_soft_cap else logits
 
     def matrices(self) -> Iterator[tuple[str, Tensor]]:
         yield "embedding", self.embedding.weight.detach()
@@ -143,8 +160,8 @@ class Encoder(nn.Module):
         yield "head", self.head.weight.detach()
 
     def set_progress(self, steps_done: int) -> None:
-        for norm in self._scheduled:
-            norm.set_progress(steps_done, self.config.steps)
+        for module in self._scheduled:
+            module.set_progress(steps_done, self.config.steps)
 
     @torch.no_grad()
     def project(self) -> None:
@@ -175,7 +192,11 @@ class Encoder(nn.Module):
         fill(self.embedding.weight, config, OUTSIDE_BLOCKS, "embedding", embedding_std)
         if self.positions is not None:
             fill(self.positions, config, OUTSIDE_BLOCKS, "positions", embedding_std)
-        fill(self.head.weight, config, OUTSIDE_BLOCKS, "head", site.init_std("head", self.head.weight))
+        head_std = site.init_std("head", self.head.weight)
+        fill(self.head.weight, config, OUTSIDE_BLOCKS, "head", head_std)
+        if config.tie_embeddings:
+            # With this factor both the stream and the logits start as large as in the untied model.
+            self.embedding.weight, self._embedding_scale = self.head.weight, embedding_std / head_std
         for layer, block in enumerate(self.blocks):
             assert isinstance(block, Block)
             seen: list[str] = []

@@ -17,8 +17,14 @@ def swiglu(x: Tensor) -> Tensor:
     return value * F.silu(gate)
 
 
+def relu2(x: Tensor) -> Tensor:
+    """So et al. 2021 (Primer), arXiv:2109.08668."""
+    return torch.relu_(x).square()
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
+    "relu2": relu2,
     "gelu": F.gelu,
     "swiglu": swiglu,
     "sigmoid": torch.sigmoid,

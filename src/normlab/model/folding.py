@@ -44,15 +44,18 @@ def fold_norms(model: Encoder) -> Encoder:
     _make_affine(folded)
     for block in folded.blocks:
         assert isinstance(block, Block)
-        for link, branch, first, last in (
-            (block.attn_link, block.attn, block.attn.qkv, block.attn.out),
-            (block.ffn_link, block.ffn, block.ffn.up, block.ffn.down),
-        ):
-            if _feeds_only_the_branch(link):
-                _fold(link, "norm", first)
+        # An attention's hooks read the normed input too, as its gate does.
+        if _feeds_only_the_branch(block.attn_link) and not (block.attn.on_inputs or block.attn.on_output):
+            _fold(block.attn_link, "norm", *block.attn.projections)
+        if _feeds_only_the_branch(block.ffn_link):
+            _fold(block.ffn_link, "norm", block.ffn.up)
+        for branch, last in ((block.attn, block.attn.out), (block.ffn, block.ffn.down)):
             _fold(branch, "inner_norm", last)
             _fold(branch, "outer_norm", last, norm_comes_first=False)
-    if type(folded.placement).exit is Placement.exit:
+    head_reads_the_norm = (
+        type(folded.placement).exit is Placement.exit and model.parametrization.head_scale == 1
+    )
+    if head_reads_the_norm and not model.config.tie_embeddings:
         _fold(folded.placement, "norm", folded.head)
     return folded.eval()
 
@@ -71,15 +74,16 @@ def _feeds_only_the_branch(link: Connection) -> bool:
     return type(link) is PreConnection and type(link.shortcut) is Shortcut
 
 
-def _fold(owner: nn.Module, name: str, linear: nn.Linear, norm_comes_first: bool = True) -> None:
+def _fold(owner: nn.Module, name: str, *linears: nn.Linear, norm_comes_first: bool = True) -> None:
     norm = getattr(owner, name)
     if not isinstance(norm, Affine):
         return
-    weight, bias = linear.weight, 0.0 if linear.bias is None else linear.bias
-    if norm_comes_first:
-        linear.bias = nn.Parameter(bias + weight @ norm.shift)
-        weight.mul_(norm.scale)
-    else:
-        linear.bias = nn.Parameter(bias * norm.scale + norm.shift)
-        weight.mul_(norm.scale[:, None])
+    for linear in linears:
+        weight, bias = linear.weight, 0.0 if linear.bias is None else linear.bias
+        if norm_comes_first:
+            linear.bias = nn.Parameter(bias + weight @ norm.shift)
+            weight.mul_(norm.scale)
+        else:
+            linear.bias = nn.Parameter(bias * norm.scale + norm.shift)
+            weight.mul_(norm.scale[:, None])
     setattr(owner, name, nn.Identity())

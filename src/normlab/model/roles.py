@@ -20,7 +20,9 @@ def roles(model: Encoder) -> dict[nn.Parameter, Role]:
         kinds |= {linear.weight: ("own_matrix", 1), linear.bias: ("bias", 0)}
     for block in model.blocks:
         assert isinstance(block, Block)
-        kinds |= {block.attn.qkv.weight: ("qkv", 3), block.attn.out.weight: ("out", 1)}
+        projections = block.attn.projections
+        kinds |= {linear.weight: ("qkv", 3 // len(projections)) for linear in projections}
+        kinds[block.attn.out.weight] = "out", 1
         kinds |= {block.ffn.up.weight: ("ffn_in", block.ffn.halves), block.ffn.down.weight: ("ffn_out", 1)}
     kinds |= dict.fromkeys(_in_norms(model), ("norm", 0))
     kinds |= dict.fromkeys(model.head.parameters(), ("head", 0))

@@ -18,10 +18,7 @@ if TYPE_CHECKING:
 Built = TypeVar("Built")
 
 
-def instantiate(
-    method: Method, base: type[Built], *args: Any, without: tuple[str, ...] = (), **more: Any
-) -> Built:
-    """Build a method's class from its YAML."""
+def load_class(method: Method, base: type[Built]) -> type[Built]:
     label = f"{method.group}={method.name}"
     try:
         kind = pkgutil.resolve_name(method.target)
@@ -29,6 +26,14 @@ def instantiate(
         raise ConfigError(f"{label}: cannot load _target_ {method.target}: {error}") from error
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise ConfigError(f"{label}: {method.target} must be a subclass of {base.__name__}.")
+    return kind
+
+
+def instantiate(
+    method: Method, base: type[Built], *args: Any, without: tuple[str, ...] = (), **more: Any
+) -> Built:
+    """Build a method's class from its YAML."""
+    kind, label = load_class(method, base), f"{method.group}={method.name}"
     try:
         return kind(*args, **(more | {k: v for k, v in method.params.items() if k not in without}))
     except TypeError as error:
@@ -54,6 +59,15 @@ class Site:
     def index(self) -> int:
         """The sub-layer's place among all 2 * depth of them, from 0."""
         return 2 * self.layer + self.sublayer
+
+    @property
+    def branch(self) -> str:
+        """attn or ffn, as the names of recorded columns begin."""
+        return "ffn" if self.sublayer else "attn"
+
+    @property
+    def steps(self) -> int:
+        return self.config.steps
 
     @property
     def depth(self) -> int:

@@ -1,4 +1,4 @@
-"""Find the norms that the stream itself passes through, by following the model and not by a method's name."""
+"""Whether the stream grows and which norms it passes through, found by following the model, not by its name."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,29 +7,45 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
 from normlab.model.norms.base import Norm
 from normlab.model.norms.none import NoNorm
+from normlab.model.stream import shapes, states
 
 if TYPE_CHECKING:
     from normlab.model.encoder import Encoder, Flow
+
+
+def stream_grows(model: "Encoder") -> bool:
+    with _frozen(model):
+        flow = _any_flow(model)
+        first = shapes(flow.stream)
+        for block in model.blocks:
+            flow = model.through(block, flow)
+            if shapes(flow.stream) != first:
+                return True
+    return False
 
 
 def norms_on_the_stream(model: "Encoder") -> set[Norm]:
     """With its branches cut out, a block has such norms if no path leads around them, as in Post-LN."""
     found: set[Norm] = set()
     with _frozen(model):
-        flow = model.embed(torch.zeros(2, 2, dtype=torch.long, device=model.embedding.weight.device))
+        flow = _any_flow(model)
         for block in model.blocks:
             assert isinstance(block, Block)
-            found |= _in_block(
-                model, block, replace(flow, stream=torch.randn_like(flow.stream, requires_grad=True))
-            )
+            random = tree_map(lambda state: torch.randn_like(state, requires_grad=True), flow.stream)
+            found |= _in_block(model, block, replace(flow, stream=random))
             with torch.no_grad():
                 flow = model.through(block, flow)
     return found
+
+
+def _any_flow(model: "Encoder") -> "Flow":
+    return model.embed(torch.zeros(2, 2, dtype=torch.long, device=model.embedding.weight.device))
 
 
 def _in_block(model: "Encoder", block: Block, flow: "Flow") -> set[Norm]:
@@ -55,7 +71,7 @@ def _in_block(model: "Encoder", block: Block, flow: "Flow") -> set[Norm]:
         if output.requires_grad:
             outputs[norm] = output
 
-    if any(reaching([flow.stream], lambda _, __, output: output.detach())):
+    if any(reaching(states(flow.stream), lambda _, __, output: output.detach())):
         return set()
     return {norm for reaches, norm in zip(reaching([], remember), outputs, strict=True) if reaches}
 

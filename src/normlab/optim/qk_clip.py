@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from normlab.model.attentions.standard import Standard
+from normlab.errors import Refused
+from normlab.model.attentions.base import Attention
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.norms.base import widened
@@ -22,14 +23,16 @@ class QKClip:
         self._limit, self._batch = limit, model.batch
         self._attentions = [block.attn for block in model.blocks if isinstance(block, Block)]
         for attention in self._attentions:
+            if attention.attend.overrides("forward"):
+                raise Refused("qk_clip cannot see the logits of an attention that overrides forward().")
             # A buffer, so that a compiled block can update it and a probe's pass puts it back.
-            largest = attention.qkv.weight.new_full((attention.heads,), -math.inf)
+            largest = attention.out.weight.new_full((attention.heads,), -math.inf)
             attention.attend.register_buffer("largest_logit", largest, persistent=False)
             attention.attend.register_forward_pre_hook(self._observe)
 
     def _observe(self, attend: nn.Module, inputs: tuple[Any, ...]) -> None:
         """The fused kernel hides its logits, so they are computed once more."""
-        assert isinstance(attend, Standard)
+        assert isinstance(attend, Attention)
         q, k, _, allowed, carried = inputs
         if attend.training:
             with torch.no_grad(), torch.autocast(q.device.type, enabled=False):
@@ -52,9 +55,8 @@ class QKClip:
         over = largest.isfinite() & (largest > self._limit)
         if skip is not None:
             over &= ~skip
-        factors = torch.where(over, (self._limit / largest).sqrt(), 1.0)
+        factors = torch.where(over, self._limit / largest, 1.0)
         # On a CPU it costs nothing to ask which layers need it.
         for layer in over.any(1).nonzero().flatten().tolist() if over.is_cpu else range(len(over)):
-            for tensor in self._attentions[layer].qkv.parameters():
-                tensor.view(3, len(factors[layer]), -1)[:2].mul_(factors[layer, :, None])
+            self._attentions[layer].shrink_logits(factors[layer])
         return {"qk_clipped_heads": over.sum().float(), "qk_clip_logit": largest.amax(1)}

@@ -1,5 +1,6 @@
 """The per-layer statistics that are too expensive for every step."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,22 +10,29 @@ from normlab.config import Config
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.inside import INSIDE_COLUMNS, InsidePass, stream_norms
-from normlab.probe.matrices import MATRIX_COLUMNS, Matrices
+from normlab.probe.failures import Failures
+from normlab.probe.inside import INSIDE_COLUMNS, InsidePass, Watched
+from normlab.probe.matrices import MATRIX_COLUMNS, SPECTRAL_COLUMNS, Matrices
 from normlab.probe.norms import norms
 from normlab.probe.passes import Traceless
+from normlab.probe.spectral import spectral_norms
 from normlab.probe.statistics import first_rows
 
-DETAIL_COLUMNS = (*MATRIX_COLUMNS, *INSIDE_COLUMNS)
+DETAIL_COLUMNS = (*MATRIX_COLUMNS, *SPECTRAL_COLUMNS, *INSIDE_COLUMNS)
+_ON_EPS = {name for name in MATRIX_COLUMNS if name.endswith("over_eps")}
+_OF_MATRICES = "the matrices' gradients and updates"
 
 
 class Details:
     """Build it after the optimiser, which moves the weights. `eps` is Adam's, if Adam trains the matrices."""
 
-    def __init__(self, model: Encoder, config: Config, eps: float | None) -> None:
+    def __init__(
+        self, model: Encoder, config: Config, eps: float | None, failures: Failures | None = None
+    ) -> None:
+        self._failures = failures or Failures()
         self._model, self._config, self._eps = model, config, eps
         self._blocks = [block for block in model.blocks if isinstance(block, Block)]
-        self._norms = [stream_norms(block) for block in self._blocks]
+        self._watched = [Watched(block) for block in self._blocks]
         self._traceless = Traceless(model)
         layers = [list(block.matrices()) for block in self._blocks]
         self._weights = [matrix for layer in layers for _, matrix in layer]
@@ -39,7 +47,8 @@ class Details:
             for block in self._blocks
         ]
         self._norms_before: list[Tensor] = []
-        self._pending: tuple[Tensor, Sequence[Tensor], Tensor] | None = None
+        self._snapshot: Sequence[Tensor] = ()
+        self._found: dict[str, Tensor] = {}
 
     def due(self, step: int) -> bool:
         return self._config.probe.details_due(step, self._config.steps)
@@ -48,24 +57,33 @@ class Details:
         """Call after backward, with the gradients unscaled and not yet clipped."""
         rows = first_rows(self._config.batch_size)
         real = None if batch.real is None else batch.real[rows]
-        with self._traceless():
-            inside = InsidePass(self._model, batch.tokens[rows], real).measure(self._norms)
-        by_matrix = [matrix for block in self._blocks for _, matrix in block.matrices(gradients=True)]
-        gradients = self._matrices.gradients(by_matrix, self._eps or 1.0)
-        self._norms_before = [p.clone() for layer in self._on_stream for p in layer]
-        self._pending = (gradients, self._matrices.snapshot(self._weights), inside)
+        absent = torch.full((len(self._blocks),), math.nan, device=batch.tokens.device)
+        self._found = found = dict.fromkeys(DETAIL_COLUMNS, absent)
+        if any(self._on_stream):
+            found["stream_norm_update"] = absent
+        with self._failures("the statistics from inside the blocks"), self._traceless():
+            found |= InsidePass(self._model, batch.tokens[rows], real).measure(self._watched)
+        with self._failures("the spectral norms"):
+            each = spectral_norms(self._weights, absent.device)
+            found |= zip(SPECTRAL_COLUMNS, self._matrices.spectral(each).T, strict=True)
+        with self._failures(_OF_MATRICES):
+            by_matrix = [matrix for block in self._blocks for _, matrix in block.matrices(gradients=True)]
+            gradients = self._matrices.gradients(by_matrix, self._eps or 1.0)
+            found |= zip(MATRIX_COLUMNS[:-2], gradients.T, strict=True)
+            self._norms_before = [p.clone() for layer in self._on_stream for p in layer]
+            self._snapshot = self._matrices.snapshot(self._weights)
 
     def after_update(self) -> dict[str, Tensor]:
         """[layers] for each column that applies. Call after the optimiser's step and the placement's projection."""
-        assert self._pending is not None, "before_update comes first"
-        (gradients, snapshot, inside), self._pending = self._pending, None
-        table = torch.cat([gradients, self._matrices.update(snapshot, self._weights), inside], dim=1)
-        columns = dict(zip(DETAIL_COLUMNS, table.T, strict=True))
-        if self._norms_before:
-            columns["stream_norm_update"] = self._stream_norm_update()
-        return {
-            name: values for name, values in columns.items() if self._eps or not name.endswith("over_eps")
-        }
+        found, snapshot, self._snapshot = self._found, self._snapshot, ()
+        if snapshot:
+            with self._failures(_OF_MATRICES):
+                found |= zip(
+                    MATRIX_COLUMNS[-2:], self._matrices.update(snapshot, self._weights).T, strict=True
+                )
+                if self._norms_before:
+                    found["stream_norm_update"] = self._stream_norm_update()
+        return {name: values for name, values in found.items() if self._eps or name not in _ON_EPS}
 
     def _stream_norm_update(self) -> Tensor:
         now = [p for layer in self._on_stream for p in layer]

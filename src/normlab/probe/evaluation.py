@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normlab.config import Config
+from normlab.model.block import Block
 from normlab.model.encoder import Encoder, Flow
+from normlab.model.stream import Stream, shapes
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import Traceless
@@ -25,7 +28,7 @@ class Evaluation:
 
     def __init__(self, model: Encoder, config: Config, validation: list[DeviceBatch]) -> None:
         self._model, self._config = model, config
-        self._blocks = list(model.blocks)
+        self._blocks = [block for block in model.blocks if isinstance(block, Block)]
         self._traceless = Traceless(model)
         self._batches = list(_first_rows(validation, max(1, probe_tokens(config) // config.seq_len)))
         self._targets = sum(len(batch.targets) for batch in self._batches)
@@ -69,17 +72,26 @@ class Evaluation:
         together = 1 if batch_statistics else max(1, most_tokens // batch.tokens.numel())
         intact = model.embed(batch.tokens, batch.real)
         groups: list[Flow] = []
+        alone: dict[int, Tensor] = {}
         for layer, block in enumerate(self._blocks):
             groups = [self._through([block], group) for group in groups]
             entering, intact = intact, self._through([block], intact)
             if layer not in tried:
                 continue
-            if groups and intact.carried is None and groups[-1].stream.shape[-3] < together * rows:
+            if shapes(entering.stream) != shapes(intact.stream):
+                # Later blocks count on the states that this one adds.
+                entering = replace(entering, stream=block.without_branches(entering.stream))
+            if isinstance(intact.stream, tuple) or intact.carried is not None or intact.kept is not None:
+                last = self._through(self._blocks[layer + 1 :], entering)
+                alone[layer] = self._summed_loss(last.stream, batch)
+            elif groups and groups[-1].stream.shape[-3] < together * rows:
                 groups[-1] = _joined(groups[-1], entering)
             else:
                 groups.append(entering)
-        streams = [stream for group in groups for stream in group.stream.split(rows, dim=-3)]
-        losses = [self._summed_loss(stream, batch) for stream in streams]
+        streams = (stream for group in groups for stream in group.stream.split(rows, dim=-3))
+        losses = [
+            alone[layer] if layer in alone else self._summed_loss(next(streams), batch) for layer in tried
+        ]
         return torch.stack(losses) - self._summed_loss(intact.stream, batch)
 
     def _through(self, blocks: Iterable[nn.Module], flow: Flow) -> Flow:
@@ -91,7 +103,7 @@ class Evaluation:
     def _hidden(self, flow: Flow) -> Tensor:
         return without_padding(self._model.placement.exit(flow.stream), flow.real)
 
-    def _summed_loss(self, stream: Tensor, batch: DeviceBatch) -> Tensor:
+    def _summed_loss(self, stream: Stream, batch: DeviceBatch) -> Tensor:
         logits = self._model.read_out(stream, batch.picked)
         return F.cross_entropy(wide(logits), batch.targets, reduction="sum")
 

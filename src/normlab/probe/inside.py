@@ -8,22 +8,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from normlab.model.attentions.standard import Standard
+from normlab.model.attentions.base import Attention
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.norms.none import NoNorm
+from normlab.model.stream import Stream
 from normlab.probe import statistics
 from normlab.probe.passes import outermost_norms
+from normlab.probe.recorded import Recorded, recorders
 from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, NORM_INPUT_COLUMNS, Stacked
 
 BRANCH_COLUMNS = ("attn_branch_ratio", "ffn_branch_ratio")
 INSIDE_COLUMNS = (*GEOMETRY_COLUMNS, *NORM_INPUT_COLUMNS, *BRANCH_COLUMNS, *ATTENTION_COLUMNS)
 
 
-def stream_norms(block: Block) -> list[nn.Module]:
-    """The block's norms, but for those on queries and keys."""
-    on_heads = set() if block.attn.qk_norm is None else set(block.attn.qk_norm.modules())
-    return [norm for norm in outermost_norms(block) if norm not in on_heads and not isinstance(norm, NoNorm)]
+class Watched:
+    """The modules of a block that the pass listens to."""
+
+    def __init__(self, block: Block) -> None:
+        on_heads = (block.attn.qk_norm, block.attn.qkv_norm, block.attn.attend)
+        apart = {module for part in on_heads if part is not None for module in part.modules()}
+        self.block, self.recorders = block, recorders(block)
+        self.norms = [n for n in outermost_norms(block) if n not in apart and not isinstance(n, NoNorm)]
 
 
 class InsidePass:
@@ -37,18 +43,18 @@ class InsidePass:
         self._norm_inputs = Stacked(statistics.rms, real)
         self._branches = Stacked(statistics.relative_change, real)
         self._attention = Stacked(statistics.attention, None if real is None else real[:, self._queries])
+        self._recorded = Recorded(tokens, real)
         self._sublayer = 0
         self._norm_calls: list[tuple[Tensor, Tensor]] = []
 
-    def measure(self, norms: list[list[nn.Module]]) -> Tensor:
-        """[layers, INSIDE_COLUMNS]. `norms` holds each block's `stream_norms`."""
+    def measure(self, blocks: list[Watched]) -> dict[str, Tensor]:
+        """[layers] for each of INSIDE_COLUMNS, and for each number that the methods record."""
         model, view = self._model, self._model.placement.view
         flow = model.embed(self._tokens, self._real)
         entering = view(flow.stream)
-        for layer, block in enumerate(model.blocks):
-            assert isinstance(block, Block)
-            with self._watching(block, norms[layer]):
-                flow = model.through(block, flow)
+        for layer, watched in enumerate(blocks):
+            with self._watching(layer, watched):
+                flow = model.through(watched.block, flow)
             leaving = view(flow.stream)
             self._geometry.add(layer, entering, leaving)
             entering = leaving
@@ -59,13 +65,19 @@ class InsidePass:
             self._branches.table(2 * depth, 1, device).view(depth, 2),
             self._attention.table(depth, len(ATTENTION_COLUMNS), device),
         ]
-        return torch.cat(tables, dim=1)
+        columns = dict(zip(INSIDE_COLUMNS, torch.cat(tables, dim=1).T, strict=True))
+        return columns | self._recorded.columns(depth)
 
     @contextmanager
-    def _watching(self, block: Block, norms: list[nn.Module]) -> Iterator[None]:
-        hooks = [norm.register_forward_hook(self._on_norm) for norm in norms]
-        hooks.append(block.attn.attend.register_forward_pre_hook(self._on_attend))
-        # `write` is no forward and takes no hook, so an attribute of the instance stands in front of it.
+    def _watching(self, layer: int, watched: Watched) -> Iterator[None]:
+        block = watched.block
+        hooks = [norm.register_forward_hook(self._on_norm) for norm in watched.norms]
+        # With a forward of its own, an attention may never use its logits().
+        if not block.attn.attend.overrides("forward"):
+            hooks.append(block.attn.attend.register_forward_pre_hook(self._on_attend))
+        # `write` and `record` take no hook, so an attribute of the instance stands in front of each.
+        for module in watched.recorders:
+            vars(module)["record"] = partial(self._recorded.add, layer)
         links = {block.attn_link, block.ffn_link}
         for link in links:
             vars(link)["write"] = partial(self._on_write, link.write)
@@ -74,6 +86,8 @@ class InsidePass:
         finally:
             for link in links:
                 del vars(link)["write"]
+            for module in watched.recorders:
+                del vars(module)["record"]
             for hook in hooks:
                 hook.remove()
 
@@ -81,17 +95,19 @@ class InsidePass:
         if inputs and inputs[0].shape[-3:-1] == self._tokens.shape:
             self._norm_calls.append((inputs[0], output))
 
-    def _on_write(self, write: Callable[..., Tensor], stream: Tensor, update: Tensor, memo: Any) -> Tensor:
+    def _on_write(self, write: Callable[..., Stream], stream: Stream, update: Tensor, memo: Any) -> Stream:
         written = write(stream, update, memo)
         for norm_input, _ in self._norm_calls:
             self._norm_inputs.add(self._sublayer, norm_input)
         joined = self._before_closing_norm(written)
+        self._recorded.paused = True
         alone = self._before_closing_norm(write(stream, torch.zeros_like(update), memo))
+        self._recorded.paused = False
         self._branches.add(self._sublayer, alone, joined)
         self._sublayer += 1
         return written
 
-    def _before_closing_norm(self, written: Tensor) -> Tensor:
+    def _before_closing_norm(self, written: Stream) -> Tensor:
         """The sum itself where a norm follows it, as in Post-LN: past the norm no ratio could exceed 2."""
         calls, self._norm_calls = self._norm_calls, []
         view = self._model.placement.view
@@ -104,15 +120,15 @@ class InsidePass:
         return seen
 
     def _on_attend(self, attend: nn.Module, inputs: tuple[Any, ...]) -> None:
-        assert isinstance(attend, Standard)
+        assert isinstance(attend, Attention)
         q, k, _, allowed, carried = inputs
-        if self._queries.step > 1:
+        # A method's own logits may depend on a query's position, so they get all the queries.
+        sampled = slice(None) if attend.fused else self._queries
+        if attend.fused and self._queries.step > 1:
             if allowed is None and attend.causal:
                 positions = torch.arange(k.shape[2], device=k.device)
                 allowed = positions[:, None] >= positions
-            q, allowed, carried = (
-                x if x is None else x[..., self._queries, :] for x in (q, allowed, carried)
-            )
+            q, allowed = (x if x is None else x[..., self._queries, :] for x in (q, allowed))
         with torch.autocast(q.device.type, enabled=False):
             logits, _ = attend.logits(statistics.wide(q), statistics.wide(k), carried)
-        self._attention.add(self._sublayer // 2, attend.masked(logits, allowed))
+        self._attention.add(self._sublayer // 2, attend.masked(logits, allowed)[..., sampled, :])

@@ -14,6 +14,7 @@ MATRIX_COLUMNS = (
     *(f"{role}_grad_norm" for role in ROLES),
     *("grad_rms_over_eps", "qk_grad_rms_over_eps", "min_grad_rms_over_eps", "weight_norm", "update_ratio"),
 )
+SPECTRAL_COLUMNS = (*(f"{role}_spectral_norm" for role in ROLES), "spectral_norm")
 
 
 class Matrices:
@@ -52,6 +53,12 @@ class Matrices:
         size = self.size(snapshot)
         torch._foreach_sub_(list(snapshot), list(weights))
         return torch.stack([size, self.size(snapshot) / size.where(size > 0, math.nan)], dim=1)
+
+    def spectral(self, each: Tensor) -> Tensor:
+        """[layers, SPECTRAL_COLUMNS] from each matrix's spectral norm: the largest of a role, then of the block."""
+        found = F.pad(each, (0, 1))[self._places].amax(-1)
+        of_block = found.amax(1).where(self._sizes.sum(1) > 0, math.nan)
+        return torch.column_stack([found.where(self._sizes > 0, math.nan)[:, : len(ROLES)], of_block])
 
     def size(self, tensors: Sequence[Tensor]) -> Tensor:
         return scaled_norm(self._by_role(tensors))

@@ -36,7 +36,7 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
         layer.weight
         for block in model.blocks
         if isinstance(block, Block)
-        for layer in (block.attn.qkv, block.attn.out, block.ffn.up, block.ffn.down)
+        for layer in (*block.attn.projections, block.attn.out, block.ffn.up, block.ffn.down)
     }
     # At the first step Adam's corrected moments are the gradient and its square.
     rules: dict[str, tuple[OptimizerTraits, Callable[[Tensor, float], Tensor]]] = {
@@ -59,10 +59,10 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
 
 def _first_pass(model: Encoder, batch: DeviceBatch) -> dict[str, Any]:
     flow = model.embed(batch.tokens, batch.real)
-    entering = model.placement.view(flow.stream.detach())[None]
+    entering = model.placement.view(flow.stream).detach()[None]
     for block in model.blocks:
         flow = model.through(block, flow)
-    leaving = model.placement.view(flow.stream.detach())[None]
+    leaving = model.placement.view(flow.stream).detach()[None]
     F.cross_entropy(model.read_out(flow.stream, batch.picked), batch.targets).backward()
 
     first, last = (_gradient_by_role(model.blocks[layer]) for layer in (0, -1))

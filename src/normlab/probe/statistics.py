@@ -11,9 +11,15 @@ from torch import Tensor
 
 from normlab.probe.norms import scaled_norm
 
-GEOMETRY_COLUMNS = ("stream_mean", "token_similarity", "angular_distance")
+GEOMETRY_COLUMNS = (
+    "stream_mean",
+    "token_similarity",
+    "angular_distance",
+    "stream_max_abs",
+    "stream_kurtosis",
+)
 NORM_INPUT_COLUMNS = ("attn_norm_input_rms", "ffn_norm_input_rms")
-ATTENTION_COLUMNS = ("attn_entropy", "attn_max_logit")
+ATTENTION_COLUMNS = ("attn_entropy", "attn_max_logit", "attn_first_token")
 
 # Attention statistics of longer rows use this many evenly spaced queries.
 MOST_QUERIES = 512
@@ -50,6 +56,11 @@ def geometry(entering: Tensor, leaving: Tensor, real: Tensor | None) -> Tensor:
     if real is None:
         real = torch.ones(leaving.shape[1:3], dtype=torch.bool, device=leaving.device)
     mean = _mean_where(leaving.mean(-1), real)
+    largest = leaving.abs().flatten(1).amax(1)
+    # Divided first, since fourth powers overflow at 4e9.
+    centred = (leaving - mean[:, None, None, None]) / largest[:, None, None, None]
+    squares = centred.square()
+    kurtosis = _mean_where(squares.square().mean(-1), real) / _mean_where(squares.mean(-1), real).square()
     entering, leaving = _near_one(entering), _near_one(leaving)
 
     lengths = real.sum(-1)
@@ -58,19 +69,29 @@ def geometry(entering: Tensor, leaving: Tensor, real: Tensor | None) -> Tensor:
     # The arccos of a float32 cosine cannot tell an angle below 3e-4 from zero.
     u, v = (x / x.norm(dim=-1, keepdim=True) for x in (entering, leaving))
     angle = 2 / math.pi * torch.atan2((u - v).norm(dim=-1), (u + v).norm(dim=-1))
-    return torch.stack([mean, _mean_where(similarity, lengths > 0), _mean_where(angle, real)], dim=1)
+    similarity, angle = _mean_where(similarity, lengths > 0), _mean_where(angle, real)
+    return torch.stack([mean, similarity, angle, largest, kurtosis], dim=1)
 
 
 def attention(logits: Tensor, real: Tensor | None) -> Tensor:
     """[layers, ATTENTION_COLUMNS] from [layers, B, heads, queries, keys], with -inf at hidden keys."""
     visible = logits != -math.inf
     log_weights = logits.log_softmax(-1)
-    entropy = -(log_weights.exp() * log_weights.clamp_min(-1e3)).sum(-1)
+    weights = log_weights.exp()
+    entropy = -(weights * log_weights.clamp_min(-1e3)).sum(-1)
     uniform = visible.sum(-1).to(logits.dtype).log()
     largest = logits.where(visible, 0).abs().amax(-1)
     counted = uniform.isfinite() if real is None else uniform.isfinite() & real[:, None]
-    entropy, uniform, largest = (x.where(counted, 0).flatten(1) for x in (entropy, uniform, largest))
-    return torch.stack([entropy.sum(1) / uniform.sum(1), largest.amax(1)], dim=1)
+    # Under padding on the left, a row's first token is the first key that any real query sees.
+    first = (
+        (visible[:, :, :1] & counted[:, :, :1, :, None]).any(-2, keepdim=True).byte().argmax(-1, keepdim=True)
+    )
+    on_first = weights.take_along_dim(first, -1)[..., 0]
+    entropy, uniform, largest, on_first = (
+        x.where(counted, 0).flatten(1) for x in (entropy, uniform, largest, on_first)
+    )
+    share = on_first.sum(1) / counted.flatten(1).sum(1)
+    return torch.stack([entropy.sum(1) / uniform.sum(1), largest.amax(1), share], dim=1)
 
 
 def first_rows(batch_size: int) -> slice:

@@ -6,33 +6,41 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from normlab.model.stream import Stream, current
+from normlab.probe.failures import Failures
 from normlab.probe.norms import norms, scaled_norm
 
 STREAM_COLUMNS = ("stream_grad_norm", "stream_rms")
 
 
 class StreamWatch:
-    """For one micro-batch. `view` picks the [B, T, D] whose size is measured; the gradient covers all streams."""
+    """For one micro-batch. `view` picks the [B, T, D] whose size is measured.
 
-    def __init__(self, view: Callable[[Tensor], Tensor], real: Tensor | None) -> None:
+    The gradient covers all of several streams, but of a tuple only the current state.
+    """
+
+    def __init__(self, view: Callable[[Stream], Tensor], real: Tensor | None) -> None:
         self._view, self._real = view, real
-        self._streams: list[Tensor] = []
+        self._streams: list[Stream] = []
 
-    def __call__(self, stream: Tensor) -> None:
+    def __call__(self, stream: Stream) -> None:
         """All layers are measured at once, later. A hook would have backward wait for the interpreter."""
-        if stream.requires_grad:
-            stream.retain_grad()
+        if (state := current(stream)).requires_grad:
+            state.retain_grad()
         self._streams.append(stream)
 
     @torch.no_grad()
-    def measure(self) -> Tensor:
+    def measure(self, failures: Failures | None = None) -> Tensor:
         """[layers, 2]: the norms of the gradient and of the stream. Call it after backward."""
-        unreached = self._streams[0].new_zeros(1)
-        gradients = [unreached if stream.grad is None else stream.grad for stream in self._streams]
-        sizes = [self._view(stream) for stream in self._streams]
-        if self._real is not None:
-            sizes = [seen.where(self._real[..., None], 0) for seen in sizes]
-        return norms(gradients + sizes).view(2, -1).T
+        outputs = [current(stream) for stream in self._streams]
+        unreached = outputs[0].new_zeros(1)
+        gradients = [unreached if output.grad is None else output.grad for output in outputs]
+        with (failures or Failures())("the stream's size and gradient"):
+            sizes = [self._view(stream) for stream in self._streams]
+            if self._real is not None:
+                sizes = [seen.where(self._real[..., None], 0) for seen in sizes]
+            return norms(gradients + sizes).view(2, -1).T
+        return unreached.new_full((len(outputs), 2), math.nan)
 
 
 def stream_columns(micro_batches: Tensor, values: int, loss_scale: Tensor | float) -> Tensor:

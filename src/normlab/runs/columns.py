@@ -77,6 +77,22 @@ LAYERS = {
     "update_ratio": Column(
         "Update / weight", "Norm of the step's real change to the block's matrices over weight_norm.", True
     ),
+    "spectral_norm": Column(
+        "Spectral norm", "Largest singular value among the block's matrices before the step.", True
+    ),
+    **{
+        f"{role}_spectral_norm": Column(
+            f"{label} spectral norm", f"Largest singular value of the {matrix} matrix before the step.", True
+        )
+        for role, label, matrix in (
+            ("query", "Query", "query"),
+            ("key", "Key", "key"),
+            ("value", "Value", "value"),
+            ("out", "Output", "attention output"),
+            ("ffn_in", "FFN input", "first FFN"),
+            ("ffn_out", "FFN output", "second FFN"),
+        )
+    },
     "stream_norm_update": Column(
         "Update of the stream's norms",
         "RMS of the step's change to each gain and bias of the block's norms on the stream, summed.",
@@ -87,6 +103,14 @@ LAYERS = {
         "Largest attention logit of the step's own pass, with its sign, before qk_clip acts.",
     ),
     "stream_mean": Column("Stream mean", "Mean of the block's output over real tokens and features."),
+    "stream_max_abs": Column(
+        "Largest activation", "Largest absolute entry of the block's output over real tokens.", True
+    ),
+    "stream_kurtosis": Column(
+        "Stream kurtosis",
+        "Fourth central moment over squared variance of all the block output's entries: 3 if they are Gaussian.",
+        True,
+    ),
     "attn_norm_input_rms": Column(
         "Attention norm input",
         "RMS of what enters the attention sub-layer's norm (the largest, if several; QK-norm aside).",
@@ -113,6 +137,10 @@ LAYERS = {
         "Largest attention logit",
         "Largest absolute score that enters the softmax, over heads and visible pairs.",
         True,
+    ),
+    "attn_first_token": Column(
+        "Attention on the first token",
+        "Mean attention weight on the first real token of the sequence, over heads and real queries.",
     ),
     "token_similarity": Column(
         "Token similarity",

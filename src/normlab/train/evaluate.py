@@ -17,11 +17,14 @@ class Evaluator:
 
     def __init__(self, stepper: Stepper, batches: Batches, writer: RunWriter | None) -> None:
         self._model, self._config, self._world = stepper.model, stepper.config, stepper.world
-        self._writer = writer
+        self._writer, self._failures = writer, stepper.failures
         self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
         self._probes = None
         if self._config.probe.every:
-            with machine.measuring(self._config, self._world.device):
+            with (
+                self._failures("the probes on validation text"),
+                machine.measuring(self._config, self._world.device),
+            ):
                 self._probes = Evaluation(self._model, self._config, self._validation)
 
     def record(self, step: int, last: bool) -> None:
@@ -30,9 +33,11 @@ class Evaluator:
         with machine.measuring(self._config, self._world.device):
             measured = {"val_loss": self._loss()}
             if self._probes is not None:
-                measured["model_update"], measured["lens_loss"] = self._probes.measure()
+                with self._failures("the model update and the logit lens"):
+                    measured["model_update"], measured["lens_loss"] = self._probes.measure()
                 if last and self._config.probe.drop_layers:
-                    measured["drop_loss_delta"] = self._probes.drop_layers()
+                    with self._failures("layer drop"):
+                        measured["drop_loss_delta"] = self._probes.drop_layers()
         self._model.train()
         if self._writer is not None:
             for column, values in measured.items():

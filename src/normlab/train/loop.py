@@ -63,6 +63,7 @@ class Loop:
             speeds.append(tokens / (time.perf_counter() - since))
             self.listener.progress(flushed.step, flushed.loss, speeds[-1])
             ending = self._attend(step, evaluating, saving) if flushed.finite else "finished"
+            self._pass_on_notes()
             if ending:
                 break
             tokens, since = 0, time.perf_counter()
@@ -82,6 +83,12 @@ class Loop:
         if self.mirrors is not None and step % FLUSH_EVERY == 0:
             self.mirrors.sync()
         return "interrupted" if interrupted else None
+
+    def _pass_on_notes(self) -> None:
+        while self.stepper.notes:
+            self.listener.note(note := self.stepper.notes.pop(0))
+            if self.writer is not None and note not in self.writer.summary["notes"]:
+                self.writer.update(notes=[*self.writer.summary["notes"], note])
 
     def _is_dead(self, step: int) -> bool:
         config = self.stepper.config

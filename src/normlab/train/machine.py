@@ -66,8 +66,8 @@ def compile_blocks(model: Encoder, device: torch.device) -> None:
         raise ConfigError("compile=true needs a C++ compiler on the CPU. Install one, or use compile=false.")
     # The limit of graphs per function counts all the models of a process.
     torch.compiler.reset()
-    for block in model.blocks:
-        block.compile(fullgraph=True, dynamic=False, backend=COMPILE_BACKEND)
+    for part in model.parts_to_compile():
+        part.compile(fullgraph=True, dynamic=False, backend=COMPILE_BACKEND)
 
 
 @contextmanager

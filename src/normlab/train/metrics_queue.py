@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from normlab.runs import RunWriter
+from normlab.runs.columns import LAYERS
 from normlab.train.step import LAYER_COLUMNS, SCALAR_COLUMNS, Measured
 
 _STEP_COLUMNS = (*SCALAR_COLUMNS, "floor", "lr")
@@ -61,11 +62,14 @@ class MetricsQueue:
 
 def _tables(measured: Measured) -> dict[str, tuple[tuple[str, ...], torch.Tensor]]:
     """Each table's columns and values. An occasional column has a table of its own, so a branch can add one."""
+    details = {name: values for name, values in measured.details.items() if name in LAYERS}
+    # What a method records may come and go during a run.
+    recorded = {name: values for name, values in measured.details.items() if name not in LAYERS}
     tables: dict[str, tuple[tuple[str, ...], torch.Tensor]] = {
-        name: ((name,), values[..., None]) for name, values in measured.occasional.items()
+        name: ((name,), values[..., None]) for name, values in (measured.occasional | recorded).items()
     }
     if measured.layers is not None:
         tables["layers"] = LAYER_COLUMNS, measured.layers
-    if measured.details:
-        tables["details"] = tuple(measured.details), torch.stack(list(measured.details.values()), dim=1)
+    if details:
+        tables["details"] = tuple(details), torch.stack(list(details.values()), dim=1)
     return tables | {"steps": (_STEP_COLUMNS, measured.scalars)}

@@ -18,6 +18,7 @@ from normlab.optim.qk_clip import QKClip
 from normlab.optim.schedules import learning_rate
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.details import Details
+from normlab.probe.failures import Failures
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
 from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
 from normlab.train import machine
@@ -56,7 +57,10 @@ class Stepper:
         self._wrapped = world.wrap(self.model)
         self._gradients = GradientNorms(*probe_groups(self.model))
         self.halves = HalfBatches(self.model, config, world)
-        self._details = Details(self.model, config, self.optimizer.matrix_eps)
+        self.notes: list[str] = []
+        """On diagnostics that failed. The loop takes them to the record."""
+        self.failures = Failures(self.notes.append)
+        self._details = Details(self.model, config, self.optimizer.matrix_eps, self.failures)
         self._one = torch.ones((), device=world.device)
 
     def __call__(self, step: int, batch: Batch) -> Measured:
@@ -133,4 +137,5 @@ class Stepper:
             if self.config.z_loss:
                 objective = loss + self.config.z_loss * log_z.square().sum()
             self.scaler.scale(objective * (1 / targets)).backward()
-        return torch.stack([loss.detach(), log_z.detach().sum()]), watch.measure() if watch else None
+        streams = watch.measure(self.failures) if watch else None
+        return torch.stack([loss.detach(), log_z.detach().sum()]), streams

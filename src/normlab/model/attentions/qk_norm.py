@@ -25,13 +25,15 @@ class GainOnlyLayerNorm(Norm):
 
 
 class QKNorm(nn.Module):
-    def __init__(self, site: Site, per_head: bool) -> None:
+    def __init__(self, site: Site, per_head: bool, kv_heads: int) -> None:
         super().__init__()
-        self.width = site.width // site.heads if per_head else site.width
+        self.per_head, head_width = per_head, site.width // site.heads
         kind = GainOnlyLayerNorm if per_head else RMSNorm
-        self.query, self.key = kind(self.width, EPS), kind(self.width, EPS)
+        self.query = kind(head_width if per_head else site.width, EPS)
+        self.key = kind(head_width if per_head else kv_heads * head_width, EPS)
 
     def forward(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         """Both are [B, T, heads, d_h]."""
-        shape = (*q.shape[:2], -1, self.width)
-        return self.query(q.reshape(shape)).view(q.shape), self.key(k.reshape(shape)).view(k.shape)
+        if self.per_head:
+            return self.query(q), self.key(k)
+        return self.query(q.flatten(2)).view(q.shape), self.key(k.flatten(2)).view(k.shape)

@@ -5,16 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from normlab.model.attentions.standard import Standard
+from normlab.model.attentions.base import Attention, Site
 from normlab.model.norms.base import widened
-from normlab.model.site import Site
 
 
-class RealFormer(Standard):
+class RealFormer(Attention):
     divisor: Tensor
 
     def __init__(self, site: Site, mode: str) -> None:
-        super().__init__(site, fused=False)
+        super().__init__(site)
         divisor = site.layer + 1 if mode == "mean" else 1
         self.register_buffer("divisor", torch.full((1,), float(divisor)), persistent=False)
 

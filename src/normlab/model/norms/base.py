@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from normlab.model.component import Component
+
 
 def widened(x: Tensor) -> Tensor:
     """In at least float32: squares overflow in fp16, and sums lose their small terms in bf16."""
@@ -27,13 +29,10 @@ class CurrentBatch:
     """A differentiable sum, set while one batch is spread over several processes."""
 
 
-class Norm(nn.Module):
+class Norm(Component):
     """Its parameters get no weight decay and count as the layer's norm parameters, whatever their names."""
 
     batch: CurrentBatch = CurrentBatch()
-
-    def set_progress(self, steps_done: int, steps: int) -> None:
-        """Called before each optimiser step and after the last. Keep what changes in a buffer."""
 
     def embedding_gain(self, width: int) -> float | None:
         """The first value of a learnable factor on the embeddings, for a norm that asks for one."""

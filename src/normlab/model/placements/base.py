@@ -6,30 +6,32 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from normlab.errors import ConfigError
+from normlab.model.component import Component
 from normlab.model.site import Site
+from normlab.model.stream import Stream, current
 
 __all__ = ["Connection", "Placement", "Site"]
 
 
-class Connection(nn.Module):
+class Connection(Component):
     """One per sub-layer. It owns its norms, gates and constants.
 
     Keep a number that differs between layers in a buffer, so that one compiled graph serves them all.
     """
 
-    no_decay: ClassVar[tuple[str, ...]] = ()
-    """Names of this module's matrices or sub-modules that weight decay must leave alone. Vectors never decay."""
-
-    def read(self, stream: Tensor) -> tuple[Tensor, Any]:
+    def read(self, stream: Stream) -> tuple[Tensor, Any]:
         """The branch's input [B, T, D], and a memo that `write` gets back."""
-        return stream, stream
+        return current(stream), current(stream)
 
-    def write(self, stream: Tensor, update: Tensor, memo: Any) -> Tensor:
-        """The next stream, with the shape, dtype and strides of this one."""
+    def write(self, stream: Stream, update: Tensor, memo: Any) -> Stream:
+        """The next stream, with the dtype and strides of this one.
+
+        To keep earlier states for later sub-layers, return a tuple of them that ends with the current one.
+        """
         raise ConfigError(f"{type(self).__name__} must define write(stream, update, memo).")
 
 
-class Placement(nn.Module):
+class Placement(Component):
     """One per model, built as `Placement(site, **parameters)`. Only `connection` is mandatory."""
 
     final_norm: ClassVar[bool] = False
@@ -51,17 +53,18 @@ class Placement(nn.Module):
         """Both of a block's connections, for a method in which they share something."""
         return self.connection(attention), self.connection(ffn)
 
-    def enter(self, embedded: Tensor) -> Tensor:
-        """The first stream: [B, T, D], or [S, B, T, D] for several."""
+    def enter(self, embedded: Tensor) -> Stream:
+        """The first stream: [B, T, D], or [S, B, T, D] for several, or a tuple of states."""
         return embedded
 
-    def exit(self, stream: Tensor) -> Tensor:
+    def exit(self, stream: Stream) -> Tensor:
         """What the head reads, [B, T, D]."""
-        return stream if self.norm is None else self.norm(stream)
+        return current(stream) if self.norm is None else self.norm(current(stream))
 
-    def view(self, stream: Tensor) -> Tensor:
+    def view(self, stream: Stream) -> Tensor:
         """The [B, T, D] that the probes measure as the stream."""
-        return stream if stream.ndim == 3 else stream.mean(0)
+        state = current(stream)
+        return state if state.ndim == 3 else state.mean(0)
 
     def init_gain(self, role: str) -> float:
         """A factor on the initial std of the query, key, value, out, ffn_in or ffn_out matrices."""
@@ -79,6 +82,10 @@ class Placement(nn.Module):
 
     def outer_norm(self, site: Site) -> nn.Module | None:
         """A module on the branch's output, before its dropout."""
+        return None
+
+    def qkv_norm(self, site: Site) -> nn.Module | None:
+        """A module (q, k, v) -> (q, k, v) on [B, T, heads, d_h], before the rotation."""
         return None
 
     def query_key_scale(self, site: Site) -> nn.Module | None:

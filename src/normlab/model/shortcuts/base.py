@@ -1,11 +1,12 @@
 """x + F: the identity shortcut, and the interface of the others. He et al. 2016, arXiv:1603.05027."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from normlab.model.component import Component
 from normlab.model.site import Site
 
 
-class Shortcut(nn.Module):
+class Shortcut(Component):
     def __init__(self, site: Site) -> None:
         super().__init__()
 
