@@ -89,10 +89,12 @@ def test_a_summary_of_the_users_own_hides_no_runs_below_it(tmp_path):
 @pytest.mark.parametrize("status", ["finished", "running"])
 def test_a_table_that_cannot_be_opened_costs_only_its_run(tmp_path, status):
     write(tmp_path / "good")
-    (write(tmp_path / "bad", status=status) / "history" / "gone.table").symlink_to("nowhere")
+    table = write(tmp_path / "bad", status=status) / "history" / "layers.table"
+    table.unlink()
+    table.symlink_to("nowhere")
     runs, (note,) = survey(tmp_path)
     assert [run.name for run in runs] == ["good"]
-    assert "gone.table cannot be read" in note
+    assert "history/layers.table is missing" in note
 
 
 @contextmanager

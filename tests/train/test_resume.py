@@ -88,7 +88,7 @@ def test_a_checkpoint_ahead_of_the_history_is_not_used(parent, finished, capsys)
     for table in parent.tables:
         table.cut_after(33)
     assert train(f"resume={parent.path}") == 0
-    assert "The history ends at step 33" in capsys.readouterr().out
+    assert "cannot go on from step 40" in capsys.readouterr().out
     assert_identical(only_run(parent.path.parent), finished)
 
 

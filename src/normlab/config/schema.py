@@ -119,7 +119,7 @@ class Config(Section):
     stop_dead: bool
 
     logger: Annotated[Literal["tensorboard", "wandb", "all", "none"], EXECUTION]
-    wandb: Annotated[WandbConfig, EXECUTION, _TEXT, _WANDB]
+    wandb: Annotated[WandbConfig, EXECUTION, _TEXT, _WANDB, _ONCE]
     checkpoint: Annotated[CheckpointConfig, EXECUTION]
     jobs: Annotated[Processes, EXECUTION, SCANNED, _ONCE]
     threads: Annotated[Processes, EXECUTION, SCANNED]

@@ -18,8 +18,9 @@ _FEW_TARGETS = 200
 
 
 class Batches:
-    def __init__(self, corpus: Corpus, config: Config) -> None:
-        self._corpus, self._config = corpus, config
+    def __init__(self, corpus: Corpus, config: Config, row_offset: int = 0) -> None:
+        """`row_offset` is how many more rows the earlier steps took than they would at this batch_size."""
+        self._corpus, self._config, self.row_offset = corpus, config, row_offset
         self._span = config.seq_len + (config.objective == "clm")
         self._train, self._validation = self._rows(corpus.train), self._rows(corpus.validation)
         self._check_size()
@@ -30,7 +31,7 @@ class Batches:
     def train(self, step: int) -> Batch:
         """The whole global batch of a step, counted from 1."""
         seed, size = self._config.seed, self._config.batch_size
-        rows = shuffled(self._train, seed, (step - 1) * size, size)
+        rows = shuffled(self._train, seed, self.row_offset + (step - 1) * size, size)
         return self._batch(rows, generator(seed, "mask", step), held_out=False)
 
     def validation(self) -> list[Batch]:
@@ -86,7 +87,7 @@ class Batches:
 
     def _warnings(self) -> list[str]:
         config, warnings = self._config, []
-        passes = config.steps * config.batch_size / self._train.count
+        passes = (self.row_offset + config.steps * config.batch_size) / self._train.count
         if passes > 1:
             warnings.append(
                 f"This run loops over its training text {passes:,.1f} times, so the model can memorise it: "

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from normlab.loggers.thinning import extremes, window_starts
 from normlab.runs import Run
-from normlab.runs.folder import HISTORY
-from normlab.runs.table import SUFFIX, Table
+from normlab.runs.history import table_paths
+from normlab.runs.table import Table
 
 Rows = list[tuple[int, dict[str, float]]]
 
@@ -28,7 +28,9 @@ _NO_OVERLAY = {"drop_loss_delta"}
 
 class ScalarReader:
     def __init__(self, run: Run, after: int) -> None:
-        self._history, self._after = run.path / HISTORY, after
+        self._folder, self._after = run.path, after
+        # A live run may add tables.
+        self._manifest = None if run.summary["status"] == "running" else run.summary.get("history")
         planned = run.config.get("steps")
         self._window = -(-planned // _WINDOWS) if planned else _WINDOW_OF_OPEN_ENDED_RUN
         self._tables: dict[Path, Table] = {}
@@ -40,8 +42,8 @@ class ScalarReader:
         Unless `everything` is asked for, the newest window waits: its extremes are not known yet,
         and an evaluation may still join its last step.
         """
-        for path in sorted(set(self._history.glob("*" + SUFFIX)) - set(self._tables)):
-            self._tables[path] = Table.open(path)
+        for path in sorted(set(table_paths(self._folder, self._manifest).values()) - set(self._tables)):
+            self._tables[path] = Table.open(path).in_order()
             self._sent[path] = self._tables[path].count_through(self._after)
         fresh = {path: table.read(self._sent[path]) for path, table in self._tables.items()}
         newest = max((int(records["step"][-1]) for records in fresh.values() if len(records)), default=0)

@@ -24,6 +24,7 @@ LOCK = ".lock"
 REPLACED = ".replaced"
 PARTIAL_SUFFIX = ".partial"
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_FAILURES = (errno.EIO, errno.EROFS, errno.ESTALE)
 # ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION.
 _IN_USE_ON_WINDOWS = (5, 32)
 
@@ -33,7 +34,9 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """Readers see the old file or the whole new one, whenever the writer dies."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
-        with partial.open("wb") as file:
+        # A leftover may be a link, and writing through it would change another file.
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -74,7 +77,7 @@ def _strict(value: Any) -> Any:
 
 def is_being_written(folder: Path) -> bool:
     """The system frees the lock when its process dies, so this tells a live run from a killed one."""
-    if not (folder / LOCK).exists():
+    if not (folder / LOCK).is_file():
         return False
     if sys.platform != "win32":
         import fcntl

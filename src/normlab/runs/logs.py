@@ -53,6 +53,10 @@ class LogRun(Run):
     def name(self) -> str:
         return str(self.config["name"])
 
+    @property
+    def last_step(self) -> int:
+        return int(self._series["loss"][0][-1])
+
     @cached_property
     def metrics(self) -> "pd.DataFrame":
         """One row for each step at which anything was logged, numbered as in the log."""

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,15 +13,17 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from normlab.errors import RunError
+from normlab.errors import Damaged, RunError
 from normlab.runs import folder as names
-from normlab.runs.releases import migrate
-from normlab.runs.table import SUFFIX, Table
+from normlab.runs import history
+from normlab.runs.releases import last_setting, migrate
+from normlab.runs.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Measured = tuple[NDArray[np.int64], NDArray[Any]]
+_SUMMARY_KINDS = {"status": str, "outcome": str, "findings": list, "steps_done": int}
 
 
 class Run:
@@ -35,15 +38,18 @@ class Run:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.summary: dict[str, Any] = self._read_summary()
+        killed = False
         if self.summary["status"] == "running" and not names.is_being_written(self.path):
             # The run may have ended between the two looks.
             self.summary = self._read_summary()
-            if self.summary["status"] == "running":
-                self.summary |= {"status": "interrupted", "steps_done": self.last_step}
-        elif self.summary["status"] == "running":
-            self.summary["steps_done"] = self.last_step
+            killed = self.summary["status"] == "running"
         self.config: dict[str, Any] = self._read_config()
         migrate(self.config, self.summary)
+        if self.summary["status"] == "running":
+            self.summary["status"] = "interrupted" if killed else "running"
+            # With a damaged history, the settings and the checkpoints are still of use.
+            with suppress(Damaged):
+                self.summary["steps_done"] = self.last_step
 
     def __repr__(self) -> str:
         return f"Run({self.name!r}, status={self.summary['status']}, outcome={self.summary['outcome']})"
@@ -54,13 +60,27 @@ class Run:
 
     @cached_property
     def tables(self) -> list[Table]:
-        return [Table.open(path) for path in sorted((self.path / names.HISTORY).glob("*" + SUFFIX))]
+        """Raises Damaged unless they hold all that the run has written."""
+        manifest, live = self.summary.get("history"), self.summary["status"] == "running"
+        step = (
+            self.summary["steps_done"] if manifest else max([self.summary["steps_done"], *self.checkpoints])
+        )
+        return list(self.tables_through(step, manifest, checksums=not live).values())
+
+    def tables_through(
+        self, step: int, manifest: history.Manifest | None, checksums: bool = True
+    ) -> dict[str, Table]:
+        """The tables by name. Raises Damaged unless they hold what they held at `step`, the time of `manifest`."""
+        tables = history.open_tables(self.path, manifest, checksums)
+        if manifest is None and "numerics" in self.summary:
+            branched_at = (self.summary.get("parent") or {}).get("step", 0)
+            history.check_reach(self.path, tables, self.config, step, branched_at)
+        return tables
 
     @property
     def last_step(self) -> int:
         """The last step that has a loss on record."""
-        steps, _ = self.series("loss")
-        return int(steps[-1]) if len(steps) else 0
+        return next((t.last_step for t in self.tables if "loss" in t.columns and t.layers is None), 0)
 
     @property
     def layer_columns(self) -> list[str]:
@@ -89,7 +109,7 @@ class Run:
         """The kept checkpoints by step, oldest first."""
         paths = (self.path / names.CHECKPOINTS).glob("step-*.pt")
         steps = {path.stem.removeprefix("step-"): path for path in paths}
-        return dict(sorted((int(step), path) for step, path in steps.items() if step.isdigit()))
+        return dict(sorted((int(step), path) for step, path in steps.items() if step.isdecimal()))
 
     def _column(self, column: str, after: int, per_layer: bool) -> Measured | None:
         for table in self.tables:
@@ -101,29 +121,55 @@ class Run:
 
     def _read_summary(self) -> dict[str, Any]:
         path = self.path / names.SUMMARY
-        try:
-            summary = json.loads(path.read_text(encoding="utf-8-sig"))
-        except (FileNotFoundError, NotADirectoryError):
-            raise RunError(f"{self.path} is not a run folder: it has no {names.SUMMARY}.") from None
-        except (OSError, ValueError, RecursionError) as error:
-            raise RunError(f"{path} cannot be read: {error}") from error
+        # A summary.json in any other folder may be the user's own.
+        in_a_run = _holds_a_run(self.path)
+        if not in_a_run and not os.path.lexists(path):
+            raise RunError(f"{self.path} is not a run folder: it has no {names.SUMMARY}.")
+        summary = self._parse(names.SUMMARY, json.loads)
         if not isinstance(summary, dict) or not isinstance(summary.get("format"), int):
+            if in_a_run:
+                raise Damaged(self.path, f"{names.SUMMARY} has no format version")
             raise RunError(f"{path} was not written by normlab: it has no format version.")
         if summary["format"] > names.FORMAT:
             raise RunError(f"{self.path} has format {summary['format']}; upgrade normlab to read it.")
-        if missing := sorted({"status", "outcome", "findings", "steps_done"} - set(summary)):
-            raise RunError(f"{path} is damaged: it lacks {', '.join(missing)}.")
+        lacking = [key for key, kind in _SUMMARY_KINDS.items() if not isinstance(summary.get(key), kind)]
+        if lacking := lacking + ["history"] * (not history.is_manifest(summary.get("history", {}))):
+            raise Damaged(self.path, f"{names.SUMMARY} has no valid {', '.join(lacking)}")
         return summary
 
     def _read_config(self) -> dict[str, Any]:
-        path = self.path / names.CONFIG
-        try:
-            config = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        except (OSError, yaml.YAMLError) as error:
-            raise RunError(f"{path} cannot be read: {error}") from error
-        if not isinstance(config, dict):
-            raise RunError(f"{path} is damaged: it holds no settings.")
+        def parse(text: bytes) -> Any:
+            config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            if not isinstance(config, dict):
+                raise Damaged(self.path, f"{names.CONFIG} holds no settings")
+            # Settings that are lacking would be taken for today's defaults.
+            last = last_setting(self.summary)
+            if last and (last not in config or not text.endswith((b"\n", b"\n\0", b"\r", b"null"))):
+                raise Damaged(
+                    self.path, f"{names.CONFIG} is cut short: it should end with a whole line for {last}"
+                )
+            return config
+
+        config: dict[str, Any] = self._parse(names.CONFIG, parse)
         return config
+
+    def _parse(self, name: str, parse: Callable[[bytes], Any]) -> Any:
+        path = self.path / name
+        try:
+            if not path.is_file():
+                raise Damaged(self.path, f"{name} is missing")
+            return parse(path.read_bytes())
+        except OSError as error:
+            raise RunError(f"{path} cannot be read: {error.strerror}.") from error
+        except (ValueError, RecursionError, yaml.YAMLError) as error:
+            raise Damaged(self.path, f"{name} cannot be read ({str(error).splitlines()[0]})") from error
+
+
+def _holds_a_run(folder: Path) -> bool:
+    """Whatever has become of its summary."""
+    has = {name: os.path.lexists(folder / name) for name in (names.HISTORY, names.CONFIG, names.CHECKPOINTS)}
+    ours = os.path.lexists(folder / names.HISTORY / "steps.table") or os.path.lexists(folder / names.LOCK)
+    return (has[names.HISTORY] and has[names.CONFIG]) or (ours and any(has.values()))
 
 
 def _join(tables: list[Table], keys: list[str]) -> "pd.DataFrame":
@@ -150,7 +196,7 @@ def _candidates(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Pat
         real = os.path.realpath(parent)
         if real in seen:
             folders.clear()
-        elif names.SUMMARY in files or (names.CONFIG in files and names.HISTORY in folders):
+        elif names.SUMMARY in files or _holds_a_run(Path(parent)):
             # A summary.json alone may be the user's own, with runs beside it.
             if names.HISTORY in folders:
                 folders.clear()

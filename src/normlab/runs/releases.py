@@ -34,6 +34,13 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
         summary["labels"] = {group: label or config.get(group) for group, label in labels.items()}
 
 
+def last_setting(summary: Mapping[str, Any]) -> str | None:
+    """The key with which the run's config.yaml ends, if that is known."""
+    if summary.get("source") == "train" and summary.get("code_hash") in _FIRST_RELEASE:
+        return "experiment"
+    return str(summary.get("last_setting") or "") or None
+
+
 @cache
 def _shipped_labels(group: str) -> dict[str, str]:
     from normlab.config.search_path import shipped

@@ -1,6 +1,7 @@
 """The configuration of a run that goes on, or branches, from another's folder."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from normlab.config import GROUPS, Config, meaning_of, rules
 from normlab.config.compose import cautions, compose
 from normlab.config.keys import recorded_by
 from normlab.config.overrides import spell
-from normlab.errors import ConfigError, Refused
+from normlab.errors import ConfigError, Damaged, Refused
 from normlab.runs import Run
 
 
@@ -17,6 +18,10 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
     """A run's own configuration. Settings that its release did not have are at their neutral values."""
     if run.summary.get("source") != "train":
         raise ConfigError(f"{run.path} was recorded from another training loop, so it holds no model.")
+    for key, value in run.config.items():
+        # normlab records resolved values, and resolving another's ${oc.env:...} would hand them the environment.
+        if not isinstance(key, str) or ("${" in repr(value) and not meaning_of(key).text):
+            raise Damaged(run.path, f"config.yaml holds {key}: {value!r}, which is no plain setting")
     changes = changes or {}
     replaced = [
         group for group in GROUPS if changes.get(group, run.config.get(group)) != run.config.get(group)
@@ -58,6 +63,15 @@ def compose_resumed(asked: Mapping[str, Any]) -> Config:
         f"Changed from {run.name}: {spell(key, value)}, was {run.config.get(key, 'not set')}."
         for key, value in changed_settings(config, run).items()
     ]
+    if config.logger in ("wandb", "all"):
+        theirs = {f"wandb.{name}": run.config.get(f"wandb.{name}") for name, _ in config.wandb}
+        unasked = [
+            spell(k, v) for k, v in theirs.items() if k not in asked and v not in (None, config.flat()[k])
+        ]
+        if unasked:
+            notes.append(
+                f"A folder does not decide where W&B logs. To log as it did, add {shlex.join(unasked)}."
+            )
     overrides = tuple(spell(key, value) for key, value in asked.items())
     return config.model_copy(update={"overrides": overrides, "notes": (*notes, *cautions(config))})
 

@@ -6,19 +6,22 @@ A torn last record is ignored, so the file can be read while it grows and after 
 
 import json
 import os
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from normlab.errors import RunError
+from normlab.errors import Damaged
 from normlab.runs.folder import atomic_file
 
 SUFFIX = ".table"
+_DTYPES = {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}
 _LONGEST_HEADER = 1 << 20
+_CHUNK = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Table:
     layers: int | None
     record: np.dtype[Any]
     offset: int
+    end: int | None = None
+    """How many records count, if the file goes on with something else."""
 
     @classmethod
     def create(cls, path: Path, columns: Sequence[str], layers: int | None) -> "Table":
@@ -45,13 +50,40 @@ class Table:
             header = json.loads(line)
             columns, layers = tuple(header["columns"]), header["layers"]
             shape = (len(columns),) if layers is None else (layers, len(columns))
-            record = np.dtype([("step", "<i8"), ("values", header["dtype"], shape)])
-        except (ValueError, KeyError, TypeError) as error:
-            raise RunError(f"{path} is damaged: its first line is not a table header.") from error
+            record = np.dtype([("step", "<i8"), ("values", _DTYPES[header["dtype"]], shape)])
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise Damaged(path.parents[1], f"{path.parent.name}/{path.name} has no table header") from error
         return cls(path, columns, layers, record, len(line))
 
     def __len__(self) -> int:
-        return (self.path.stat().st_size - self.offset) // self.record.itemsize
+        if self.end is not None:
+            return self.end
+        return max(0, self.path.stat().st_size - self.offset) // self.record.itemsize
+
+    @property
+    def last_step(self) -> int:
+        return int(self.read(len(self) - 1)["step"][0]) if len(self) else 0
+
+    def in_order(self, sound_bytes: int = 0) -> "Table":
+        """The table as far as its steps rise. A power loss leaves zeros where data had not reached the disk."""
+        sound = max(0, sound_bytes - self.offset) // self.record.itemsize
+        start = max(0, sound - 1)
+        records = self.read(start)
+        breaks = np.flatnonzero(np.diff(records["step"], prepend=-1 if sound else 0) <= 0)
+        if not len(breaks):
+            return self
+        end = start + int(breaks[0])
+        # The zeros may have begun inside the record before.
+        torn = end > sound and records[breaks[0] - 1].tobytes().endswith(bytes(4))
+        return replace(self, end=end - torn)
+
+    def crc32(self, size: int) -> int:
+        """Of the file's first `size` bytes."""
+        crc = 0
+        with self.path.open("rb") as file:
+            for done in range(0, size, _CHUNK):
+                crc = zlib.crc32(file.read(min(_CHUNK, size - done)), crc)
+        return crc
 
     def read(self, start: int = 0) -> NDArray[Any]:
         """The records from number `start` on, with the fields `step` and `values`."""
@@ -71,17 +103,30 @@ class Table:
                     high = middle
         return low
 
-    def append(self, steps: ArrayLike, values: ArrayLike) -> None:
+    def append(self, steps: ArrayLike, values: ArrayLike) -> bytes:
+        """Returns what was added to the file."""
         records = np.empty(np.size(steps), self.record)
         records["step"] = steps
         with np.errstate(over="ignore"):
             records["values"] = values
-        with self.path.open("ab") as file:
-            file.write(records.tobytes())
+        with self.path.open("r+b") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(added := records.tobytes())
+        return added
+
+    def size_through(self, step: int) -> int:
+        """The bytes of the header and of the records with a step of at most `step`."""
+        return self.offset + self.count_through(step) * self.record.itemsize
 
     def cut_after(self, step: int) -> None:
-        os.truncate(self.path, self.offset + self.count_through(step) * self.record.itemsize)
+        os.truncate(self.path, self.size_through(step))
+
+    def copy(self, target: Path, size: int) -> None:
+        """The first `size` bytes."""
+        with atomic_file(target) as copy, self.path.open("rb") as file:
+            for done in range(0, size, _CHUNK):
+                copy.write(file.read(min(_CHUNK, size - done)))
 
     def sync(self) -> None:
-        with self.path.open("ab") as file:
+        with self.path.open("r+b") as file:
             os.fsync(file.fileno())

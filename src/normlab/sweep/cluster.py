@@ -25,7 +25,7 @@ class ClusterTask:
     number: int
 
     def prepare(self, job: Job) -> None:
-        if job.config.fresh and job.run():
+        if job.config.fresh and job.path.exists():
             with RunWriter(job.path) as writer:
                 writer.set_aside()
         # Or the job would start over each time it is requeued.

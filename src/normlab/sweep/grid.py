@@ -13,7 +13,7 @@ from normlab.config.experiment import Experiment, load_experiment
 from normlab.config.keys import request_of
 from normlab.config.overrides import key_of
 from normlab.config.parse import MOST_RUNS, axes, is_for_hydra, refuse_several, single_values
-from normlab.errors import ConfigError, Refused
+from normlab.errors import ConfigError, Damaged, Refused
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -100,7 +100,7 @@ def _cells(part: Axes, lenient: bool, notes: list[str]) -> list[Config]:
     for values in itertools.product(*part.values()):
         try:
             config = _compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
-        except Refused as refusal:
+        except (Refused, Damaged) as refusal:
             if not lenient:
                 raise
             notes.append(f"Skipped: {refusal}")

@@ -27,6 +27,8 @@ class JobQueue:
     def over(self, job: Job, stopping: bool = False) -> None:
         run = job.run()
         ended = run is not None and run.summary["status"] in ENDED
+        if run is None and not stopping:
+            job.check()
         if not (ended or job.error or stopping):
             job.error = "It was asked to stop before its last step."
         self.progress.over(job, run)
@@ -35,6 +37,8 @@ class JobQueue:
             self._order()
 
     def result(self, signal: int | None = None) -> Swept:
+        for job in () if signal else self._jobs.values():
+            job.check()
         return Swept(list(self._jobs.values()), signal)
 
     def _add(self, configs: Iterable[Config]) -> None:
@@ -45,6 +49,8 @@ class JobQueue:
                 continue
             if job.reused:
                 self._add(self._follow_up(job))
+            elif job.error:
+                self.progress.note(f"Left out: {job.error}")
             else:
                 self.progress.add(job)
                 self.waiting.append(job)

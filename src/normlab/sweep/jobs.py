@@ -11,6 +11,7 @@ from normlab.config import Config
 from normlab.config.keys import request_of
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
+from normlab.runs.folder import SUMMARY
 from normlab.sweep.slots import step_cost
 from normlab.train.launch import bring_up_to_date
 from normlab.train.plan import ENDED, make_plan
@@ -31,12 +32,20 @@ class Job:
     def of(cls, config: Config, notify: Callable[[str], None]) -> "Job":
         """Prepares the text, and brings a run that has ended up to date."""
         job = cls(config, make_plan(config, notify).path)
-        if not config.fresh and (run := job.run()):
-            job.reused = run.summary["status"] in ENDED
+        if config.fresh or not job.path.exists():
+            return job
+        try:
+            run = Run(job.path)
             job.step = max(run.checkpoints, default=0)
+            if run.summary["status"] in ENDED:
+                _ = run.tables
+                job.reused = True
+        except RunError as error:
+            # A folder without a summary may be that of a run that was killed as it began.
+            job.error = str(error) if (job.path / SUMMARY).exists() else None
         if job.reused:
             # Whoever else holds the folder is doing the same.
-            with contextlib.suppress(RunError), RunWriter(job.path) as writer:
+            with contextlib.suppress(RunError, OSError), RunWriter(job.path) as writer:
                 bring_up_to_date(writer, config, notify)
         return job
 
@@ -45,10 +54,20 @@ class Job:
         return step_cost(self.config) * (self.config.steps - self.step)
 
     def run(self) -> Run | None:
+        """None if there is no run that can be read whole."""
         try:
-            return Run(self.path)
+            run = Run(self.path)
+            _ = run.tables
         except RunError:
             return None
+        return run
+
+    def check(self) -> None:
+        """Fail a job whose run has been damaged or removed since it ended."""
+        try:
+            _ = Run(self.path).tables
+        except RunError as error:
+            self.error = self.error or str(error)
 
     def record_death(self, exit_code: int) -> None:
         """For a process that ended without a word. A killed run is interrupted; any other has crashed."""

@@ -82,11 +82,14 @@ class SweepProgress:
         self._open.pop(job, None)
         self._running.pop(job, None)
         self._over += 1
-        word, detail = "skipped" if job.refused else "crashed" if job.error else "interrupted", ""
+        word, detail = "skipped" if job.refused else "failed" if job.error else "interrupted", ""
         if run and not job.refused:
             word = run.summary["status"] if job.error else ending(run)
+            word = "failed" if job.error and word not in ("crashed", "interrupted") else word
             if not job.error and run.summary.get("val_loss") is not None:
                 detail = f"  loss {run.summary['val_loss']:.3f}"
+        if job.error:
+            detail = f"  {printable(job.error.splitlines()[0])}"
         style = OUTCOME_STYLES.get(word, "bold red" if job.error else "bold")
         left = "" if self.console.is_terminal or self._growing else self._time_left()
         total = self._over + len(self._open)

@@ -6,7 +6,7 @@ from pathlib import Path
 from normlab.compare import compare
 from normlab.config import Config
 from normlab.config.overrides import key_of
-from normlab.errors import Refused
+from normlab.errors import NormlabError, Refused
 from normlab.judge.formatting import count, printable
 from normlab.runs import Run
 from normlab.runs import folder as names
@@ -100,7 +100,11 @@ def show_results(runs: list[Run], page: Path) -> None:
 def write_page(runs: list[Run], page: Path) -> None:
     from normlab.report import write_report
 
-    leader_console().print(f"Page: {write_report([run.path for run in runs], page)}")
+    try:
+        leader_console().print(f"Page: {write_report([run.path for run in runs], page)}")
+    except (NormlabError, OSError) as error:
+        # The list of failures comes next, and may tell why.
+        leader_console().print(f"The page was not written: {printable(str(error))}")
 
 
 def conclude(swept: Swept) -> int:

@@ -1,21 +1,33 @@
 """Checkpoints: one atomic file of plain tensors and numbers, keyed by parameter name."""
 
+import shutil
 import zipfile
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from normlab.errors import RunError
+from normlab.errors import Damaged, RunError
 from normlab.judge.record import Record
 from normlab.probe.norms import norms
 from normlab.runs import Run
 from normlab.runs import folder as names
+from normlab.runs.history import is_manifest
+from normlab.runs.table import Table
 from normlab.train.step import Stepper
 
 State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where training goes on: a checkpoint's state, and the history that leads to it."""
+
+    state: State | None = None
+    tables: dict[str, Table] = field(default_factory=dict)
 
 
 def snapshot(stepper: Stepper, step: int) -> State:
@@ -62,12 +74,14 @@ def save(run_folder: Path, state: State, keep: int) -> None:
         except RuntimeError as error:
             # PyTorch wraps the error of a full disk in one of its own.
             raise error.__context__ or error from None
-    _prune(Run(run_folder), keep)
+    _prune(Run(run_folder), state["step"], keep)
 
 
-def _prune(run: Run, keep: int) -> None:
+def _prune(run: Run, now: int, keep: int) -> None:
     """Finite weights can be ruined too. So the newest that have since scored a sound loss always stay."""
-    paths, level = run.checkpoints, Record(run).blow_up_level()
+    # Later ones remain from before the run went back to an earlier step.
+    paths = {step: path for step, path in run.checkpoints.items() if step <= now}
+    level = Record(run).blow_up_level()
     sound = set()
     # A step's training loss is that of the weights from the step before.
     for column, lag in (("val_loss", 0), ("loss", 1)):
@@ -81,38 +95,62 @@ def _prune(run: Run, keep: int) -> None:
         partial.unlink()
 
 
-def discard_after(run_folder: Path, step: int) -> None:
-    """Set aside the checkpoints that a history cut back to `step` no longer reaches."""
-    for path in (run_folder / names.CHECKPOINTS).glob("step-*.pt"):
-        if (number := path.stem.removeprefix("step-")).isdigit() and int(number) > step:
-            path.replace(path.with_suffix(".unusable"))
+def copy(source: Path, run_folder: Path) -> None:
+    (run_folder / names.CHECKPOINTS).mkdir(exist_ok=True)
+    with (
+        names.atomic_file(run_folder / names.CHECKPOINTS / source.name) as file,
+        source.open("rb") as original,
+    ):
+        shutil.copyfileobj(original, file)
 
 
 def load(path: Path) -> State:
+    def damaged(why: str) -> Damaged:
+        return Damaged(path.parents[1], f"{path.parent.name}/{path.name} {why}")
+
+    if not path.is_file():
+        raise damaged("is missing")
     try:
         # torch.load does not look at the checksums that torch.save wrote.
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():
                 raise zipfile.BadZipFile
         state: State = torch.load(path, map_location="cpu", weights_only=True)
-        finite = is_finite(state)
+        finite, step = is_finite(state), int(state["step"])
     except (MemoryError, PermissionError):
         raise
     except Exception as error:
         # A damaged archive or pickle can raise nearly anything.
-        raise RunError(f"{path} is damaged ({type(error).__name__}).") from error
+        raise damaged(f"cannot be loaded ({type(error).__name__})") from error
     if not finite:
-        raise RunError(f"{path} is damaged (it holds values that are not finite).")
+        raise damaged("holds values that are not finite")
+    if (named := path.stem.removeprefix("step-")).isdecimal() and int(named) != step:
+        raise damaged(f"holds step {step}")
+    if not is_manifest(state.get("history", {})):
+        raise damaged("has no valid history")
     return state
 
 
-def newest(run: Run, notify: Callable[[str], None]) -> State | None:
-    """The latest checkpoint that loads and that the history reaches."""
+def start_at(run: Run, step: int) -> Start:
+    state = load(run.checkpoints[step])
+    return Start(state, run.tables_through(step, state.get("history")))
+
+
+def newest(run: Run, notify: Callable[[str], None]) -> Start:
+    """The latest checkpoint that loads and that the history reaches. Only a damaged one is set aside."""
+    out_of_reach = None
     for step, path in reversed(run.checkpoints.items()):
+        state = None
         try:
-            if step > run.last_step:
-                raise RunError(f"The history ends at step {run.last_step}, before {path}.")
-            return load(path)
-        except RunError as error:
-            notify(f"{error} Going back to an earlier step.")
-    return None
+            state = load(path)
+            return Start(state, run.tables_through(step, state.get("history")))
+        except Damaged as damage:
+            notify(f"The run cannot go on from step {step}: {damage.cause}.")
+            if state is None:
+                path.replace(path.with_suffix(".unusable"))
+            else:
+                out_of_reach = damage
+    if out_of_reach:
+        # Starting from step 0 would overwrite sound checkpoints, so that is the user's decision.
+        raise out_of_reach
+    return Start()

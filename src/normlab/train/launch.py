@@ -1,19 +1,21 @@
 """Run one configuration: find its folder, then report it, go on with it or start it."""
 
 import contextlib
+import os
 import shutil
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
-from normlab.errors import NormlabError, RunError
+from normlab.errors import Damaged, NormlabError, RunError
 from normlab.loggers import fill_mirrors
 from normlab.loggers.console import Listener
 from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
+from normlab.runs.history import table_paths
 from normlab.train.plan import ENDED, Plan, make_plan, rank, ranks, restarts
 from normlab.train.stop import StopRequest
 from normlab.train.summary import judge_again
@@ -33,17 +35,20 @@ def launch(config: Config, listener: Listener | None = None, stop: StopRequest |
 
 
 def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
-    config = plan.config
+    # A text that is too short is refused before any folder is touched.
+    config, _ = plan.config, plan.batches
     if rank() > 0:
         from normlab.train.run import train
 
         return Launched(plan.path, train(plan, None, None, listener, stop))
 
-    with RunWriter(plan.path) as writer:
+    with _naming_failed_writes(plan.path), RunWriter(plan.path) as writer:
         # A run that torchrun has restarted after a failure has started over already.
-        if config.fresh and not restarts() and (plan.path / names.SUMMARY).exists():
+        if config.fresh and not restarts() and not writer.is_empty:
             listener.note(f"The earlier run is kept in {writer.set_aside()}")
         existing = writer.existing()
+        if existing is None and _holds_work(plan):
+            raise Damaged(plan.path, f"{names.SUMMARY} is missing")
         if existing and existing.summary["status"] in ENDED:
             bring_up_to_date(writer, config, listener.note)
             if ranks() == 1:
@@ -53,15 +58,22 @@ def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
 
 def bring_up_to_date(writer: RunWriter, config: Config, notify: Callable[[str], None]) -> None:
     """Give a run that has ended the command's thresholds, and the loggers that it lacks."""
-    if judge_again(writer, Run(writer.path), config):
+    run = Run(writer.path)
+    _ = run.tables
+    if judge_again(writer, run, config):
         notify(
             "The judge.* thresholds differ from the recorded ones, so the run was judged again, not retrained."
         )
         for receipt in writer.path.glob(".*-complete"):
             receipt.unlink()
-    # What the command or its sweep names. A default must not replace what the run has on record.
+    # A default must not replace what the run has on record. But the folder may be someone else's, so it never
+    # chooses the account, and under resume= not the project or group either.
     named = {*map(key_of, config.overrides), "wandb.group"}
-    place = {f"wandb.{name}": value for name, value in config.wandb if value and f"wandb.{name}" in named}
+    place = {
+        f"wandb.{name}": value
+        for name, value in config.wandb
+        if config.resume or name == "entity" or (value and f"wandb.{name}" in named)
+    }
     fill_mirrors(writer.path, config.logger, notify, place)
 
 
@@ -73,7 +85,7 @@ def _train_or_record_crash(
     try:
         return train(plan, writer, existing, listener, stop)
     except Exception as error:
-        if isinstance(error, NormlabError) and existing is None and not _has_steps(plan.path):
+        if isinstance(error, NormlabError) and existing is None and not writer.has_steps:
             # Bad configuration is not a run.
             shutil.rmtree(plan.path, ignore_errors=True)
         elif writer.summary or (existing and not isinstance(error, NormlabError)):
@@ -81,12 +93,30 @@ def _train_or_record_crash(
             with contextlib.suppress(OSError, RunError):
                 writer.summary = Run(plan.path).summary
                 writer.crash(traceback.format_exc())
-        if isinstance(error, OSError) and error.errno in names.OUT_OF_SPACE:
+        if writer.summary and not (plan.path / names.SUMMARY).exists() and writer.has_steps:
             raise RunError(
-                f"Cannot write {plan.path}: {error.strerror}. Free some space; the same command then goes on."
+                f"{plan.path} was removed during the run. The same command starts it again."
             ) from error
         raise
 
 
-def _has_steps(path: Path) -> bool:
-    return (path / names.SUMMARY).exists() and Run(path).last_step > 0
+def _holds_work(plan: Plan) -> bool:
+    """Whether a folder without a summary holds more than a run, or a branch, that was killed as it began."""
+    inherited = {plan.parent.checkpoints.get(plan.parent_step, Path()).name} if plan.parent else set()
+    own = {path.name for path in (plan.path / names.CHECKPOINTS).glob("step-*.pt")} - inherited
+    return bool(own or (table_paths(plan.path, None) and not plan.parent))
+
+
+@contextlib.contextmanager
+def _naming_failed_writes(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        file = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str | bytes | Path) else None
+        if error.errno in names.OUT_OF_SPACE:
+            remedy = "Free some space; the same command then goes on."
+        elif error.errno in names.DISK_FAILURES or (file and file.is_relative_to(folder)):
+            remedy = "Mend that, and the same command goes on; fresh=true starts over."
+        else:
+            raise
+        raise RunError(f"Cannot write {file or folder}: {error.strerror}. {remedy}") from error

@@ -103,5 +103,5 @@ class Loop:
         state, policy = checkpoints.snapshot(self.stepper, step), self.stepper.config.checkpoint
         # A poisoned state would push the good ones out.
         if checkpoints.is_finite(state) and not has_blown_up(Run(self.writer.path)):
-            self.writer.sync()
+            state["history"] = self.writer.sync()
             checkpoints.save(self.writer.path, state, policy.keep if policy.every else 1)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,14 @@ ENDED = ("finished", "stopped")
 class Plan:
     config: Config
     corpus: Corpus
-    batches: Batches
     path: Path
     parent: Run | None = None
     parent_step: int = 0
+    row_offset: int = 0
+
+    @cached_property
+    def batches(self) -> Batches:
+        return Batches(self.corpus, self.config, self.row_offset)
 
     @property
     def lineage(self) -> dict[str, Any] | None:
@@ -52,9 +57,8 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
     out = Path(config.out).expanduser()
     _check_writable(out)
     corpus = load_corpus(config, notify)
-    batches = Batches(corpus, config)
     if config.resume is None:
-        return Plan(config, corpus, batches, run_folder(out, config, corpus.data_hash, None, notify))
+        return Plan(config, corpus, run_folder(out, config, corpus.data_hash, None, notify))
 
     from normlab.runs.resume import changed_settings
 
@@ -73,7 +77,7 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
             raise ConfigError(
                 f"out={out} has no effect: with no setting changed, the run goes on where it is."
             )
-        return Plan(config, corpus, batches, parent.path)
+        return Plan(config, corpus, parent.path, row_offset=parent.summary.get("row_offset", 0))
 
     step = config.resume_step or (kept[-1] if kept else 0)
     path = run_folder(out, config, corpus.data_hash, {"run": parent.name, "step": step}, notify)
@@ -88,7 +92,11 @@ def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
             f"A branch from step {step} has no steps left of steps={config.steps}. Raise steps, "
             f"or give an earlier resume_step; kept: {', '.join(map(str, kept))}."
         )
-    return Plan(config, corpus, batches, path, parent, step)
+    # The branch goes on after the rows that its parent has seen, whatever the two batch sizes.
+    row_offset = parent.summary.get("row_offset", 0) + step * (
+        parent.config["batch_size"] - config.batch_size
+    )
+    return Plan(config, corpus, path, parent, step, row_offset)
 
 
 def _check_writable(out: Path) -> None:

@@ -1,6 +1,5 @@
 """Train one run in its open folder: find the starting state, build, loop, and write the verdict."""
 
-import shutil
 import time
 from contextlib import ExitStack
 
@@ -8,7 +7,6 @@ from normlab.errors import RunError
 from normlab.loggers import open_mirrors
 from normlab.loggers.console import Listener
 from normlab.runs import Run, RunWriter
-from normlab.runs import folder as names
 from normlab.runs.identity import run_name
 from normlab.train import checkpoints, machine, summary
 from normlab.train.evaluate import Evaluator
@@ -32,13 +30,13 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(listening(stop))
         stack.enter_context(machine.cpu_for_training(_thread_count(plan, existing, world)))
-        state = world.tensors_from_leader(
-            _starting_state(plan, writer, existing, listener) if writer else None
-        )
+        start = _start(plan, writer, existing, listener) if writer else checkpoints.Start()
+        state, tables = world.tensors_from_leader(start.state), start.tables
+        del start
         after = state["step"] if state else 0
         if writer is not None and existing is None:
             # Before the model is built, so that a method which raises leaves its traceback in a run.
-            _begin(plan, writer, None, after, world)
+            summary.begin(plan, writer, None, after, tables, machine.describe(world.device, world.size))
 
         stepper = Stepper(config, plan.corpus.vocab_size, world)
         evaluator = Evaluator(stepper, plan.batches, writer)
@@ -50,7 +48,9 @@ def train(
         if writer is not None:
             if existing is not None:
                 # Only now, when the checkpoint is known to fit, is the history cut back to it.
-                _begin(plan, writer, existing, after, world)
+                summary.begin(
+                    plan, writer, existing, after, tables, machine.describe(world.device, world.size)
+                )
             writer.update(parameters=sum(p.numel() for p in stepper.model.parameters()))
             mirrors = open_mirrors(plan.path, listener.note)
             stack.callback(mirrors.close)
@@ -74,28 +74,15 @@ def _thread_count(plan: Plan, existing: Run | None, world: World) -> int | None:
     return recorded.get("threads") if recorded.get("ranks") == world.size == 1 else None
 
 
-def _starting_state(
-    plan: Plan, writer: RunWriter, existing: Run | None, listener: Listener
-) -> checkpoints.State | None:
-    state = checkpoints.newest(existing, listener.note) if existing else None
+def _start(plan: Plan, writer: RunWriter, existing: Run | None, listener: Listener) -> checkpoints.Start:
+    writer.refuse_linked_folders()
+    start = checkpoints.newest(existing, listener.note) if existing else checkpoints.Start()
     is_branch = plan.parent is not None or (existing is not None and existing.summary.get("parent"))
-    if state is None and is_branch:
+    if start.state is None and is_branch:
         if plan.parent is None or plan.parent_step not in plan.parent.checkpoints:
             # From step 0 it would be another run under this one's name.
             raise RunError(f"{plan.path} is a branch with no checkpoint left. Branch from its parent again.")
-        source = plan.parent.checkpoints[plan.parent_step]
-        state = checkpoints.load(source)
-        writer.inherit_history(plan.parent)
+        start = checkpoints.start_at(plan.parent, plan.parent_step)
         # With its own copy, the branch can go on after its parent has been pruned or deleted.
-        (plan.path / names.CHECKPOINTS).mkdir(exist_ok=True)
-        with (
-            source.open("rb") as original,
-            names.atomic_file(plan.path / names.CHECKPOINTS / source.name) as copy,
-        ):
-            shutil.copyfileobj(original, copy)
-    return state
-
-
-def _begin(plan: Plan, writer: RunWriter, existing: Run | None, after: int, world: World) -> None:
-    checkpoints.discard_after(plan.path, after)
-    summary.begin(plan, writer, existing, after, machine.describe(world.device, world.size))
+        checkpoints.copy(plan.parent.checkpoints[plan.parent_step], plan.path)
+    return start

@@ -10,11 +10,17 @@ from normlab.runs import Run, RunWriter
 from normlab.runs.identity import code_hash
 from normlab.runs.plugins import plugins_of
 from normlab.runs.releases import NUMERICS
+from normlab.runs.table import Table
 from normlab.train.plan import Plan
 
 
 def begin(
-    plan: Plan, writer: RunWriter, existing: Run | None, after: int, environment: dict[str, Any]
+    plan: Plan,
+    writer: RunWriter,
+    existing: Run | None,
+    after: int,
+    tables: dict[str, Table],
+    environment: dict[str, Any],
 ) -> None:
     config, earlier = plan.config, existing.summary if existing else {}
     notes, code, plugins = [*config.notes, *plan.batches.warnings], code_hash(config), plugins_of(config)
@@ -36,6 +42,8 @@ def begin(
     writer.begin(
         config.flat(),
         after,
+        tables,
+        row_offset=plan.batches.row_offset,
         floor_loss=plan.batches.floor_loss,
         data_hash=plan.corpus.data_hash,
         source="train",
