@@ -1,7 +1,8 @@
 """Progress of slow work: bars on a terminal, and a plain line now and then in a pipe."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from rich.console import Console
 from rich.live import Live
@@ -12,7 +13,10 @@ from rich.text import Text
 Bar = tuple[int, int | None, str]
 """The amount done, the total if it is known, and a label."""
 
+Item = TypeVar("Item")
+
 _BAR_WIDTH = 20
+_QUICK_S = 0.5
 
 
 class Progress:
@@ -38,3 +42,12 @@ class Progress:
 
     def close(self) -> None:
         self._live.stop()
+
+    def over(self, items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+        """Shows how many are done, unless they are done in a moment."""
+        shown = time.monotonic()
+        for done, item in enumerate(items):
+            if time.monotonic() - shown > _QUICK_S:
+                self.show((done, total, f"{label}: {done:,} of {total:,}"))
+                shown = time.monotonic()
+            yield item

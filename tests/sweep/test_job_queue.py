@@ -6,10 +6,10 @@ from support import configure
 
 
 def test_a_half_finished_sweep_is_put_in_order_once(tmp_path, monkeypatch):
-    def planned(config, notify):
-        return Job(config, tmp_path / str(config.depth), reused=config.depth > 100)
+    def planned(plan, notify):
+        return Job(plan.config, plan.path, reused=plan.config.depth > 100)
 
-    weighed, base = [], configure()
+    weighed, base = [], configure(f"out={tmp_path}")
     monkeypatch.setattr(Job, "of", planned)
     monkeypatch.setattr(jobs, "step_cost", lambda config: weighed.append(config) or config.depth)
     queue = JobQueue([base.model_copy(update={"depth": depth}) for depth in range(1, 201)], SweepProgress())

@@ -1,5 +1,6 @@
 """From one run's settings to a checked Config. No DictConfig leaves this module."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -46,21 +47,26 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
             raise Refused(complaint)
         notes.append(complaint)
 
-    config = _settle(asked, [])
+    overridden: list[str] = []
+    config, count = _settle(asked, overridden), len(asked)
+    settings = config.flat()
     for group in config.placement.about.ignores:
         if asked.get(group, rules.UNUSED_OPTION[group]) != rules.UNUSED_OPTION[group]:
             for key in [key for key in asked if key.partition(".")[0] == group]:
                 drop(key, f"placement={config.placement.name} does not use a {group}")
     if collapse:
-        for key in [key for key in asked if key not in config.flat()]:
+        for key in [key for key in asked if key not in settings]:
             drop(key, _owner(key, config))
     for key, reason in rules.inert_keys(config).items():
         if key in asked:
             drop(key, reason)
 
-    config = _settle(asked, notes)
+    if len(asked) < count:
+        config = _settle(asked, overridden := [])
+        settings = config.flat()
+    notes += overridden
     for key in asked:
-        if key not in config.flat():
+        if key not in settings:
             raise Refused(f"{spell(key, asked[key])} has no effect: {_owner(key, config)}.")
     for conflict in rules.conflicts(config):
         raise Refused(conflict)
@@ -69,9 +75,9 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
 
 
 def cautions(config: Config) -> Iterator[str]:
-    settings = config.flat()
     for group in GROUPS:
-        name, shipped = settings[group], search_path.shipped(group)
+        chosen, shipped = getattr(config, group), search_path.shipped(group)
+        name = chosen if group in PRESETS else chosen.name
         if name in shipped and search_path.options(group)[name] != shipped[name]:
             yield f"{group}={name} is your own, from ./configs/{group}/, not normlab's of the same name."
     yield from rules.cautions(config)
@@ -94,15 +100,14 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
 
     tree = _choose(_groups(recipe) | chosen)
     # A parameter that the chosen method lacks is left out.
-    known = _keys(tree)
+    known = _keys(tree) if recipe else []
     values = {key: value for key, value in recipe.items() if key in known or not _options_with(key)}
     values |= {key: value for key, (_, value) in prescribed.items()} | dict(asked)
     config = _validate(_apply(tree, {key: value for key, value in values.items() if key not in GROUPS}))
     if "lr" not in asked and (scale := config.optimizer.about.optimizer.rate_scale) != 1:
         config = config.model_copy(update={"lr": float(f"{scale * config.lr:.6g}")})
-    settings = config.flat()
     for key, (method, value) in prescribed.items():
-        if key in asked and settings.get(key, value) != value:
+        if key in asked and config.flat().get(key, value) != value:
             notes.append(
                 f"{spell(key, asked[key])} overrides {spell(key, value)}, which {method} prescribes."
             )
@@ -114,10 +119,30 @@ def _groups(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _choose(chosen: Mapping[str, str]) -> dict[str, Any]:
-    names = _DEFAULT_OPTIONS | dict(chosen)
+    return _tree_of(tuple((_DEFAULT_OPTIONS | dict(chosen)).items()))
+
+
+@search_path.remembered
+def _tree_of(choices: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    names = dict(choices)
     files = {group: search_path.options(group) for group in GROUPS}
     paths = {group: files[group][search_path.choose(group, names[group], files[group])] for group in GROUPS}
-    return _compose_groups(tuple((group, path, path.stat().st_mtime_ns) for group, path in paths.items()))
+    chosen = {group: (group, path, path.stat().st_mtime_ns) for group, path in paths.items()}
+    # The size preset sets keys at the top, and every other option only its own group's. So Hydra composes each
+    # option once, and not each of a grid's combinations.
+    usual = {group: _shipped_file(group, _DEFAULT_OPTIONS[group]) for group in GROUPS} | {
+        "size": chosen["size"]
+    }
+    tree = dict(_compose_groups(tuple(usual.values())))
+    for group in (group for group in GROUPS if chosen[group] != usual[group]):
+        alone = _compose_groups(tuple((usual | {group: chosen[group]}).values()))
+        tree |= {key: alone[key] for key in (group, f"_{group}_") if key in alone}
+    return tree
+
+
+def _shipped_file(group: str, name: str) -> tuple[str, Path, int]:
+    path = search_path.shipped(group)[name]
+    return group, path, path.stat().st_mtime_ns
 
 
 def _hydra_name(group: str, path: Path) -> str:
@@ -188,12 +213,7 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
         elif key not in texts:
             _set(tree, key, value, check_kind=key.partition(".")[0] in METHOD_GROUPS)
     about = {group: tree[group].pop("about") for group in METHOD_GROUPS}
-    try:
-        resolved = OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    assert isinstance(resolved, dict)
-    tree = {str(key): node for key, node in resolved.items()}
+    tree = _resolved(tree)
     for key, value in texts.items():
         _set(tree, key, None if value is None else str(value), check_kind=False)
     for group in METHOD_GROUPS:
@@ -213,6 +233,23 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
             "own": own,
         }
     return tree
+
+
+def _resolved(tree: dict[str, Any]) -> dict[str, Any]:
+    """OmegaConf takes milliseconds over a tree, so it gets only those with more than references to a number."""
+    for node in (tree, *(node for node in tree.values() if isinstance(node, dict))):
+        for name, value in node.items():
+            reference = isinstance(value, str) and re.fullmatch(r"\$\{(\w+)\}", value)
+            if reference and isinstance(tree.get(reference[1]), int | float):
+                node[name] = tree[reference[1]]
+    if not re.search(r"\$\{|\?\?\?", repr(tree)):
+        return tree
+    try:
+        resolved = OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    assert isinstance(resolved, dict)
+    return {str(key): node for key, node in resolved.items()}
 
 
 def _set(tree: dict[str, Any], key: str, value: Any, check_kind: bool) -> None:
@@ -246,6 +283,7 @@ def _keys(tree: Mapping[str, Any]) -> list[str]:
     return keys
 
 
+@search_path.remembered
 def _options_with(key: str) -> list[str]:
     group, _, name = key.partition(".")
     if group not in GROUPS or group in PRESETS or name in ("about", "_target_", "defaults"):

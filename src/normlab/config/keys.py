@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -32,6 +33,7 @@ NEUTRAL = {key: meaning.neutral for key, (_, meaning) in FIELDS.items() if meani
 }
 
 
+@lru_cache(maxsize=4096)
 def meaning_of(key: str) -> Meaning:
     known = FIELDS.get(key) or FIELDS.get(key.partition(".")[0])
     return known[1] if known else Meaning()
@@ -59,7 +61,6 @@ def request_of(config: Config, *apart: str) -> str:
 
     It tells them apart before their text has been read, and so before their runs have names.
     """
-    settings = config.flat()
+    settings = {key: value for key, value in config.flat().items() if key not in apart}
     places = {key: value for key, value in settings.items() if meaning_of(key).decides == "folder"}
-    asked = deciding_settings(settings) | places
-    return json.dumps({key: value for key, value in asked.items() if key not in apart}, sort_keys=True)
+    return json.dumps(deciding_settings(settings) | places, sort_keys=True)

@@ -1,13 +1,14 @@
 """Turn what the user typed into overrides that Hydra reads as they were meant."""
 
-import itertools
+import math
 import re
 from collections.abc import Iterable
-from functools import cache
+from fractions import Fraction
+from functools import cache, lru_cache
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser, create_functions
+from hydra.core.override_parser.types import ChoiceSweep, Override, QuotedString
 from hydra.errors import HydraException
 
 from normlab.config import GROUPS, search_path
@@ -16,18 +17,36 @@ from normlab.config.overrides import key_of, quote
 from normlab.errors import ConfigError
 
 MOST_RUNS = 10_000
+_NO_RANGE = "a range takes finite numbers, and a step that is not 0"
+_FARTHEST = 1e300
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 
 @cache
 def _parser() -> OverridesParser:
-    return OverridesParser.create()
+    functions = create_functions()
+    functions.functions["range"] = _range
+    return OverridesParser(functions)
+
+
+def _range(start: float, stop: float | None = None, step: float = 1) -> ChoiceSweep:
+    """The values as they would be typed. Hydra's own range adds up rounding errors, and sorts to other values."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not (step and math.isfinite(start) and math.isfinite(step)) or math.isnan(stop):
+        raise ValueError(_NO_RANGE)
+    # A range without an end has too many values.
+    ends = start, min(max(stop, -_FARTHEST), _FARTHEST), step
+    first, last, stride = (Fraction(repr(end)) for end in ends)
+    kind = int if all(isinstance(end, int) for end in ends) else float
+    count = min(math.ceil((last - first) / stride), MOST_RUNS + 1)
+    return ChoiceSweep(list=[kind(first + index * stride) for index in range(count)])
 
 
 def is_for_hydra(override: str) -> bool:
     return override.lstrip("+~").startswith(("hydra.", "hydra/"))
 
 
+@lru_cache(maxsize=4096)
 def parse(override: str) -> Override:
     """Hydra's reading of one override. Paths and names are taken as typed unless they are quoted."""
     key, equals, value = override.partition("=")
@@ -46,7 +65,9 @@ def parse(override: str) -> Override:
         value = quote(value)
     try:
         return _parser().parse_override(f"{key}={value}")
-    except HydraException:
+    except HydraException as error:
+        if _NO_RANGE in str(error):
+            raise ConfigError(f"{override}: {_NO_RANGE}.") from None
         raise ConfigError(
             f"Cannot read {override!r}. Write key=value, or key=a,b to sweep; "
             f"put other text in quotes: \"{key}='...'\"."
@@ -75,7 +96,7 @@ def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:
             continue
         if not override.is_sweep_override():
             values[key] = [_plain(key, override.value())]
-        elif override.is_choice_sweep() or override.is_range_sweep():
+        elif override.is_choice_sweep():
             values[key] = [_plain(key, value) for value in _swept(override, text)]
         else:
             raise ConfigError(f"{text}: list the values to sweep, like {key}=a,b.")
@@ -83,11 +104,7 @@ def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:
 
 
 def _swept(override: Override, text: str) -> list[Any]:
-    try:
-        # A range may have no end.
-        values = list(itertools.islice(override.sweep_iterator(), MOST_RUNS + 1))
-    except (ValueError, ArithmeticError, HydraException):
-        raise ConfigError(f"{text}: a range takes finite numbers, and a step that is not 0.") from None
+    values = list(override.sweep_iterator())
     if not values:
         raise ConfigError(f"{text} holds no value.")
     if len(values) > MOST_RUNS:

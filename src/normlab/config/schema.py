@@ -149,12 +149,13 @@ class Config(Section):
     def flat(self) -> dict[str, Any]:
         """The settings under their command-line keys, as a run's config.yaml holds them."""
         settings: dict[str, Any] = {}
-        for key, value in self:
-            if isinstance(value, Method):
+        # A sweep calls this a dozen times a run, and isinstance is slow with pydantic's classes.
+        for key, value in vars(self).items():
+            if key in METHOD_GROUPS:
                 settings[key] = value.name
                 settings |= {f"{key}.{name}": item for name, item in value.params.items()}
-            elif isinstance(value, Section):
-                for name, item in value.model_dump().items():
+            elif Section in type(value).__mro__:
+                for name, item in vars(value).items():
                     settings[key if name == "name" and key in GROUPS else f"{key}.{name}"] = item
             elif key not in ("overrides", "notes"):
                 settings[key] = value

@@ -1,10 +1,12 @@
 """Where configs and experiments lie: those that ship with normlab, and the user's own."""
 
 import difflib
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -15,11 +17,41 @@ from normlab.config import METHOD_GROUPS
 from normlab.config.method import About
 from normlab.errors import ConfigError
 
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parents[1]
 CONFIGS = ROOT / "configs"
 
 
+_remembered: ContextVar[dict[Any, Any] | None] = ContextVar("remembered", default=None)
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """For the cells of one grid. At other times a user's files may have been edited, so they are read again."""
+    token = _remembered.set({})
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def remembered(read: Callable[[Key], Value]) -> Callable[[Key], Value]:
+    @wraps(read)
+    def recall(key: Key) -> Value:
+        if (known := _remembered.get()) is None:
+            return read(key)
+        if (read, key) not in known:
+            known[read, key] = read(key)
+        value: Value = known[read, key]
+        return value
+
+    return recall
+
+
+@remembered
 def options(group: str) -> dict[str, Path]:
     """The YAML files of a config group by name. One in ./configs replaces a shipped one of its name."""
     found = shipped(group).copy()

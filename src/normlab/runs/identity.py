@@ -39,8 +39,9 @@ def run_folder(
     if path.exists() or not out.is_dir():
         return path
     slug = _slug(config, parent, _USUAL, f"{config.lr:.3g}".replace("-", ""))
+    if not (namesakes := _folders_by_slug(out.absolute(), out.stat().st_mtime_ns).get(slug)):
+        return path
     key, code = _key(config.flat(), data_hash, parent), code_hash(config)
-    namesakes = _folders_by_slug(out.absolute(), out.stat().st_mtime_ns).get(slug, [])
     alike = {name: found[1] for name in namesakes if (found := _recorded(out.absolute() / name))[0] == key}
     for name in alike:
         if alike[name] == code:

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from normlab.config import Config
+from normlab.config import Config, search_path
 from normlab.config.compose import compose
 from normlab.config.experiment import Experiment, load_experiment
 from normlab.config.keys import request_of
@@ -16,6 +17,7 @@ from normlab.config.parse import MOST_RUNS, axes, is_for_hydra, refuse_several, 
 from normlab.errors import ConfigError, Damaged, Refused
 
 Axes = Mapping[str, Sequence[Any]]
+_MANY_CELLS = 100
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Grid:
     @cached_property
     def configs(self) -> list[Config]:
         """Every run once, even if several parts hold it."""
+        if len(self.parts) == 1:
+            return list(*self.parts.values())
         return list({request_of(config): config for part in self.parts.values() for config in part}.values())
 
 
@@ -94,10 +98,25 @@ def _count(parts: Iterable[Axes]) -> int:
     return sum(math.prod(map(len, part.values())) for part in parts)
 
 
+def _combinations(part: Axes) -> Iterator[tuple[Any, ...]]:
+    combinations, count = itertools.product(*part.values()), _count([part])
+    if count < _MANY_CELLS:
+        yield from combinations
+        return
+    from rich.console import Console
+
+    from normlab.progress import Progress
+
+    # Not on stdout, where --cfg and `scan --format csv` write their results.
+    with closing(Progress(Console(stderr=True, highlight=False), every_s=2)) as progress:
+        yield from progress.over(combinations, count, "Checking the settings of each run")
+
+
+@search_path.reading_once()
 def _cells(part: Axes, lenient: bool, notes: list[str]) -> list[Config]:
     configs: dict[str, Config] = {}
     repeats = 0
-    for values in itertools.product(*part.values()):
+    for values in _combinations(part):
         try:
             config = _compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
         except (Refused, Damaged) as refusal:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from normlab.config import Config
+from normlab.data import Corpus
 from normlab.sweep.jobs import Job, Swept
 from normlab.sweep.progress import SweepProgress
-from normlab.train.plan import ENDED
+from normlab.train.plan import ENDED, Plan, make_plan
 
 FollowUp = Callable[[Job], Iterable[Config]]
 """Hears of each job whose run has ended, now or earlier, and gives further runs to make."""
@@ -20,7 +21,8 @@ class JobQueue:
         self.waiting: list[Job] = []
         """The longest first: one that began last would leave the other cores idle."""
         self._jobs: dict[Path, Job] = {}
-        self._add(configs)
+        self._corpora: dict[str, Corpus] = {}
+        self._add(progress.planning(list(configs)))
         self._order()
         progress.begin(list(self._jobs.values()))
 
@@ -43,7 +45,7 @@ class JobQueue:
 
     def _add(self, configs: Iterable[Config]) -> None:
         for config in configs:
-            job = Job.of(config, self.progress.note)
+            job = Job.of(self._plan(config), self.progress.note)
             # Two copies of one text, say, give one run.
             if self._jobs.setdefault(job.path.absolute(), job) is not job:
                 continue
@@ -55,5 +57,14 @@ class JobQueue:
                 self.progress.add(job)
                 self.waiting.append(job)
 
+    def _plan(self, config: Config) -> Plan:
+        """Prepares each text once, and refuses one that is too short before any run begins."""
+        text = repr([config.data, config.tokenizer, config.seq_len, config.objective])
+        plan = make_plan(config, self.progress.note, self._corpora.get(text))
+        if text not in self._corpora:
+            self._corpora[text], _ = plan.corpus, plan.batches
+        return plan
+
     def _order(self) -> None:
-        self.waiting.sort(key=lambda job: -job.work_left)
+        # Under NCCL a crash ends the command, so a run that crashes each time must not keep the others waiting.
+        self.waiting.sort(key=lambda job: (job.crashed_before, -job.work_left))

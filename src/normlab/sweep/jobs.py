@@ -14,7 +14,7 @@ from normlab.runs import Run, RunWriter
 from normlab.runs.folder import SUMMARY
 from normlab.sweep.slots import step_cost
 from normlab.train.launch import bring_up_to_date
-from normlab.train.plan import ENDED, make_plan
+from normlab.train.plan import ENDED, Plan
 
 
 @dataclass(eq=False)
@@ -24,18 +24,20 @@ class Job:
     step: int = 0
     reused: bool = False
     """The run had ended before this sweep began."""
+    crashed_before: bool = False
     error: str | None = None
     refused: bool = False
     """The settings have no meaning together, which only building the model showed. It is no failure."""
 
     @classmethod
-    def of(cls, config: Config, notify: Callable[[str], None]) -> "Job":
-        """Prepares the text, and brings a run that has ended up to date."""
-        job = cls(config, make_plan(config, notify).path)
+    def of(cls, plan: Plan, notify: Callable[[str], None]) -> "Job":
+        """Brings a run that has ended up to date."""
+        config, job = plan.config, cls(plan.config, plan.path)
         if config.fresh or not job.path.exists():
             return job
         try:
             run = Run(job.path)
+            job.crashed_before = run.summary["status"] == "crashed"
             job.step = max(run.checkpoints, default=0)
             if run.summary["status"] in ENDED:
                 _ = run.tables

@@ -1,7 +1,8 @@
 """What the terminal shows of a sweep."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from rich.text import Text
 
 from normlab.compare import ending
 from normlab.compare.factors import label
+from normlab.config import Config
 from normlab.judge.formatting import count, printable
 from normlab.loggers.console import OUTCOME_STYLES, plain_console
 from normlab.progress import Bar, Progress
@@ -49,6 +51,10 @@ class SweepProgress:
         if text not in self._said:
             self._said.add(text)
             self._display.print(text)
+
+    def planning(self, configs: Sequence[Config]) -> Iterator[Config]:
+        with closing(Progress(self.console, every_s=2)) as display:
+            yield from display.over(configs, len(configs), "Looking for each run's folder")
 
     def add(self, job: Job) -> None:
         self._open[job] = None
