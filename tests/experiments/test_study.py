@@ -6,10 +6,11 @@ import pytest
 from pydantic import ValidationError
 
 import normlab
+from normlab.cli.main import main
 from normlab.config import search_path
 from normlab.errors import ConfigError
 from normlab.experiments.measures import MEASURES
-from normlab.experiments.run import read_study
+from normlab.experiments.run import read_study, refuse_unknown_cells
 from normlab.experiments.scanned import Scanned
 from normlab.experiments.spec import Claim, Drawing, Study
 from normlab.experiments.trained import Trained
@@ -91,6 +92,38 @@ def test_a_number_says_how_many_of_its_runs_ended_early(tmp_path):
     assert "+2.000 ± 0.000 nats (1 of 4 runs diverged)" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.parametrize("bound", [{"above": 0}, {"below": 0}])
+def test_one_seed_decides_a_count_and_no_difference(bound):
+    assert conclude(claim(bound), samples(a=[2], b=[1])).verdict == "undecided at this scale"
+    counted = conclude(claim({"measure": "learned", **bound}), samples(a=[1], b=[0]))
+    assert counted.verdict == ("supported" if "above" in bound else "not supported")
+
+
+@pytest.mark.parametrize(
+    ("check", "where", "complaint"),
+    [
+        ({"of": {"norm": "rmsnrom"}}, {}, "names norm=rmsnrom, but its runs have norm=layernorm, rmsnorm"),
+        ({"minus": {"depth": 3}}, {}, "names depth=3, but its runs have depth=1"),
+        ({"of": {"norm.esp": 1}}, {}, "none of its runs has norm.esp"),
+        ({}, {"placement": "pots"}, "the figure loss names placement=pots"),
+    ],
+)
+@pytest.mark.parametrize("typed", [[], ["norm=layernorm"]])
+def test_a_mistyped_value_is_refused_before_the_runs(
+    check, where, complaint, typed, tmp_path, monkeypatch, capsys
+):
+    checks = [{"label": "", "of": {"norm": "rmsnorm"}, "above": 0} | check]
+    study = {"question": "", "design": "", "claims": [{"claim": "", "refuted_if": "", "checks": checks}]}
+    study["figures"] = {"loss": {"kind": "over_time", "caption": "", "where": where}}
+    content = {"study": study, "depth": 1, "steps": 2, "grid": {"norm": "layernorm,rmsnorm"}}
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments" / "mine.yaml").write_text(json.dumps(content))
+    assert main(["train", "experiment=mine", *typed]) == 2
+    assert complaint in capsys.readouterr().err
+    assert not (tmp_path / "results").exists()
+
+
 def test_a_check_that_fits_two_cells_is_refused():
     both = [Sample("", {"norm": "a", "seed": 0, "depth": depth}, float) for depth in (2, 4)]
     with pytest.raises(ConfigError, match="depth"):
@@ -102,6 +135,7 @@ def test_each_check_of_a_shipped_study_finds_its_cells_at_base_size_too(name):
     typed = [f"experiment={name}", "size=base", "seed=5", *["data.path=x"] * ("wikitext" in name)]
     grid = expand(typed)
     cells = [Sample(part, c.flat(), lambda _: 1.0) for part, configs in grid.parts.items() for c in configs]
+    refuse_unknown_cells(read_study(grid.experiment), grid.experiment, grid, typed[:1] + typed[3:])
     conclusions = [conclude(claim, cells) for claim in read_study(grid.experiment).claims]
     assert all(result.estimate for conclusion in conclusions for result in conclusion.results)
     assert {config.heads for config in grid.configs} == {8}
@@ -142,7 +176,8 @@ def test_a_scan_refuses_what_only_training_uses():
 def test_a_check_of_a_scan_may_name_a_setting_that_is_not_swept():
     check = {"label": "", "measure": "stream_growth", "of": {"norm": "layernorm"}, "above": -9}
     study = Study(question="", design="", claims=[Claim(claim="", refuted_if="", checks=[check])], scan=True)
-    assert conclude(study.claims[0], Scanned([configure(*QUICK)], study).samples()).verdict == "supported"
+    scanned = Scanned([configure(*QUICK, f"seed={seed}") for seed in (0, 1)], study)
+    assert conclude(study.claims[0], scanned.samples()).verdict == "supported"
 
 
 def test_a_figures_unknown_option_is_refused_before_the_runs():

@@ -188,6 +188,25 @@ def test_longer_warm_up_is_never_shorter(tmp_path):
     assert rerun(first).warmup == 0.5
 
 
+def merging(until, norms):
+    """As in a deep Pre-LN stack, whose upper tokens merge while it learns the floor."""
+    similarity = level(0.7)
+    similarity[49:until, 4:] = 0.997
+    loss = np.concatenate([curve(FLOOR, 120), np.linspace(FLOOR, FLOOR - 0.5, 180)])
+    return {"loss": loss, "layers": {"token_similarity": similarity, "grad_norm": norms}}
+
+
+@pytest.mark.parametrize(
+    ("until", "norms", "harmless"), [(100, level(), True), (300, level(), False), (100, starved(1, 2), False)]
+)
+def test_a_token_collapse_that_did_no_harm_says_why(tmp_path, until, norms, harmless):
+    told = explain(write_run(tmp_path, **merging(until, norms)))
+    [event] = told.events
+    assert (told.outcome, event.kind) == ("learned", "token_collapse")
+    assert ("did no harm" in told.headline) == ("the whole stack kept learning" in event.text) == harmless
+    assert ("The loss was at the floor then" in event.text) == harmless
+
+
 def test_gradient_of_zero_is_not_given_a_ratio(tmp_path):
     norms = level() * (np.arange(6) > 0)
     assert (

@@ -9,17 +9,17 @@ from pydantic import ValidationError
 from normlab.config import Config, meaning_of, search_path
 from normlab.config.experiment import Experiment
 from normlab.config.keys import request_of
-from normlab.config.overrides import command, key_of
+from normlab.config.overrides import command, key_of, spell
 from normlab.errors import ConfigError, Refused
 from normlab.experiments.measures import COUNTS, MEASURES
 from normlab.experiments.spec import Study
 from normlab.experiments.tuning import Trial, best_rates, cell_of
 from normlab.experiments.verdicts import Sample, conclude
-from normlab.experiments.writeup import Evidence, write_index, write_study
+from normlab.experiments.writeup import Evidence, listed, write_index, write_study
 from normlab.judge.formatting import count
 from normlab.loggers.console import plain_console
 from normlab.sweep import run as sweep
-from normlab.sweep.grid import Grid, varied
+from normlab.sweep.grid import Grid, expand, varied
 from normlab.sweep.jobs import sweep_name
 from normlab.train.plan import ranks
 
@@ -40,6 +40,9 @@ def run_study(grid: Grid, experiment: Experiment, typed: Sequence[str]) -> int:
     if study.scan and grid.hydra:
         raise Refused(f"{grid.hydra[0]} has no effect: this study trains nothing, and runs on this machine.")
     changes = _changes(experiment, typed)
+    refuse_unknown_cells(
+        study, experiment, grid, [text for text in typed if text not in changes] if changes else None
+    )
     out = Path(grid.configs[0].out).expanduser()
     root = out.parent if out == _DEFAULT_OUT else out
     # A study run with other settings must not overwrite the study itself.
@@ -84,6 +87,34 @@ def read_study(experiment: Experiment) -> Study:
     return study
 
 
+def refuse_unknown_cells(
+    study: Study, experiment: Experiment, grid: Grid, as_written: list[str] | None
+) -> None:
+    """A mistyped value would read "not measured" after all the runs. One that the command leaves out is no mistake."""
+    grids = [grid, *([expand(as_written)] if as_written else [])]
+    cells = [
+        (part, config.flat()) for one in grids for part, configs in one.parts.items() for config in configs
+    ]
+    named = [(f"the figure {name}", one.part, one.where) for name, one in study.figures.items()]
+    for check in (check for claim in study.claims for check in claim.checks):
+        sides = [check.of] if check.minus is None else [check.of, check.of | check.minus]
+        named += [(f"the check {check.label!r}", check.part, side) for side in sides]
+    tuned: dict[str, Sequence[object]] = {}
+    if study.tune:
+        tuned = {"lr": study.tune.rates, "seed": study.tune.seeds, "stop_dead": [study.tune.stop_dead]}
+    for what, part, wanted in named:
+        left = [settings for name, settings in cells if part in (None, name)]
+        if part is not None:
+            search_path.choose("part", part, experiment.parts)
+        for key, value in wanted.items():
+            if value in tuned.get(key, ()):
+                continue
+            choices = [settings[key] for settings in left if key in settings]
+            if not (left := [settings for settings in left if settings.get(key) == value]):
+                known = f"its runs have {key}={listed(choices)}" if choices else f"none of its runs has {key}"
+                raise ConfigError(f"{experiment.path}: {what} names {spell(key, value)}, but {known}.")
+
+
 def _needs_text(experiment: Experiment) -> bool:
     return any(
         part.get("data") == ["local"] and "data.path" not in part for part in experiment.parts.values()
@@ -123,15 +154,16 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
                 f"seed={shared[0]} chooses this study's rates, so it would flatter them. Use other seeds, "
                 f"such as seed={','.join(others)}."
             )
-        trials = {
-            name: [
-                varied(c, lr=rate, seed=seed, stop_dead=study.tune.stop_dead)
-                for c in {cell_of(c): c for c in part}.values()
-                for rate in rates
-                for seed in seeds
-            ]
-            for name, part in parts.items()
-        }
+        with search_path.reading_once():
+            trials = {
+                name: [
+                    varied(c, lr=rate, seed=seed, stop_dead=study.tune.stop_dead)
+                    for c in {cell_of(c): c for c in part}.values()
+                    for rate in rates
+                    for seed in seeds
+                ]
+                for name, part in parts.items()
+            }
         tuning = _run(trials, grid, "to choose each cell's rate")
         best = best_rates(trial for part in tuning.values() for trial in part)
         # A cell whose model refused to be built has no rate.

@@ -58,8 +58,11 @@ class Result:
         if self.check.measure in COUNTS:
             # A few yes-or-no outcomes have no useful interval, so the seeds must agree.
             low, high = min(self.by_seed), max(self.by_seed)
+        elif estimate.half_width is None:
+            # One seed does not say how far another would lie from it.
+            return UNDECIDED
         else:
-            low, high = (estimate.mean + sign * (estimate.half_width or 0.0) for sign in (-1, 1))
+            low, high = estimate.mean - estimate.half_width, estimate.mean + estimate.half_width
         above = -math.inf if self.check.above is None else self.check.above
         below = math.inf if self.check.below is None else self.check.below
         if above < low and high < below:

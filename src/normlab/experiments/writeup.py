@@ -21,9 +21,9 @@ _SMALL = (
 )
 _RULE = (
     "A check is supported when its whole 95% interval over the seeds lies where it must, not supported when all "
-    "of it lies outside, and undecided otherwise. Differences are paired by seed. With one seed the value alone "
-    "decides. Counts of seeds have no interval: all seeds must agree. A claim takes the verdict of its weakest "
-    "check, and is undecided if a premise is not shown. Nothing is corrected for the number of checks."
+    "of it lies outside, and undecided otherwise. Differences are paired by seed. One seed gives no interval, "
+    "so it is undecided. Counts of seeds have no interval: all seeds must agree. A claim takes the verdict of its "
+    "weakest check, and is undecided if a premise is not shown. Nothing is corrected for the number of checks."
 )
 
 

@@ -137,9 +137,10 @@ def _norm_updates(record: Record) -> Iterator[Symptom]:
     columns = ("update_ratio", "attn_branch_ratio", "ffn_branch_ratio", "stream_rms")
     if not len(steps) or decide(record)[0] != "stalled":
         return
-    moved, attention, ffn, size = (
-        values[np.searchsorted(at, steps)] for at, values in map(record.grid, columns)
-    )
+    grids = [record.grid(column) for column in columns]
+    if not all(np.isin(steps, at).all() for at, _ in grids):
+        return
+    moved, attention, ffn, size = (values[np.searchsorted(at, steps)] for at, values in grids)
     by_norms, by_matrices = (updates / size).sum(1), (moved * (attention + ffn)).sum(1)
     swamping = (by_norms > _NORMS_SHARE) & (by_norms > _NORMS_OVER_MATRICES * by_matrices)
     if found := onset(steps, swamping[:, None], record.limits.patience):

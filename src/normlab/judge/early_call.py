@@ -5,12 +5,11 @@ from typing import Literal
 from normlab.config.judge import Thresholds
 from normlab.judge.causes import causes
 from normlab.judge.findings import symptoms
-from normlab.judge.outcome import decide, divergence, starvation
+from normlab.judge.outcome import decide, divergence, is_dead, starvation
 from normlab.judge.record import Record
+from normlab.judge.rules_state import STARVED
 from normlab.runs import Run
 
-# Healthy runs keep the first layer's gradient within a few times of the last one's.
-_STARVED = 10.0
 _TOKENS_MERGED = 0.99
 _STRAINED = 3.0
 _SWOLLEN = 10.0
@@ -18,6 +17,7 @@ _SWOLLEN = 10.0
 _AT_THE_FLOOR = 0.05
 # A loss that blew up by less than this factor falls back to the floor as the rate decays.
 _NO_WAY_BACK = 100.0
+_COLLAPSE = {"vanishing", "token_collapse"}
 _RATE_DAMAGE = {"blow_up", "exploding", "logit_growth", "attention_collapse"}
 
 
@@ -33,7 +33,7 @@ def forecast(run: Run, upto: int | None = None) -> Literal["learned", "stalled",
         return None
     if gap <= -record.limits.margin:
         return "learned"
-    if gap > -2 * _AT_THE_FLOOR and (starvation(record) > _STARVED or _tokens_merged(record)):
+    if gap > -2 * _AT_THE_FLOOR and (starvation(record) > STARVED or _tokens_merged(record)):
         return "stalled"
     # A model learns the floor first and the context second. Late for the one, it lacks time for the other.
     had_time = record.last >= max(record.warmup + record.window, record.limits.dead_after * record.planned)
@@ -46,22 +46,25 @@ def collapsed(run: Run, thresholds: Thresholds | None = None) -> bool:
     """Whether the run broke, as opposed to learning, or being too slow to learn in its steps."""
     record = Record(run, thresholds)
     outcome, _ = decide(record)
-    if outcome != "stalled":
+    too_short = outcome == "undecided" and run.summary["status"] == "finished" and bool(run.layer_columns)
+    if outcome != "stalled" and not too_short:
         return outcome == "diverged"
-    found = [*causes(record), *symptoms(record)]
-    if run.summary["status"] == "stopped" or any(
-        symptom.kind in _RATE_DAMAGE and symptom.step > 1 for symptom in found
-    ):
+    found, gap = [*causes(record), *symptoms(record)], record.gap()
+    later = {symptom.kind for symptom in found if symptom.step > 1}
+    # Training itself starved the lower layers, and left the loss on the floor.
+    on_the_floor = gap is not None and abs(gap) < 2 * _AT_THE_FLOOR
+    if on_the_floor and later & _COLLAPSE and starvation(record) > STARVED:
+        return True
+    if too_short:
+        return False
+    if run.summary["status"] == "stopped" or later & _RATE_DAMAGE or is_dead(run):
         return True
     # A deep stack may start with merged tokens; at a tiny rate it then never even reaches the floor.
     early = Record(run, thresholds, upto=record.last // 3).gap()
     if early is None or early > 2 * _AT_THE_FLOOR:
         return False
     if run.layer_columns:
-        return (
-            any(symptom.kind in ("vanishing", "token_collapse") for symptom in found)
-            or starvation(record) > _STARVED
-        )
+        return any(symptom.kind in _COLLAPSE for symptom in found) or starvation(record) > STARVED
     return early - (record.gap() or 0) < record.limits.margin / 2
 
 

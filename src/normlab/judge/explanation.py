@@ -2,13 +2,14 @@
 
 import math
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 from normlab.config.judge import Thresholds
 from normlab.judge.causes import causes
 from normlab.judge.findings import symptoms
-from normlab.judge.formatting import name_layers, printable
+from normlab.judge.formatting import count, name_layers, printable
 from normlab.judge.log_advice import log_notes
 from normlab.judge.log_rules import log_causes
 from normlab.judge.outcome import Outcome, decide
@@ -16,6 +17,7 @@ from normlab.judge.record import Record
 from normlab.judge.suggestions import Suggestion, suggest
 from normlab.judge.symptoms import Symptom
 from normlab.runs import Run
+from normlab.runs.columns import LARGEST_FUSED_LOGIT
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
         sound = "Nothing in the curves looks wrong."
     events = _events(found)
     trouble = _first_trouble(found, events[0].when) if found else sound
+    if found and outcome == "learned" and all(symptom.is_harmless for symptom in found):
+        trouble += " It passed and did no harm."
     headline = f"{outcome.capitalize()}. {reason} {trouble}".strip()
     suggestions = suggest(record, outcome, found)
     return Explanation(run.name, outcome, headline, events, suggestions, _notes(record))
@@ -134,16 +138,22 @@ def _notes(record: Record) -> list[str]:
         notes.append(f"The run is {summary['status']} at step {record.last}, so this may change.")
     if record.last and not record.run.layer_columns:
         notes.append("Nothing was recorded per layer (probe.every=0), so no layer can be named.")
-    if _may_be_the_kernels(record):
-        notes.append(
-            "The gradient's size and its NaN may come from the fused attention kernel, which fails at huge "
-            "logits; a run with attention.fused=false tells."
+    return [*notes, *_kernel_notes(record)]
+
+
+def _kernel_notes(record: Record) -> Iterator[str]:
+    if len(exact := record.series("exact_attention")[0]):
+        yield (
+            f"From step {exact[0]} on, {count(len(exact), 'step')} had attention logits too large for PyTorch's fused "
+            "kernel. They were taken again on the exact path, so their gradients are the model's own."
         )
-    return notes
-
-
-def _may_be_the_kernels(record: Record) -> bool:
     config = record.run.config
     is_fused = config.get("attention") == "standard" and config.get("attention.fused") is not False
-    in_backward = record.last and record.broken()[-1] and math.isfinite(record.loss[-1])
-    return bool(is_fused and in_backward and config.get("precision") != "fp16")
+    if not (record.last and is_fused) or record.run.summary.get("attention_checked"):
+        return
+    in_backward = record.broken()[-1] and math.isfinite(record.loss[-1]) and config.get("precision") != "fp16"
+    if in_backward or (record.grid("attn_max_logit")[1] > LARGEST_FUSED_LOGIT).any():
+        yield (
+            "The gradients may be wrong: the fused attention kernel fails at huge logits, and this run's steps "
+            "were not checked for that. A run with attention.fused=false tells."
+        )

@@ -17,6 +17,7 @@ Outcome = Literal["learned", "stalled", "diverged", "undecided"]
 OUTCOMES: tuple[Outcome, ...] = ("learned", "stalled", "diverged", "undecided")
 # A median over so few steps reacts at once, yet ignores a lone spike.
 _NOW = 3
+_LOOK_BACK = 1000
 # Stands for a ratio over 0.
 _ENDLESS = 1e300
 
@@ -40,7 +41,7 @@ def judge(run: Run, thresholds: Thresholds | None = None) -> Verdict:
 
 def has_blown_up(run: Run) -> bool:
     """Whether the loss is now far past its first value, or not finite."""
-    record = Record(run)
+    record = Record(run, after=max(0, run.last_step - _LOOK_BACK))
     now = record.loss[~record.skipped][-_NOW:]
     return bool(len(now) and (record.broken()[-1] or np.median(now) > record.blow_up_level()))
 
@@ -103,6 +104,8 @@ def divergence(record: Record) -> str | None:
         start = len(broken) - int(np.logical_and.accumulate(broken[::-1]).sum())
         what = "gradient" if np.isfinite(record.loss[start]) else "loss"
         return f"The {what} is not finite at step {record.steps[start]}."
+    if reason := _mostly_skipped(record):
+        return reason
     steps, losses = record.series("val_loss")
     ended = record.run.summary["status"] == "finished" and record.is_whole
     if ended and len(steps) and steps[-1] == record.last and not np.isfinite(losses[-1]):
@@ -112,6 +115,16 @@ def divergence(record: Record) -> str | None:
         first, now = record.loss[np.isfinite(record.loss)][0], float(np.median(recent))
         return f"The loss blew up from {figure(first)} to {figure(now)} and did not come back."
     return None
+
+
+def _mostly_skipped(record: Record) -> str | None:
+    stuck = record.stuck()
+    if stuck.mean() <= 0.5 and stuck[-record.window :].mean() <= 0.5:
+        return None
+    return (
+        f"The gradient is not finite at {record.skipped.sum()} of {count(len(stuck), 'step')}, at most steps from "
+        f"step {record.steps[stuck][0]} on, so their updates were skipped."
+    )
 
 
 def starvation(record: Record) -> float:
@@ -132,7 +145,7 @@ def _death(record: Record) -> tuple[Outcome, str] | None:
     if record.last < max(limits.dead_after * record.planned, record.warmup + record.window, 40):
         return None
     recent = record.recent(record.loss)
-    if len(recent) and recent.min() > record.blow_up_level():
+    if record.stuck()[-record.window :].all() or (len(recent) and recent.min() > record.blow_up_level()):
         return "diverged", divergence(record) or ""
     gap, ratio = record.gap(), starvation(record)
     # With half the steps gone there is less time to recover, so less starvation is fatal.

@@ -14,6 +14,8 @@ from normlab.runs import Run
 
 Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
+# PyTorch's loss scale starts at 2^16, and each skipped step halves it.
+_HALVINGS = 16
 
 
 def number(value: Any) -> float | None:
@@ -40,10 +42,13 @@ def thresholds_of(run: Run, overrides: Iterable[str] = ()) -> Thresholds:
 
 
 class Record:
-    def __init__(self, run: Run, thresholds: Thresholds | None = None, upto: int | None = None) -> None:
-        self.run = run
+    def __init__(
+        self, run: Run, thresholds: Thresholds | None = None, upto: int | None = None, after: int = 0
+    ) -> None:
+        """With `after`, the earlier steps are not read, so that a look at a live run does not slow as it grows."""
+        self.run, self._after = run, after
         self.limits = thresholds or thresholds_of(run)
-        self.steps, self.loss = run.series("loss")
+        self.steps, self.loss = run.series("loss", after)
         kept = self.steps <= (math.inf if upto is None else upto)
         self.is_whole = bool(kept.all())
         self.steps, self.loss = self.steps[kept], self.loss[kept]
@@ -70,14 +75,16 @@ class Record:
         return max(1, min(max(20, self.planned // 15), self.last // 2))
 
     def series(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
-        steps, values = self.run.series(column, after)
+        steps, values = self.run.series(column, max(after, self._after))
         end = np.searchsorted(steps, self.last, "right")
         return steps[:end], values[:end]
 
     def grid(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
-        """A per-layer column without fp16's skipped steps, whose gradients mean nothing."""
+        """A per-layer column. Gradients and updates lack the skipped steps, at which they mean nothing."""
         steps, values = self.run.grid(column, after)
-        kept = (steps <= self.last) & ~np.isin(steps, self.steps[self.skipped])
+        kept = steps <= self.last
+        if "grad" in column or "update" in column:
+            kept &= ~np.isin(steps, self.steps[self.skipped])
         return (steps, values) if kept.all() else (steps[kept], values[kept])
 
     def recent(self, values: Floats, windows_ago: int = 0) -> Floats:
@@ -102,8 +109,17 @@ class Record:
         lasting &= lasting.sum() >= min(self.limits.patience, self.last)
         return np.logical_or(broken & ~self.skipped, lasting)
 
+    def stuck(self) -> NDArray[np.bool_]:
+        """The skipped steps in each stretch that has more of them than a loss scaler needs to find its scale."""
+        if self.skipped.sum() <= _HALVINGS:
+            return np.zeros_like(self.skipped)
+        stretch = np.ones(2 * _HALVINGS)
+        crowded = np.convolve(self.skipped, stretch) > _HALVINGS
+        return np.logical_and(self.skipped, np.convolve(crowded, stretch, "valid") > 0)
+
     def blow_up_level(self) -> float:
-        first = self.loss[np.isfinite(self.loss)][:1]
+        losses = self.run.first_losses if self._after else self.loss
+        first = losses[np.isfinite(losses)][:1]
         # The lower bound keeps the noise of a loss near zero from counting.
         return float(first[0] + (self.limits.blow_up - 1) * max(abs(first[0]), 1)) if len(first) else math.inf
 

@@ -87,7 +87,8 @@ def exploding(record: Record) -> Iterator[Symptom]:
 
 def non_finite(record: Record) -> Iterator[Symptom]:
     """The place where the first NaN or infinity arose, then the layers that it spread to."""
-    broken = np.flatnonzero(record.broken())
+    stuck = record.stuck()
+    broken = np.flatnonzero(record.broken() | stuck)
     if not len(broken):
         return
     step, loss = int(record.steps[broken[0]]), record.loss[broken[0]]
@@ -109,7 +110,12 @@ def non_finite(record: Record) -> Iterator[Symptom]:
         place = f"{'at the output of' if origin[0] in streams else 'in'} layer {origin[0]}" if origin else ""
         evidence = f"The loss is finite; the first value that is not arose in the backward pass {place}"
         evidence = evidence.rstrip() + "."
-    yield Symptom("non_finite", step, origin, evidence, step, is_abrupt=step > 1)
+    if stuck.any():
+        evidence += (
+            f" The updates of {record.skipped.sum()} of {count(len(stuck), 'step')} were skipped for this, more "
+            "than a loss scaler needs to find its scale."
+        )
+    yield Symptom("non_finite", step, origin, evidence, step, is_abrupt=step > 1 and not stuck[broken[0]])
     if spread := [layer for layer in weights or [] if [layer] != origin or outputs]:
         evidence = f"As a result, the backward pass spreads it to the gradients of {name_layers(spread)}."
         yield Symptom("non_finite", step, spread, evidence, step)

@@ -1,12 +1,16 @@
 """Rules on what the layers compute: token_collapse, attention_collapse, logit_growth and idle_layers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from normlab.judge.formatting import figure, name_layers
 from normlab.judge.record import Record
-from normlab.judge.symptoms import Symptom, onset
+from normlab.judge.symptoms import Onset, Symptom, onset
+
+# Healthy runs keep the first layer's gradient within a few times of the last one's.
+STARVED = 10.0
 
 
 def token_collapse(record: Record) -> Iterator[Symptom]:
@@ -16,7 +20,27 @@ def token_collapse(record: Record) -> Iterator[Symptom]:
         evidence = (
             f"The tokens of a sequence become alike, up to a similarity of {peak:.4f}. {found.course()}"
         )
-        yield found.symptom("token_collapse", evidence)
+        why = _why_harmless(record, found, float(similarity[-1].max()))
+        yield replace(found.symptom("token_collapse", evidence + why), is_harmless=bool(why))
+
+
+def _why_harmless(record: Record, found: Onset, similarity_now: float) -> str:
+    """Merged tokens kill a run by cutting off the lower layers' gradient. Without that, they can part again."""
+    start, end = found.steps[[found.row, found.last_row]]
+    steps, norms = record.grid("grad_norm", after=int(start) - 1)
+    norms, gap = norms[steps <= end], record.gap()
+    if found.state[-1].any() or not len(norms) or gap is None or gap > -record.limits.margin:
+        return ""
+    share = float(np.median(norms[:, 0] / norms[:, -1]))
+    if not share > 1 / STARVED:
+        return ""
+    why = (
+        f" It did no harm: meanwhile the first layer's gradient was {figure(share)} times the last layer's, so "
+        f"the whole stack kept learning, and at the end the similarity is at most {similarity_now:.2f}."
+    )
+    if abs(record.gaps()[(record.steps >= start) & (record.steps <= end)].mean()) < record.limits.margin:
+        why += " The loss was at the floor then, where a model predicts without context and needs no distinct tokens."
+    return why
 
 
 def attention_collapse(record: Record) -> Iterator[Symptom]:

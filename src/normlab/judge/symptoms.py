@@ -30,6 +30,8 @@ class Symptom(Finding):
     """Training does not do this to a healthy layer: a cut gradient, a NaN, a jump in one layer's weights."""
     first_layers: list[int] | None = None
     """Where it showed at `step`, if it is of a kind that spreads."""
+    is_harmless: bool = False
+    """It passed, and the record shows that it cost the run nothing."""
 
 
 @dataclass(frozen=True)

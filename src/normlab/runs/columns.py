@@ -10,6 +10,9 @@ class Column:
     log_scale: bool = False
 
 
+# At this attention logit the fused kernel's gradient is off by about 0.1%.
+LARGEST_FUSED_LOGIT = 1e4
+
 METRICS = {
     "loss": Column("Training loss", "Cross-entropy of the step's batch in nats per target, without z-loss."),
     "floor": Column("Batch floor", "Loss of the best no-context prediction on the same batch's targets."),
@@ -30,6 +33,10 @@ METRICS = {
         "What spike_guard=zclip alone would multiply the gradients by; 1 when it did not fire.",
     ),
     "qk_clipped_heads": Column("Heads clipped", "How many heads qk_clip scaled down after the step."),
+    "exact_attention": Column(
+        "Exact attention",
+        "1 when the attention logits were too large for the fused kernel, so the step was taken again without it.",
+    ),
     "log_z": Column("Mean ln Z", "Log-sum-exp of the output logits, averaged over the targets."),
     "val_loss": Column("Validation loss", "Cross-entropy on the fixed validation targets, after the step."),
     "model_update": Column(

@@ -51,6 +51,13 @@ class Run:
             with suppress(Damaged):
                 self.summary["steps_done"] = self.last_step
 
+    @classmethod
+    def without_summary(cls, path: Path, config: dict[str, Any], **known: Any) -> "Run":
+        """A folder that has lost its summary, as an interrupted run with the caller's settings."""
+        run = cls.__new__(cls)
+        run.path, run.config, run.summary = path, config, {"status": "interrupted", "steps_done": 0, **known}
+        return run
+
     def __repr__(self) -> str:
         return f"Run({self.name!r}, status={self.summary['status']}, outcome={self.summary['outcome']})"
 
@@ -81,6 +88,12 @@ class Run:
     def last_step(self) -> int:
         """The last step that has a loss on record."""
         return next((t.last_step for t in self.tables if "loss" in t.columns and t.layers is None), 0)
+
+    @property
+    def first_losses(self) -> NDArray[np.float64]:
+        """Those of the first hundred steps, without reading the rest."""
+        table = next(table for table in self.tables if "loss" in table.columns and table.layers is None)
+        return np.asarray(table.read(0, 100)["values"][:, table.columns.index("loss")], np.float64)
 
     @property
     def layer_columns(self) -> list[str]:
@@ -167,9 +180,10 @@ class Run:
 
 def _holds_a_run(folder: Path) -> bool:
     """Whatever has become of its summary."""
-    has = {name: os.path.lexists(folder / name) for name in (names.HISTORY, names.CONFIG, names.CHECKPOINTS)}
-    ours = os.path.lexists(folder / names.HISTORY / "steps.table") or os.path.lexists(folder / names.LOCK)
-    return (has[names.HISTORY] and has[names.CONFIG]) or (ours and any(has.values()))
+    if os.path.lexists(folder / names.HISTORY / "steps.table"):
+        return True
+    ours = any(os.path.lexists(folder / name) for name in (names.HISTORY, names.LOCK))
+    return ours and any((folder / names.CHECKPOINTS).glob("step-*.pt"))
 
 
 def _join(tables: list[Table], keys: list[str]) -> "pd.DataFrame":

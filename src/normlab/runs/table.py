@@ -85,10 +85,12 @@ class Table:
                 crc = zlib.crc32(file.read(min(_CHUNK, size - done)), crc)
         return crc
 
-    def read(self, start: int = 0) -> NDArray[Any]:
+    def read(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """The records from number `start` on, with the fields `step` and `values`."""
         offset = self.offset + start * self.record.itemsize
-        return np.fromfile(self.path, self.record, count=max(len(self) - start, 0), offset=offset)
+        return np.fromfile(
+            self.path, self.record, count=max(min(len(self), stop or len(self)) - start, 0), offset=offset
+        )
 
     def count_through(self, step: int) -> int:
         """How many records have a step of at most `step`, by bisection on the file."""
