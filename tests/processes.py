@@ -48,12 +48,15 @@ def started(*arguments, cwd=None, program=("-m", "normlab"), **env):
 class Forked:
     """The command in a process forked from one that has imported torch, which saves seconds each time."""
 
-    def __init__(self, *arguments, file_size=None, **env):
+    def __init__(self, *arguments, file_size=None, prepare=None, **env):
+        """`prepare` is called in the new process, before the command."""
         context = process_context()
         descriptor, self._log = tempfile.mkstemp()
         os.close(descriptor)
         command = list(map(str, arguments))
-        self._process = context.Process(target=_run, args=(command, child_env(**env), self._log, file_size))
+        self._process = context.Process(
+            target=_run, args=(command, child_env(**env), self._log, file_size, prepare)
+        )
         self._process.start()
 
     def signal(self, number):
@@ -74,7 +77,7 @@ class Forked:
         return self._process.exitcode, output
 
 
-def _run(command, env, log, file_size):
+def _run(command, env, log, file_size, prepare):
     os.environ.clear()
     os.environ.update(env)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -83,6 +86,8 @@ def _run(command, env, log, file_size):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     if file_size:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
+    if prepare:
+        prepare()
     sys.exit(main(command))
 
 
@@ -96,10 +101,10 @@ def free_port():
         return str(free.getsockname()[1])
 
 
-def two_ranks(*arguments):
+def two_ranks(*arguments, **options):
     """With the environment that torchrun would give them."""
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    return [Forked(*arguments, RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
+    return [Forked(*arguments, RANK=rank, LOCAL_RANK=rank, **shared, **options) for rank in "01"]
 
 
 def finish(process):

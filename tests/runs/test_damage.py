@@ -208,6 +208,14 @@ def test_a_history_that_reaches_no_checkpoint_leaves_them_all(copy_of, capsys):
     assert files(folder / "checkpoints") == before
 
 
+def test_a_run_that_has_lost_its_summary_goes_on_from_its_checkpoint(originals, copy_of, capsys):
+    folder = copy_of("finished")
+    (folder / "summary.json").unlink()
+    assert command("train", *SETTINGS) == 0
+    assert "Going on after step 12." in capsys.readouterr().out
+    assert_identical(Run(folder), originals["finished"])
+
+
 def test_a_config_cut_at_any_byte_never_takes_defaults(originals, copy_of):
     released = shutil.copytree(RELEASED / "pre-layernorm-d2-lr5e05-s0-af103c66", "released")
     for folder in (copy_of("finished"), Path(released)):

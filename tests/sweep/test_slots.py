@@ -1,7 +1,7 @@
 import pytest
 
-from normlab.sweep import slots as sharing
 from normlab.sweep.slots import Hardware, Slot, slots, usable_cores, visible_gpus
+from normlab.train import limits
 from support import configure
 
 FOUR_GPUS = Hardware(16, ["0", "1", "2", "3"])
@@ -19,7 +19,9 @@ FOUR_GPUS = Hardware(16, ["0", "1", "2", "3"])
         (["jobs=8"], FOUR_GPUS, [Slot(2, gpu) for gpu in "01230123"]),
         (["jobs=2"], FOUR_GPUS, [Slot(8, gpu) for gpu in "01"]),
         (["device=cpu"], FOUR_GPUS, [Slot(1)] * 16),
-        ([], Hardware(8, mps=True), [Slot(8)]),
+        ([], Hardware(8, mps=True), [Slot(1)] * 8),
+        (["size=base"], Hardware(8, mps=True), [Slot(8)]),
+        (["device=mps"], Hardware(8, mps=True), [Slot(8)]),
         (["device=cpu"], Hardware(8, mps=True), [Slot(1)] * 8),
     ],
 )
@@ -49,6 +51,6 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(sharing, "_CGROUP", tmp_path)
+    monkeypatch.setattr(limits, "_CGROUP", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64), raising=False)
     assert usable_cores() == cores

@@ -20,6 +20,7 @@ from processes import (
     until,
     with_faults,
 )
+from rank_fakes import like_nccl, named_nccl, slow_steps
 from support import QUICK, ROOT
 
 SETTINGS = [*QUICK, "batch_size=8", "steps=6", "warmup=0", "eval.every=3", "checkpoint.every=3"]
@@ -111,6 +112,39 @@ def test_a_signal_to_one_rank_has_all_save_and_stop(tmp_path, monkeypatch):
     assert [rank.finish()[0] for rank in ranks] == [128 + signal.SIGTERM, 0]
     run = only_run(tmp_path / "results")
     assert (run.summary["status"], max(run.checkpoints)) == ("interrupted", run.last_step)
+
+
+def test_after_a_signal_ranks_with_slow_steps_do_not_wait_for_the_tenth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ranks = two_ranks(
+        "train", *SETTINGS, "steps=50", "eval.every=50", "checkpoint.every=0", prepare=slow_steps
+    )
+    assert [rank.finish()[0] > 128 for rank in ranks] == [True, False]
+    assert list(only_run(tmp_path / "results").checkpoints) == [2]
+
+
+def test_two_ranks_skip_the_fp16_steps_that_one_process_skips(tmp_path):
+    settings = [*QUICK, "precision=fp16", "steps=80", "probe.every=0"]
+    on_two_ranks(*settings, f"out={tmp_path / 'two'}")
+    alone(*settings, f"out={tmp_path / 'one'}")
+    np.testing.assert_array_equal(*(only_run(tmp_path / name).series("skipped") for name in ("one", "two")))
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "seed=0,1"]], ids=["one run", "sweep"])
+def test_under_nccl_a_rank_that_raises_ends_all_and_is_on_record(sweep, tmp_path, monkeypatch):
+    with_faults(tmp_path, monkeypatch)
+    settings = [*SETTINGS, "steps=16", "norm=faulty", "norm.fault=raises_on_rank_1", *sweep]
+    (first, _), (second, said) = (rank.finish() for rank in two_ranks("train", *settings, prepare=like_nccl))
+    run = only_run(tmp_path / "results")
+    assert (first, second, run.summary["status"]) == (1, 1, "crashed")
+    assert run.summary["error"] == "ValueError: on rank 1" and run.summary["error"] in said
+
+
+def test_under_nccl_an_error_of_every_rank_spares_the_rest_of_the_sweep(tmp_path, monkeypatch):
+    with_faults(tmp_path, monkeypatch)
+    settings = ["-m", *SETTINGS, "norm=faulty", "norm.fault=unbuildable,nothing"]
+    assert [rank.finish()[0] for rank in two_ranks("train", *settings, prepare=named_nccl)] == [1, 0]
+    assert sorted(run.summary["status"] for run in load_runs("results")) == ["crashed", "finished"]
 
 
 def test_ranks_that_disagree_are_refused(tmp_path):

@@ -33,7 +33,12 @@ def test_a_run_is_shown_recorded_and_found_again(tmp_path, capsys):
     assert run.summary["val_loss"] == run.metrics.val_loss.iloc[-1]
     assert run.metrics.step.tolist() == list(range(1, 21))
     assert run.metrics.lr[:4].tolist() == pytest.approx(run.config["lr"] * np.arange(1, 5) / 4)
-    assert set(run.metrics) == {"step", *METRICS} - {"spike_skipped", "zclip_factor", "qk_clipped_heads"}
+    assert set(run.metrics) == {"step", *METRICS} - {
+        "spike_skipped",
+        "zclip_factor",
+        "qk_clipped_heads",
+        "exact_attention",
+    }
     assert set(run.layers) == {"step", "layer", *LAYERS} - {"stream_norm_update", "qk_clip_logit"}
 
     assert main([*arguments, "logger=tensorboard", "threads=1", "checkpoint.every=7"]) == 0

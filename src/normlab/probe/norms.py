@@ -1,6 +1,7 @@
 """L2 norms that stay right where float32 squares overflow or vanish, without waiting for the device."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from torch import Tensor
 _SMALLEST_PLAIN, _LARGEST_PLAIN = 1e-13, 1e18
 # Longer float32 sums drift by more than 1e-6 on the CPU.
 _LONGEST_PLAIN = 1 << 15
+# Entries, which bounds the memory of the copies.
+_LARGEST_STACK = 1 << 23
 
 
 def scaled_norm(x: Tensor, dim: int = -1) -> Tensor:
@@ -24,8 +27,29 @@ def norms(tensors: Sequence[Tensor]) -> Tensor:
     if tensors[0].is_cpu:
         return _norms_on_cpu(tensors)
     if tensors[0].is_mps:
-        return torch.stack([scaled_norm(tensor.float().flatten()) for tensor in tensors])
+        return scaled_norms(tensors)
     return _norms_in_float64(tensors)
+
+
+def scaled_norms(tensors: Sequence[Tensor]) -> Tensor:
+    """For a device without float64. Tensors of one shape are measured together, as each call is a launch."""
+    alike: dict[tuple[torch.Size, torch.dtype], list[int]] = {}
+    for index, tensor in enumerate(tensors):
+        alike.setdefault((tensor.shape, tensor.dtype), []).append(index)
+    parts = []
+    for (shape, _), indices in alike.items():
+        at_once = max(1, _LARGEST_STACK // shape.numel())
+        for start in range(0, len(indices), at_once):
+            stack = torch.stack([tensors[index] for index in indices[start : start + at_once]])
+            parts.append(scaled_norm(stack.float().reshape(len(stack), -1)))
+    order = tuple(index for indices in alike.values() for index in indices)
+    return torch.cat(parts)[_places(order, tensors[0].device)]
+
+
+@lru_cache(maxsize=32)
+def _places(order: tuple[int, ...], device: torch.device) -> Tensor:
+    """Kept, since a copy to the device would wait for it."""
+    return torch.tensor(order).argsort().to(device)
 
 
 def _norms_in_float64(tensors: Sequence[Tensor]) -> Tensor:

@@ -183,6 +183,7 @@ class RunWriter:
     def _create(self, name: str, columns: Sequence[str], layers: int | None) -> None:
         self._tables[name] = table = Table.create(self._table_path(name), columns, layers)
         self._written[name] = {"bytes": table.offset, "crc32": table.crc32(table.offset)}
+        self.summary = self.summary or Run(self.path).summary
         self.update(history=self.summary.get("history", {}) | {name: self._written[name]})
 
     def _cut_after(self, name: str, step: int) -> None:

@@ -13,8 +13,9 @@ from normlab.errors import NormlabError
 from normlab.judge.formatting import count
 from normlab.sweep.job_queue import JobQueue
 from normlab.sweep.jobs import Job, Swept
-from normlab.sweep.slots import Slot, memory_needed, slots, step_cost, usable_memory
+from normlab.sweep.slots import Slot, slots, step_cost
 from normlab.sweep.worker import Done, Worker, find_hardware, train
+from normlab.train.limits import memory_needed, usable_memory
 from normlab.train.stop import StopRequest, listening
 
 T = TypeVar("T")

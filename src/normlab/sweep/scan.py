@@ -12,13 +12,14 @@ from normlab.data import Batches, load_corpus
 from normlab.errors import ConfigError, Refused
 from normlab.runs.columns import SCAN, SCAN_PROFILE
 from normlab.sweep.pool import Notify, map_configs
-from normlab.sweep.slots import memory_needed, slots, step_cost, usable_memory
+from normlab.sweep.slots import slots, step_cost
 from normlab.sweep.worker import find_hardware
+from normlab.train.limits import memory_needed, usable_memory
 
 Result = dict[str, Any] | Refused
 
-# Two float64 copies of the weights, the gradient and a step, against training's four float32 tensors.
-_MEMORY_OVER_TRAINING = 1.75
+# Two float64 copies of the weights, the gradient and a step, against training's five float32 tensors.
+_MEMORY_OVER_TRAINING = 1.4
 # About 600 layers of size=tiny. Less is done before worker processes would have paid for their start.
 _WORTH_WORKERS = 1.7e10
 

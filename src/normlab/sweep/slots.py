@@ -3,14 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-import psutil
 
 from normlab.config import Config
+from normlab.train.limits import cgroup_numbers, is_small
 
-_CGROUP = Path("/sys/fs/cgroup")
-_PROCESS_BYTES = 200e6
 # At this size a layer's arithmetic takes about as long as Python's share of it.
 _LAYER_OVERHEAD = 2e6
 
@@ -32,7 +28,8 @@ class Slot:
 def slots(config: Config, hardware: Hardware) -> list[Slot]:
     """The thread count decides a run's last bits, so it never depends on how many runs are left."""
     gpus = hardware.gpus if config.device in ("auto", "cuda") else ()
-    devices = len(gpus) or int(hardware.mps and config.device in ("auto", "mps"))
+    wants_mps = config.device == "mps" or (config.device == "auto" and not is_small(config))
+    devices = len(gpus) or int(hardware.mps and wants_mps)
     if config.jobs != "auto":
         jobs = config.jobs
     else:
@@ -49,30 +46,12 @@ def visible_gpus(count: int) -> list[str]:
 def usable_cores() -> int:
     """A container or a cluster's allocation may grant fewer cores than the machine has."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers("cpu/cpu.cfs_period_us")
+    first_version = cgroup_numbers("cpu/cpu.cfs_quota_us") + cgroup_numbers("cpu/cpu.cfs_period_us")
+    quota = cgroup_numbers("cpu.max") or first_version
     return max(1, min(cores, round(quota[0] / quota[1]))) if len(quota) == 2 else cores
-
-
-def usable_memory() -> float:
-    return min([psutil.virtual_memory().available, *_numbers("memory.max")])
-
-
-def _numbers(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split() if word.isdigit()]
-    except OSError:
-        return []
 
 
 def step_cost(config: Config) -> float:
     """A rough count of multiplications: enough to order runs, and to scale the time left."""
     per_token = config.width * (4 * config.width + 2 * config.ffn_width + 2 * config.seq_len)
     return (config.depth + 1) * (_LAYER_OVERHEAD + config.batch_size * config.seq_len * per_token)
-
-
-def memory_needed(config: Config) -> float:
-    """Rough bytes on a CPU: weights with their gradients and moments, and the activations kept for backward."""
-    weights = config.width * (4 * config.width + 2 * config.ffn_width)
-    per_token = config.width if config.recompute else 12 * config.width + 2 * config.ffn_width
-    tokens = config.batch_size * config.seq_len // config.accumulate
-    return _PROCESS_BYTES + 4 * config.depth * (4 * weights + tokens * per_token)

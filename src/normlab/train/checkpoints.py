@@ -81,7 +81,7 @@ def _prune(run: Run, now: int, keep: int) -> None:
     """Finite weights can be ruined too. So the newest that have since scored a sound loss always stay."""
     # Later ones remain from before the run went back to an earlier step.
     paths = {step: path for step, path in run.checkpoints.items() if step <= now}
-    level = Record(run).blow_up_level()
+    level = Record(run, after=now - 1).blow_up_level()
     sound = set()
     # A step's training loss is that of the weights from the step before.
     for column, lag in (("val_loss", 0), ("loss", 1)):

@@ -10,12 +10,14 @@ from pathlib import Path
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
-from normlab.errors import Damaged, NormlabError, RunError
+from normlab.errors import NormlabError, RunError
 from normlab.loggers import fill_mirrors
 from normlab.loggers.console import Listener
 from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
 from normlab.runs.history import table_paths
+from normlab.runs.releases import NUMERICS
+from normlab.train import limits
 from normlab.train.plan import ENDED, Plan, make_plan, rank, ranks, restarts
 from normlab.train.stop import StopRequest
 from normlab.train.summary import judge_again
@@ -30,25 +32,45 @@ class Launched:
 
 def launch(config: Config, listener: Listener | None = None, stop: StopRequest | None = None) -> Launched:
     """Divergence is a result and returns normally. A crash is recorded in the folder and raised."""
-    listener = listener or Listener()
-    return launch_plan(make_plan(config, listener.note), listener, stop or StopRequest())
+    listener, stop = listener or Listener(), stop or StopRequest()
+    if ranks() == 1:
+        return launch_plan(make_plan(config, listener.note), listener, stop)
+    from normlab.train.machine import choose_device
+    from normlab.train.rank_failure import ending_together
+    from normlab.train.world import World
+
+    # Before the ranks meet, as one of them may take minutes to prepare the text.
+    plan = make_plan(config, listener.note)
+    writer = RunWriter(plan.path)
+    with ending_together(World.join(choose_device(config)), lambda report: _record_crash(writer, report)):
+        return launch_plan(plan, listener, stop, writer)
 
 
-def launch_plan(plan: Plan, listener: Listener, stop: StopRequest) -> Launched:
+def launch_plan(
+    plan: Plan, listener: Listener, stop: StopRequest, writer: RunWriter | None = None
+) -> Launched:
     # A text that is too short is refused before any folder is touched.
     config, _ = plan.config, plan.batches
+    # With several ranks, all must come to the same decision, and only the first sees the folder.
+    if config.fresh or ranks() > 1 or not _has_ended(plan.path):
+        from normlab.train.machine import gpu_memory
+
+        limits.check_memory(config, plan.corpus.vocab_size, gpu_memory(config), listener.note)
     if rank() > 0:
         from normlab.train.run import train
 
         return Launched(plan.path, train(plan, None, None, listener, stop))
 
-    with _naming_failed_writes(plan.path), RunWriter(plan.path) as writer:
+    with _naming_failed_writes(plan.path), writer or RunWriter(plan.path) as writer:
         # A run that torchrun has restarted after a failure has started over already.
         if config.fresh and not restarts() and not writer.is_empty:
             listener.note(f"The earlier run is kept in {writer.set_aside()}")
         existing = writer.existing()
         if existing is None and _holds_work(plan):
-            raise Damaged(plan.path, f"{names.SUMMARY} is missing")
+            listener.note(
+                f"{plan.path / names.SUMMARY} is missing, so the run goes on as if it had been killed."
+            )
+            existing = Run.without_summary(plan.path, config.flat(), numerics=NUMERICS, parent=plan.lineage)
         if existing and existing.summary["status"] in ENDED:
             bring_up_to_date(writer, config, listener.note)
             if ranks() == 1:
@@ -89,15 +111,25 @@ def _train_or_record_crash(
             # Bad configuration is not a run.
             shutil.rmtree(plan.path, ignore_errors=True)
         elif writer.summary or (existing and not isinstance(error, NormlabError)):
-            # On a full disk this fails too, and the run then reads as interrupted.
-            with contextlib.suppress(OSError, RunError):
-                writer.summary = Run(plan.path).summary
-                writer.crash(traceback.format_exc())
+            writer.summary = writer.summary or (existing.summary | {"status": "running"} if existing else {})
+            _record_crash(writer, traceback.format_exc())
         if writer.summary and not (plan.path / names.SUMMARY).exists() and writer.has_steps:
             raise RunError(
                 f"{plan.path} was removed during the run. The same command starts it again."
             ) from error
         raise
+
+
+def _record_crash(writer: RunWriter, report: str) -> None:
+    # On a full disk this fails too, and the run then reads as interrupted.
+    with contextlib.suppress(OSError, RunError):
+        if writer.summary and writer.summary["status"] not in (*ENDED, "crashed"):
+            writer.summary = Run(writer.path).summary
+            writer.crash(report)
+
+
+def _has_ended(folder: Path) -> bool:
+    return (folder / names.SUMMARY).exists() and Run(folder).summary["status"] in ENDED
 
 
 def _holds_work(plan: Plan) -> bool:

@@ -18,7 +18,8 @@ from normlab.train.step import Stepper
 from normlab.train.stop import StopRequest
 
 FLUSH_EVERY = 10
-# Slow steps are flushed sooner, to keep the progress bar alive. The record is the same either way.
+# Slow steps are flushed sooner, to keep the progress bar alive and to save in time after a signal: torchrun kills
+# 30 seconds later. The record is the same either way.
 _FLUSH_AFTER_S = 1.0
 _DEAD_CHECKS = 50
 
@@ -45,7 +46,7 @@ class Loop:
         config, world = self.stepper.config, self.stepper.world
         queue, speeds = MetricsQueue(self.writer), []
         tokens, since = 0, time.perf_counter()
-        ending = None
+        ending, flushed_at, agreed = None, after, 1
         for step in range(after + 1, config.steps + 1):
             batch = self.batches.train(step)
             queue.add(step, self.stepper(step, batch), self.batches.floor(batch), learning_rate(config, step))
@@ -54,19 +55,24 @@ class Loop:
             last = step == config.steps
             evaluating = last or step % config.eval.every == 0
             saving = last or (config.checkpoint.every > 0 and step % config.checkpoint.every == 0)
-            # Ranks must flush together, so only a lone process may follow its own clock and signals.
-            hurried = world.size == 1 and (self.stop.signal or time.perf_counter() - since > _FLUSH_AFTER_S)
+            if world.size == 1:
+                hurried = bool(self.stop.signal) or time.perf_counter() - since > _FLUSH_AFTER_S
+            else:
+                # Ranks must flush together, so none may follow its own clock or signals.
+                hurried = step - flushed_at >= agreed
             if not (evaluating or saving or hurried or step % FLUSH_EVERY == 0):
                 continue
 
             flushed = queue.flush()
-            speeds.append(tokens / (time.perf_counter() - since))
+            seconds = time.perf_counter() - since
+            speeds.append(tokens / seconds)
+            agreed = world.from_leader(int(_FLUSH_AFTER_S / seconds * (step - flushed_at)))
             self.listener.progress(flushed.step, flushed.loss, speeds[-1])
             ending = self._attend(step, evaluating, saving) if flushed.finite else "finished"
             self._pass_on_notes()
             if ending:
                 break
-            tokens, since = 0, time.perf_counter()
+            tokens, since, flushed_at = 0, time.perf_counter(), step
         return Ending(ending or "finished", statistics.median(speeds) if speeds else None)
 
     def _attend(self, step: int, evaluating: bool, saving: bool) -> Literal["stopped", "interrupted"] | None:

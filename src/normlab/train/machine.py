@@ -17,6 +17,7 @@ from normlab import __version__
 from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.model.encoder import Encoder
+from normlab.train.limits import is_small
 
 COMPILE_BACKEND = "inductor"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -26,9 +27,9 @@ _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 def choose_device(config: Config) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if config.device == "auto":
-        # MPS has no collective operations.
-        usable = [kind for kind in present if present[kind] and (kind != "mps" or "RANK" not in os.environ)]
-        kind = usable[0]
+        # MPS has no collective operations, and a small model's step is thousands of tiny calls.
+        present["mps"] &= "RANK" not in os.environ and not is_small(config)
+        kind = next(kind for kind in present if present[kind])
     elif not present[kind := config.device]:
         choices = ", ".join(kind for kind in present if present[kind])
         raise ConfigError(f"device={kind}: PyTorch finds no such device here. Choices: auto, {choices}.")
@@ -36,9 +37,20 @@ def choose_device(config: Config) -> torch.device:
         return torch.device(kind)
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
-    if config.precision == "bf16" and not torch.cuda.is_bf16_supported():
+    # Emulated, as on a T4, it is slow and has no fused kernels.
+    if config.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise ConfigError(f"precision=bf16: {hardware(device)} lacks it. Use precision=fp16.")
     return device
+
+
+def gpu_memory(config: Config) -> int | None:
+    """None where the model shares the machine's memory, as it does on Apple's GPU."""
+    device = choose_device(config)
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+
+
+def eager(config: Config) -> AbstractContextManager[Any]:
+    return torch.compiler.set_stance("force_eager") if config.compile else nullcontext()
 
 
 def autocast(config: Config, device: torch.device) -> AbstractContextManager[Any]:
@@ -50,8 +62,7 @@ def autocast(config: Config, device: torch.device) -> AbstractContextManager[Any
 @contextmanager
 def measuring(config: Config, device: torch.device) -> Iterator[None]:
     """For passes outside the training step: they stay eager, so they cost no further compiled graph."""
-    eager = torch.compiler.set_stance("force_eager") if config.compile else nullcontext()
-    with eager, torch.no_grad(), autocast(config, device):
+    with eager(config), torch.no_grad(), autocast(config, device):
         yield
 
 

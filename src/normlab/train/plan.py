@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from normlab.config import Config
+from normlab.config.overrides import key_of
 from normlab.data import Batches, Corpus, load_corpus
 from normlab.errors import ConfigError, RunError
 from normlab.runs import Run
 from normlab.runs.folder import SUMMARY
 from normlab.runs.identity import run_folder
+from normlab.train.limits import check_steps
 
 ENDED = ("finished", "stopped")
 
@@ -48,15 +50,19 @@ def restarts() -> int:
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
-def make_plan(config: Config, notify: Callable[[str], None]) -> Plan:
+def make_plan(config: Config, notify: Callable[[str], None], corpus: Corpus | None = None) -> Plan:
+    """`corpus` is this configuration's, if the caller has it already."""
     if config.batch_size % (config.accumulate * ranks()):
         raise ConfigError(
             f"batch_size={config.batch_size} is global, so it must be a multiple of "
             f"{ranks()} ranks x accumulate={config.accumulate}."
         )
+    # A run that an earlier release began with more steps can still go on.
+    if "steps" in map(key_of, config.overrides):
+        check_steps(config)
     out = Path(config.out).expanduser()
     _check_writable(out)
-    corpus = load_corpus(config, notify)
+    corpus = corpus or load_corpus(config, notify)
     if config.resume is None:
         return Plan(config, corpus, run_folder(out, config, corpus.data_hash, None, notify))
 

@@ -22,6 +22,7 @@ from normlab.probe.failures import Failures
 from normlab.probe.gradients import GRADIENT_COLUMNS, GradientNorms
 from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
 from normlab.train import machine
+from normlab.train.exact_attention import ExactAttention
 from normlab.train.half_batches import HalfBatches
 from normlab.train.world import World
 
@@ -51,6 +52,7 @@ class Stepper:
         self.optimizer = Optimizer(self.model, config)
         self.guard = GUARDS[config.spike_guard](config, world.device)
         self._qk_clip = QKClip(self.model, config.qk_clip) if config.qk_clip else None
+        self._exact = ExactAttention(self.model, config, world)
         if config.compile:
             machine.compile_blocks(self.model, world.device)
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=config.precision == "fp16")
@@ -65,8 +67,6 @@ class Stepper:
 
     def __call__(self, step: int, batch: Batch) -> Measured:
         config, world = self.config, self.world
-        # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
-        machine.seed_dropout(derived_seed(config.seed, "dropout", step, world.rank), world.device)
         self.model.set_progress(step - 1)
         micro_batches = self._share_of(batch)
         loss, log_z, streams = self._take_gradient(batch, micro_batches, step)
@@ -84,7 +84,7 @@ class Stepper:
         skip = ~total.isfinite() if guard.skip is None and self.scaler.is_enabled() else guard.skip
         self.optimizer.step(learning_rate(config, step), skip)
         self.scaler.update()
-        record = guard.record
+        record = guard.record | self._exact.record
         if self._qk_clip is not None:
             record = record | self._qk_clip.clip(world.largest(self._qk_clip.take_largest()), skip)
         self.model.project()
@@ -99,10 +99,7 @@ class Stepper:
         """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's columns if due."""
         world, probing = self.world, self.config.probe.layers_due(step, self.config.steps)
         targets = int(np.count_nonzero(batch.targets != IGNORE))
-        self.optimizer.zero_grad()
-        passes = self.halves.map(
-            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
-        )
+        passes = self._exact.checked(lambda: self._passes(micro_batches, step, targets, probing))
         self.optimizer.gather()
         if world.size > 1:
             # DDP averages over the ranks, and we want their sum. On the loss, this factor could overflow fp16.
@@ -114,6 +111,18 @@ class Stepper:
         measured = world.gather(torch.stack([streams for _, streams in passes if streams is not None]))
         values, loss_scale = batch.tokens * self.config.width, self.scaler.scale(self._one)
         return loss, log_z, stream_columns(measured, values, loss_scale)
+
+    def _passes(
+        self, micro_batches: list[DeviceBatch], step: int, targets: int, probing: bool
+    ) -> list[tuple[Tensor, Tensor | None]]:
+        # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
+        machine.seed_dropout(
+            derived_seed(self.config.seed, "dropout", step, self.world.rank), self.world.device
+        )
+        self.optimizer.zero_grad()
+        return self.halves.map(
+            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
+        )
 
     def _share_of(self, batch: Batch) -> list[DeviceBatch]:
         count, world = self.config.accumulate * self.halves.count, self.world

@@ -28,6 +28,7 @@ def begin(
         notes.append(f"The code has changed since this run began; steps after {after} use the new code.")
     if plan.parent is not None and plan.parent.summary.get("code_hash") != code:
         notes.append(f"The code differs from the parent's, which trained steps 1 to {plan.parent_step}.")
+    source = earlier or (plan.parent.summary if plan.parent else {})
     for plugin in plugins.values():
         writer.keep_sources(plugin.hash, plugin.sources)
     at_the_start = {
@@ -55,6 +56,8 @@ def begin(
         vocab_size=plan.corpus.vocab_size,
         tokens_per_step=config.batch_size * config.seq_len,
         environment=environment,
+        attention_checked=environment["device"] == "cpu"
+        and (not after or source.get("attention_checked", False)),
         notes=list(dict.fromkeys([*earlier.get("notes", []), *notes])),
     )
 

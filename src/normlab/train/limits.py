@@ -1,0 +1,132 @@
+"""How large a run may be, and about how much memory it needs. Needs no torch."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from normlab.config import Config
+from normlab.errors import ConfigError
+
+MOST_STEPS = 10_000_000
+# Building a layer takes about a millisecond.
+_SLOW_TO_BUILD = 3_000
+_CGROUP = Path("/sys/fs/cgroup")
+_PROCESS_BYTES = 200e6
+# The Python objects of a layer's modules, parameters and autograd nodes.
+_LAYER_BYTES = 100e3
+_BYTE_VOCABULARY = 259
+
+
+def check_steps(config: Config) -> None:
+    if config.steps > MOST_STEPS:
+        raise ConfigError(
+            f"steps={config.steps:,} is over the limit of {MOST_STEPS:,}: a run is judged with its whole "
+            "history in memory. Raise batch_size instead."
+        )
+
+
+def check_memory(
+    config: Config, vocab_size: int, gpu_bytes: float | None, notify: Callable[[str], None]
+) -> None:
+    """Refuses only what could not fit even with the machine to itself. The estimate errs low."""
+    ranks, here = (
+        int(os.environ.get(name, 1)) if "RANK" in os.environ else 1
+        for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
+    )
+    weights, activations = weight_bytes(config, vocab_size), activation_bytes(config, vocab_size) / ranks
+    # The judge holds a few columns of the history at once, in float64.
+    history = config.steps * (200 + (48 * config.depth / config.probe.every if config.probe.every else 0))
+    parts = {
+        f"the weights, their gradients and the state of optimizer={config.optimizer.name}": (
+            weights * (1 if gpu_bytes else here),
+            "Lower depth or width.",
+        ),
+        "activations": (
+            activations * (1 if gpu_bytes else here),
+            "Raise accumulate, set recompute=true, or lower batch_size or seq_len.",
+        ),
+    }
+    on_host = {
+        "the layers' Python objects": (here * (_PROCESS_BYTES + config.depth * _LAYER_BYTES), "Lower depth."),
+        "judging the history": (history, "Raise probe.every, or lower steps."),
+    }
+    if gpu_bytes:
+        _refuse_above(gpu_bytes, "the GPU", parts, config)
+    needed = _refuse_above(total_memory(), "this machine", on_host | ({} if gpu_bytes else parts), config)
+    if needed > (free := usable_memory()):
+        notify(
+            f"This run needs about {_gigabytes(needed)} of memory, and only {_gigabytes(free)} are free now."
+        )
+    if config.depth >= _SLOW_TO_BUILD:
+        notify(
+            f"Building {config.depth:,} layers, which takes a while. They need about {_gigabytes(needed)}."
+        )
+
+
+def _refuse_above(total: float, place: str, parts: dict[str, tuple[float, str]], config: Config) -> float:
+    needed = sum(size for size, _ in parts.values())
+    if needed > total:
+        what, (size, remedy) = max(parts.items(), key=lambda part: part[1])
+        raise ConfigError(
+            f"depth={config.depth} at width={config.width} needs at least {_gigabytes(needed)} of memory to train, "
+            f"and {place} has {_gigabytes(total)}. Of that, {_gigabytes(size)} are for {what}. {remedy}"
+        )
+    return needed
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.{int(size < 1e11)}f} GB"
+
+
+def memory_needed(config: Config) -> float:
+    """Rough bytes of one process on a CPU, before the text has been read."""
+    tensors = weight_bytes(config, _BYTE_VOCABULARY) + activation_bytes(config, _BYTE_VOCABULARY)
+    return _PROCESS_BYTES + config.depth * _LAYER_BYTES + tensors
+
+
+def weight_bytes(config: Config, vocab_size: int) -> float:
+    """The weights, their gradients, the optimiser's state, and the copy from which updates are measured."""
+    traits, ffn_matrices = config.optimizer.about.optimizer, 3 if config.activation == "swiglu" else 2
+    matrices = config.depth * config.width * (4 * config.width + ffn_matrices * config.ffn_width)
+    others = 2 * vocab_size * config.width
+    # Adam keeps two moments. Adafactor's are factored, and the others keep one momentum.
+    stateless = traits.update == "relative" or config.optimizer.params.get("momentum") == 0
+    states = 2 if traits.adam else 0 if stateless else 1
+    copies = 2 + states + (config.probe.every > 0)
+    return 4 * (matrices * copies + others * (2 + (2 if traits.matrices_only else states)))
+
+
+def activation_bytes(config: Config, vocab_size: int) -> float:
+    """What one micro-batch keeps for backward."""
+    tokens = config.batch_size // config.accumulate * config.seq_len
+    fused = config.attention.params.get("fused", config.attention.name != "realformer")
+    layer = 10 * config.width + config.ffn_width + (0 if fused else config.heads * config.seq_len)
+    stack = layer + config.depth * config.width if config.recompute else config.depth * layer
+    logits = 3 * vocab_size * (config.mask_rate if config.objective == "mlm" else 1)
+    return tokens * (stack * (4 if config.precision == "fp32" else 2) + 4 * logits)
+
+
+def is_small(config: Config) -> bool:
+    """Whether a step's time goes into calls and not arithmetic, so that Apple's GPU is unlikely to beat the CPU."""
+    return config.width < 256
+
+
+def total_memory() -> float:
+    return min([psutil.virtual_memory().total + psutil.swap_memory().total, *_memory_quota()])
+
+
+def usable_memory() -> float:
+    return min([psutil.virtual_memory().available, *_memory_quota()])
+
+
+def _memory_quota() -> list[int]:
+    return cgroup_numbers("memory.max") or cgroup_numbers("memory/memory.limit_in_bytes")
+
+
+def cgroup_numbers(name: str) -> list[int]:
+    try:
+        return [int(word) for word in (_CGROUP / name).read_text().split() if word.isdigit()]
+    except OSError:
+        return []

@@ -1,0 +1,134 @@
+"""Runs that are too large, and devices that are not here."""
+
+import math
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from normlab.cli.main import main
+from normlab.errors import ConfigError
+from normlab.probe import gradients, norms, streams
+from normlab.train import limits, machine
+from stepping import set_up, take
+from support import QUICK, configure
+
+
+@pytest.fixture
+def laptop(monkeypatch):
+    monkeypatch.setattr(limits, "total_memory", lambda: 8e9)
+    monkeypatch.setattr(limits, "usable_memory", lambda: 6e9)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ("width=65536", "are for the weights, their gradients and the state of optimizer=adamw"),
+        ("depth=100000", "and this machine has 8.0 GB"),
+        ("batch_size=1000000", "Raise accumulate"),
+        ("seq_len=16384 batch_size=16 attention.fused=false", "are for activations"),
+        ("depth=1000 steps=1000000", "Raise probe.every"),
+        ("steps=10000001", "over the limit of 10,000,000"),
+    ],
+)
+def test_a_run_that_cannot_fit_is_refused_and_leaves_no_folder(settings, complaint, laptop, tmp_path, capsys):
+    assert main(["train", *QUICK, *settings.split(), f"out={tmp_path}"]) == 2
+    assert complaint in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("width", [32, 64])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_thousand_layers_fit(width, optimizer, laptop):
+    config = configure("depth=1000", f"width={width}", f"optimizer={optimizer}")
+    limits.check_memory(config, 259, None, pytest.fail)
+
+
+def test_a_gpu_is_held_against_its_own_memory(laptop):
+    config = configure("size=base", "depth=200", "recompute=true")
+    limits.check_memory(config, 259, 80e9, pytest.fail)
+    with pytest.raises(ConfigError, match=r"the GPU has 4\.0 GB"):
+        limits.check_memory(config, 259, 4e9, pytest.fail)
+
+
+def test_a_finished_run_is_reported_where_it_would_not_fit(tmp_path, monkeypatch):
+    settings = ["train", *QUICK, "steps=2", f"out={tmp_path}"]
+    assert main(settings) == 0
+    monkeypatch.setattr(limits, "total_memory", lambda: 1)
+    assert (main(settings), main([*settings, "fresh=true"])) == (0, 2)
+    assert not (tmp_path / ".replaced").exists()
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon", "sgd", "lion", "adafactor", "radam"])
+def test_the_estimate_counts_what_the_optimiser_holds(optimizer):
+    stepper, batches = set_up(f"optimizer={optimizer}", "width=64", "probe.every=0")
+    take(stepper, batches)
+    state = [leaf for leaf in tree_leaves(stepper.optimizer.state()) if torch.is_tensor(leaf)]
+    held = sum(tensor.nbytes for tensor in [*state, *2 * list(stepper.model.parameters())])
+    assert 0.95 * held < limits.weight_bytes(stepper.config, stepper.model.head.out_features) <= held
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"), [("depth=48", "cpu"), ("size=base", "mps"), ("device=mps", "mps")]
+)
+def test_a_mac_trains_small_models_on_its_cpu(settings, kind, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert machine.choose_device(configure(settings)).type == kind
+
+
+@pytest.mark.parametrize(("major", "refused"), [(7, True), (8, False)], ids=["T4", "A100"])
+def test_emulated_bf16_does_not_count(major, refused, monkeypatch):
+    """PyTorch's own is_bf16_supported runs, on a card that can hold a bf16 tensor."""
+    card = type("Card", (), {"major": major})
+    fakes = {"is_available": True, "set_device": None, "current_device": 0, "get_device_properties": card}
+    for name, value in (fakes | {"get_device_name": "a card", "_check_bf16_tensor_supported": True}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    if refused:
+        with pytest.raises(ConfigError, match="Use precision=fp16"):
+            machine.choose_device(configure("precision=bf16"))
+    else:
+        assert machine.choose_device(configure("precision=bf16")).type == "cuda"
+
+
+class Calls(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += 1
+        return function(*args, **kwargs or {})
+
+
+def test_without_float64_the_calls_for_norms_do_not_grow_with_depth(monkeypatch):
+    def counted(tensors):
+        with calls:
+            return norms.scaled_norms(tensors)
+
+    counts = []
+    for depth in (2, 12):
+        expected = take(*set_up(f"depth={depth}"), step=2)
+        with monkeypatch.context() as patch:
+            for module in (gradients, streams):
+                patch.setattr(module, "norms", counted)
+            calls = Calls()
+            torch.testing.assert_close(take(*set_up(f"depth={depth}"), step=2), expected)
+        counts.append(calls.count)
+    assert counts[0] == counts[1] < 200
+
+
+def test_batched_norms_stay_right_at_the_ends_of_float32(monkeypatch):
+    monkeypatch.setattr(norms, "_LARGEST_STACK", 20)
+    generator, sizes = torch.Generator().manual_seed(0), [1e-30, 1, 1e30, 0, math.inf, math.nan]
+    tensors = [
+        torch.randn(shape, generator=generator) * size for size in sizes for shape in [(3,), (2, 4), (30,)]
+    ]
+    expected = torch.stack([tensor.double().norm() for tensor in tensors]).float()
+    torch.testing.assert_close(norms.scaled_norms(tensors), expected, atol=0, rtol=1e-6, equal_nan=True)
+
+
+def test_only_cuda_is_trusted_to_read_the_overflow_flag(monkeypatch):
+    stepper, _ = set_up()
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda *_: pytest.fail("Fused AdamW on MPS would update."))
+    stepper.optimizer.step(1e-3, skip=torch.tensor(True))
