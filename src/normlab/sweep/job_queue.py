@@ -21,6 +21,7 @@ class JobQueue:
         self.waiting: list[Job] = []
         """The longest first: one that began last would leave the other cores idle."""
         self._jobs: dict[Path, Job] = {}
+        self._ended: list[Job] = []
         self._corpora: dict[str, Corpus] = {}
         self._add(progress.planning(list(configs)))
         self._order()
@@ -35,11 +36,12 @@ class JobQueue:
             job.error = "It was asked to stop before its last step."
         self.progress.over(job, run)
         if ended and not (job.error or stopping):
+            self._ended.append(job)
             self._add(self._follow_up(job))
             self._order()
 
     def result(self, signal: int | None = None) -> Swept:
-        for job in () if signal else self._jobs.values():
+        for job in () if signal else self._ended:
             job.check()
         return Swept(list(self._jobs.values()), signal)
 
@@ -50,6 +52,7 @@ class JobQueue:
             if self._jobs.setdefault(job.path.absolute(), job) is not job:
                 continue
             if job.reused:
+                self._ended.append(job)
                 self._add(self._follow_up(job))
             elif job.error:
                 self.progress.note(f"Left out: {job.error}")

@@ -94,7 +94,8 @@ class SweepProgress:
             word = "failed" if job.error and word not in ("crashed", "interrupted") else word
             if not job.error and run.summary.get("val_loss") is not None:
                 detail = f"  loss {run.summary['val_loss']:.3f}"
-        if job.error:
+        # A setting that every run refuses leaves no folder, and is reported once, at the end.
+        if job.error and job.path.exists():
             detail = f"  {printable(job.error.splitlines()[0])}"
         style = OUTCOME_STYLES.get(word, "bold red" if job.error else "bold")
         left = "" if self.console.is_terminal or self._growing else self._time_left()

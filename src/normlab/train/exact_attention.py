@@ -36,14 +36,12 @@ class ExactAttention:
         """The last step's column, if it was taken again."""
         for block in model.blocks if self._on else ():
             attend = block.get_submodule("attn.attend")
-            if not getattr(attend, "fused", True):
-                continue
-            if config.compile or config.recompute:
+            if not (config.compile or config.recompute):
+                attend.register_forward_hook(self._keep_log_sums)
+            elif getattr(attend, "fused", True):
                 vars(attend)["logit_bound"] = bound = torch.zeros(())
                 self._bounds.append(bound)
                 attend.register_forward_pre_hook(_bound_logits)
-            else:
-                attend.register_forward_hook(self._keep_log_sums)
 
     def checked(self, passes: Callable[[], Result]) -> Result:
         """`passes` must seed its dropout and clear the gradients itself."""
@@ -60,7 +58,7 @@ class ExactAttention:
 
     def _largest_logit(self) -> float:
         seen = self._bounds or self._log_sums
-        return float(torch.stack(seen).abs().amax()) if seen else 0.0
+        return float(torch.stack(torch._foreach_norm(seen, math.inf)).amax()) if seen else 0.0
 
     def _keep_log_sums(self, module: nn.Module, inputs: Any, outputs: tuple[Tensor, ...]) -> None:
         """The kernel saves each query's log-sum-exp for backward, and that is about its largest logit."""
