@@ -18,20 +18,33 @@ QUIET = (
 
 
 @pytest.fixture(scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
-def browser(request):
+def browser(request, tmp_path_factory):
     if not (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)):
         required = os.environ.get("NORMLAB_REQUIRE_TOOLS") == "1" and request.param == "chromium"
         (pytest.fail if required else pytest.skip)(
             f"The dashboard is not tested: no {request.param} on PATH."
         )
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import Error, sync_playwright
 
     with sync_playwright() as playwright:
         if request.param == "chromium":
             yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
         else:
+            folder = str(tmp_path_factory.mktemp("downloads"))
+            downloads = {"browser.download.folderList": 2, "browser.download.dir": folder}
             # This channel drives an ordinary Firefox, not Playwright's own build.
-            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+            firefox = playwright.firefox.launch(
+                executable_path=program, channel="moz-firefox", firefox_user_prefs=downloads
+            )
+            try:
+                firefox.new_page().close()
+            except Error as error:
+                if "unknown command" not in error.message:
+                    raise
+                pytest.skip(
+                    f"This Playwright needs a newer Firefox; 1.60 drives Firefox 153. {error.message}"
+                )
+            yield firefox
 
 
 @pytest.fixture

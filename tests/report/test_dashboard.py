@@ -82,7 +82,7 @@ def test_thinning_keeps_a_spike_a_dip_or_a_nan_wherever_it_falls(seed):
     row, layer = random.choice([0, count - 1, *random.integers(count, size=4)]), random.integers(depth)
     values[row, layer] *= random.choice([100, 0.01, 0, np.nan, np.inf])
     grid = traces.grid("grad_norm", np.arange(1, count + 1), values, rows=random.integers(8, 150))
-    assert {1, row + 1} <= set(grid.steps)
+    assert {1, row + 1, count} <= set(grid.steps)
     assert len(grid.steps) <= 151
     assert np.all((grid.starts < grid.steps) & (grid.steps <= grid.ends))
     np.testing.assert_array_equal(grid.values, values[grid.steps - 1])

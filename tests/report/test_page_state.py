@@ -88,7 +88,9 @@ def test_every_section_follows_the_filter_or_says_what_it_covers(page):
 def test_a_cell_narrows_every_section_and_can_be_cleared_once_it_is_filtered_away(page):
     go(page, "map", filter="depth=6")
     top = top_of(page, "#map")
-    page.locator("#map-grid button").nth(1).click()
+    # By position: to click an element, Playwright may scroll.
+    box = page.locator("#map-grid button").nth(1).bounding_box()
+    page.mouse.click(box["x"] + 10, box["y"] + 10)
     assert top_of(page, "#map") == pytest.approx(top, abs=1)
     assert texts(page, "#sentences li")[0].endswith("lr=0.01 placement=post: 1 stalled.")
     assert len(texts(page, "#runs tbody tr")) == len(texts(page, "#rows-0 tbody tr")) == 1

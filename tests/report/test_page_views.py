@@ -96,24 +96,34 @@ def test_interventions_are_marked_and_a_users_own_columns_are_offered(page, swee
     assert page.text_content("#heat .definition b") == "gate <b>"
 
 
-def test_a_saved_picture_has_title_step_and_legend_and_the_toolbar_hides_no_data(page):
+def test_a_saved_picture_has_title_step_and_legend_and_the_toolbar_hides_no_data(page, browser):
     go(page, "depth", filter="depth=2", step=1)
     page.evaluate(SPY)
     plot = page.locator("#depth-first-panels .js-plotly-plot")
     plot.hover()
     toolbar, area = (plot.locator(part).first.bounding_box() for part in (".modebar", ".nsewdrag"))
     assert toolbar["y"] + toolbar["height"] <= area["y"]
-    with page.expect_download() as download:
-        plot.locator("[data-title='Download plot as a PNG']").click()
-    assert download.value.suggested_filename == "block_gradient_against_depth.png"
-    with Image.open(download.value.path()) as picture:
-        assert picture.width == 1920 and np.asarray(picture).std() > 5
+    camera = plot.locator("[data-title='Download plot as a PNG']")
+    if browser.browser_type.name == "firefox":
+        # An ordinary Firefox saves the file, but does not tell Playwright.
+        camera.click()
+    else:
+        with page.expect_download() as download:
+            camera.click()
+        assert download.value.suggested_filename == "block_gradient_against_depth.png"
+        with Image.open(download.value.path()) as picture:
+            assert picture.width == 1920 and np.asarray(picture).std() > 5
     drawn = page.evaluate("async () => decodeURIComponent(await Plotly.toImage(picture, {format: 'svg'}))")
     words = re.findall(r">([^<]+)</text>", drawn)
-    assert {"Block gradient against depth · step 1 · depth=2", "Pre-LN", "Post-LN"} <= set(words), words
+    assert {"Block gradient against depth · step 1 · runs with depth=2", "Pre-LN", "Post-LN"} <= set(words), (
+        words
+    )
 
 
-def test_the_page_follows_the_dark_theme(page):
+def test_the_page_follows_the_dark_theme(page, browser):
+    if browser.browser_type.name == "firefox":
+        pytest.skip("Playwright cannot change an ordinary Firefox's theme.")
+
     def brightness():
         shots = (page.locator(part).screenshot() for part in ("nav", "#loss-panels"))
         return [np.asarray(Image.open(io.BytesIO(shot)).convert("L")).mean() for shot in shots]

@@ -126,7 +126,7 @@ def interventions(run: Run, name: str, window: int) -> dict[str, Marks]:
 def grid(
     name: str, steps: NDArray[Any], values: NDArray[Any], rows: int, keep: Sequence[int] = ()
 ) -> Grid | None:
-    """About so many rows of a per-layer column, with those of the first step and of the steps in `keep`."""
+    """About so many rows of a per-layer column, among them the first, the last and those of the steps in `keep`."""
     if np.isnan(values).all():
         return None
     span = int(steps[-1] - steps[0]) + 1
@@ -134,6 +134,8 @@ def grid(
     alone = np.flatnonzero(np.isin(steps, [steps[0], *keep]))
     firsts = np.union1d(firsts, [*alone, *np.minimum(alone + 1, len(steps) - 1)])
     kept = representatives(values, firsts, about_layers(name).log_scale)
+    if kept[-1] != len(steps) - 1:
+        firsts, kept = np.append(firsts, len(steps) - 1), np.append(kept, len(steps) - 1)
     ends = np.append(steps[firsts[1:] - 1], steps[-1])
     widened = steps[firsts] - np.ceil(steps[-1] * _NARROWEST_COLUMN)
     return Grid(steps[kept], np.maximum(np.append(0, ends[:-1]), widened), ends, values[kept])

@@ -200,7 +200,7 @@ class Styles:
             "marker": marker,
             "linestyle": "",
             "markeredgecolor": INK,
-            "markeredgewidth": 0.7,
+            "markeredgewidth": 0.7 if size >= 6 else 0.1,
         }
         place: dict[str, Any] = {"color": self.line(entry)["color"], "zorder": 4, "clip_on": False}
         if y is None:

@@ -119,7 +119,8 @@ def _mark_interventions(
     for guard, marks in traces.interventions(entry.run, column, window).items():
         # A step that was skipped for its NaN has no loss, and is marked at the top.
         heights = np.fmin(marks.values, top)
-        size = 7 if len(heights) <= 20 else 3.5
+        # A guard that acts all the time may not hide one that acted once.
+        size = 10 if len(heights) <= 20 else 3
         styles.mark(axes, marks.steps, heights, entry, _GUARD_MARKERS[guard], INTERVENTIONS[guard][0], size)
         rows += [
             canvas.cell(entry, run_set.keys) | {"step": step, "intervention": guard, "times": times}

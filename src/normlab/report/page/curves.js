@@ -111,7 +111,14 @@ function failureMark(run, source) {
   const { kind, step, text } = run.failure;
   const near = source.points(run).findLast((point) => point.step <= step && step - point.step <= source.window(run));
   const y = kind === "diverged" ? near?.high : near?.middle;
-  return { x: step, y, size: 11, symbol: FAILURES[kind].symbol, colour: themed(run.colour), lines: [runTitle(run), text] };
+  return {
+    x: step,
+    y,
+    size: 11,
+    symbol: FAILURES[kind].symbol,
+    colour: themed(run.colour),
+    lines: [runTitle(run), text],
+  };
 }
 
 const interventionsOf = (run, name) => Object.entries(run.curves[name]?.interventions ?? {});
@@ -122,10 +129,14 @@ function interventionMarks(run, name) {
     return Array.from(steps, (x, i) => ({
       x,
       y: values[i],
-      size: steps.length <= 20 ? 11 : 5,
+      // A guard that acts all the time may not hide one that acted once.
+      size: steps.length <= 20 ? 15 : 4,
       symbol: GUARDS[guard].symbol,
       colour: themed(run.colour),
-      lines: [runTitle(run), `step ${x}${counts[i] > 1 ? ` and ${counts[i] - 1} more` : ""}: ${facts.interventions[guard]}`],
+      lines: [
+        runTitle(run),
+        `step ${x}${counts[i] > 1 ? ` and ${counts[i] - 1} more` : ""}: ${facts.interventions[guard]}`,
+      ],
     }));
   });
 }
@@ -199,7 +210,10 @@ function drawCurves() {
   const loss = bindMenu($("#loss-curve"), "loss", menu(true), "loss");
   const other = bindMenu($("#other-curve"), "beside", [...menu(false, "Whole model"), ...perLayer], "grad_norm");
   const statistic = other && !names.includes(other) && other.slice(PER_LAYER.length);
-  const depth = Math.max(0, ...runs.map((run) => (statistic && run.grids[statistic] ? gridOf(run, statistic).depth : 0)));
+  const depth = Math.max(
+    0,
+    ...runs.map((run) => (statistic && run.grids[statistic] ? gridOf(run, statistic).depth : 0)),
+  );
   const layers = [
     ...Object.entries(OVER_LAYERS).map(([name, [words]]) => [name, words]),
     ...Array.from({ length: depth }, (_, layer) => [`${layer}`, `layer ${layer}`]),
@@ -207,7 +221,10 @@ function drawCurves() {
   const layer = bindMenu($("#layer"), "layer", statistic ? layers : [], "mean");
   const splitKeys = bindSplit($("#curves"));
   const styles = lineStyles(view.chosen, splitKeys);
-  const sources = [loss && metricSource(loss), statistic ? layerSource(statistic, layer) : other && metricSource(other)];
+  const sources = [
+    loss && metricSource(loss),
+    statistic ? layerSource(statistic, layer) : other && metricSource(other),
+  ];
   if (!sources.every(Boolean)) $("#curves .pair").classList.add("stacked");
   const marks = [$("#loss-panels"), $("#other-panels")].flatMap((host, i) => {
     host.hidden = !sources[i];

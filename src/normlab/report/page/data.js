@@ -49,7 +49,8 @@ const shownSetting = (run, key) => displayName(key, setting(run, key)) ?? settin
 // As a filter has it: "placement=pre  depth=6".
 const describe = (run, keys) => keys.map((key) => `${key}=${setting(run, key)}`).join("  ");
 // As a paper has it: "Pre-LN, depth=6".
-const titleOf = (run, keys) => keys.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key])).join(", ");
+const titleOf = (run, keys) =>
+  keys.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key])).join(", ");
 const runTitle = (run) => titleOf(run, facts.keys) || run.label;
 const ending = (run) => (run.ended ? run.outcome : run.status);
 

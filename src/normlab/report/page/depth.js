@@ -65,7 +65,9 @@ function drawProfile(host, name, step, splitKeys, styles) {
 }
 
 function bindSlider(names) {
-  const kept = view.chosen.flatMap((run) => names.flatMap((name) => (run.grids[name] ? [...gridOf(run, name).steps] : [])));
+  const kept = view.chosen.flatMap((run) =>
+    names.flatMap((name) => (run.grids[name] ? [...gridOf(run, name).steps] : [])),
+  );
   const stops = ascending(unique(kept));
   // Until the slider is moved, or when it is at its end, it follows the newest step.
   const wanted = +read("step") || Infinity;

@@ -72,7 +72,8 @@ function settingTerm(typed, operator, values) {
     return { test: (run) => held(run).some((value) => ORDERINGS[operator](asNumber(value), bound)) };
   }
   const same = (value, wanted) =>
-    [value, displayName(key, value)].some((text) => text?.toLowerCase() === wanted) || asNumber(value) === asNumber(wanted);
+    [value, displayName(key, value)].some((text) => text?.toLowerCase() === wanted) ||
+    asNumber(value) === asNumber(wanted);
   const has = (run) => held(run).some((value) => [values.join(), ...values].some((one) => same(value, one)));
   const absent = values.filter((one) => !known.some((value) => same(value, one) || same(value, values.join())));
   const choices = known.length && known.length <= 12 ? `; they have ${known.join(", ")}` : "";

@@ -7,7 +7,12 @@ function drawFrontier() {
   if (!showSection("frontier", rows.length)) return;
   const ratesOf = (row) => row.runs.map((index) => runs[index].lr);
   const marks = (pick, marker) => {
-    const point = (row, y) => (x) => ({ x, y, colour: themed(row.colour), lines: [row.label, `lr ${figure(x)}`, row.text] });
+    const point = (row, y) => (x) => ({
+      x,
+      y,
+      colour: themed(row.colour),
+      lines: [row.label, `lr ${figure(x)}`, row.text],
+    });
     return markers(
       rows.flatMap((row, y) => pick(row).filter(Boolean).map(point(row, y))),
       marker,
@@ -47,7 +52,15 @@ function drawFrontier() {
     const letters = Math.floor(host.clientWidth / (LETTER_WIDTH + 1));
     const words = rows.map((row) => [...wrapped(row.label, letters).map((line) => `<b>${line}</b>`), asText(row.text)]);
     rowHeight = 26 + 15 * Math.max(...words.map((lines) => lines.length));
-    const place = { xref: "paper", x: 0, xanchor: "left", yanchor: "bottom", yshift: 6, align: "left", showarrow: false };
+    const place = {
+      xref: "paper",
+      x: 0,
+      xanchor: "left",
+      yanchor: "bottom",
+      yshift: 6,
+      align: "left",
+      showarrow: false,
+    };
     layout.annotations = words.map((lines, y) => ({ ...place, y, text: lines.join("<br>") }));
     Object.assign(layout.yaxis, { showticklabels: false, range: [rows.length - 0.75, -0.75] });
     layout.margin = { l: 8, r: 12, t: 30, b: 42 };

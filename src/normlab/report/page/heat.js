@@ -17,7 +17,10 @@ function heatRows({ depth, rows }, sparse) {
 
 // The columns as {end, row}. One with no row covers steps at which nothing was measured.
 const heatColumns = ({ starts, ends }) =>
-  [...ends].flatMap((end, row) => [...(row && starts[row] > ends[row - 1] ? [{ end: starts[row] }] : []), { end, row }]);
+  [...ends].flatMap((end, row) => [
+    ...(row && starts[row] > ends[row - 1] ? [{ end: starts[row] }] : []),
+    { end, row },
+  ]);
 
 // A box around each run of neighbouring layers in which the finding began.
 function findingBoxes({ step, firstLayers }, halfWidth) {

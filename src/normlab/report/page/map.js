@@ -48,7 +48,12 @@ function drawMap() {
         ),
       ),
     );
-  const corner = el("th", { class: "corner" }, rowKeys.length === 1 && el("span", {}, `${rowKeys[0]} ↓`), el("span", {}, `${across} →`));
+  const corner = el(
+    "th",
+    { class: "corner" },
+    rowKeys.length === 1 && el("span", {}, `${rowKeys[0]} ↓`),
+    el("span", {}, `${across} →`),
+  );
   const headings = columns.map((run) => el("th", { scope: "col" }, shownSetting(run, across)));
   fill($("#map-grid"), el("tr", {}, corner, headings), groupsOf(shown, rowKeys).map(row));
   const pooled = distinguishing(shown, facts.keys, [...rowKeys, across]);

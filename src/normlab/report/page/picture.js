@@ -19,7 +19,8 @@ function legendTrace({ text, title, colour, pattern, symbol }) {
 
 function pictureOf(plot) {
   const { title, panel, yTitle, legend = [], colourBar } = plot.picture;
-  const runsShown = view.chosen.length === 1 ? runTitle(view.chosen[0]) : conditionText();
+  const runsShown =
+    view.chosen.length === 1 ? runTitle(view.chosen[0]) : conditionText() && `runs with ${conditionText()}`;
   const heading = [title, panel, !panel?.includes(runsShown) && runsShown].filter(Boolean).join(" · ");
   const lines = wrapped(heading, PICTURE.lettersInATitle);
   const data = structuredClone(plot.data).map((trace) => ({ ...trace, showlegend: false }));

@@ -55,7 +55,9 @@ function lineStyles(some, shownElsewhere, colourKey = facts.colourKey) {
     line: (run, width = 2) => ({ color: colour(run), width, dash: plotlyDash(pattern(run)) }),
     // An entry is a line {colour, pattern}, a mark {symbol, sign}, or only text.
     legend: [
-      ...(colourKey ? entries(colourKeys, (run) => ({ colour: colour(run), pattern: keys[0] ? "" : pattern(run) })) : []),
+      ...(colourKey
+        ? entries(colourKeys, (run) => ({ colour: colour(run), pattern: keys[0] ? "" : pattern(run) }))
+        : []),
       ...(keys.length ? entries(keys, (run) => ({ colour: theme.soft, pattern: pattern(run) })) : []),
       ...(unstyled.length ? [{ text: `Lines also differ in ${unstyled.join(", ")}.` }] : []),
     ],

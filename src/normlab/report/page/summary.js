@@ -13,7 +13,9 @@ const outcomeCounts = (some) =>
 function listedSentences() {
   const some = view.listed;
   if (!some.length) return [`None of the ${runs.length} runs has ${conditionText()}.`];
-  const lines = [`${some.length} of the ${runs.length} runs ${some[1] ? "have" : "has"} ${conditionText()}: ${outcomeCounts(some)}.`];
+  const lines = [
+    `${some.length} of the ${runs.length} runs ${some[1] ? "have" : "has"} ${conditionText()}: ${outcomeCounts(some)}.`,
+  ];
   if (some.length === 1) return [...lines, some[0].headline, ...some[0].notes];
   const whole = facts.groups.filter((group) => group.rank != null && group.runs.every(isListed));
   const [best] = whole.toSorted((a, b) => a.rank - b.rank);
@@ -54,7 +56,9 @@ function drawSummary() {
 // A row's numbers come from all its runs: a mean over only the seeds that pass a filter could flatter a method.
 function outsideNote(indices, some) {
   const outside = unique(indices).filter((index) => !some.includes(runs[index])).length;
-  return outside ? `Each row covers all its runs, so these rows also count ${plural(outside, "run")} that you left out. ` : "";
+  return outside
+    ? `Each row covers all its runs, so these rows also count ${plural(outside, "run")} that you left out. `
+    : "";
 }
 
 function comparisonTable(table, number) {
@@ -69,7 +73,11 @@ function comparisonTable(table, number) {
     `${rows.length} of ${plural(table.rows.length, "row")}. ${outsideNote(covered, view.listed)}` +
       `The best is chosen among all ${runs.length} runs.`;
   return disclosure(`table-${number}`, { class: "aside" }, table.title, [
-    el("div", { class: "scroll card", id: `rows-${number}` }, el("table", {}, el("thead", {}, heading), el("tbody", {}, body))),
+    el(
+      "div",
+      { class: "scroll card", id: `rows-${number}` },
+      el("table", {}, el("thead", {}, heading), el("tbody", {}, body)),
+    ),
     caption && el("p", { class: "caption" }, caption),
   ]);
 }

@@ -18,7 +18,8 @@ function sweptAxis(key, all) {
 function sweepPoint(seeds, key) {
   const losses = seeds.filter(hasLoss).map((run) => run.loss);
   const [n, y] = [losses.length, losses.length ? mean(losses) : null];
-  const reach = n > 1 ? facts.tQuantiles[n - 2] * Math.sqrt(mean(losses.map((loss) => (loss - y) ** 2)) / (n - 1)) : null;
+  const reach =
+    n > 1 ? facts.tQuantiles[n - 2] * Math.sqrt(mean(losses.map((loss) => (loss - y) ** 2)) / (n - 1)) : null;
   const count = (outcome) => seeds.filter((run) => run.outcome === outcome).length;
   return { seeds, x: numberOf(seeds[0], key), y, reach, n, learned: count("learned"), diverged: count("diverged") };
 }
@@ -103,7 +104,10 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
   const styles = lineStyles(some, [...along, ...panelKeys], colourKey);
   const points = parts.flatMap(({ lines }) => lines.flat());
   const label = `${facts.lossLabel}${atBestRate ? " at the best rate" : ""}`;
-  const xaxis = sweptAxis(key, points.map((point) => point.x));
+  const xaxis = sweptAxis(
+    key,
+    points.map((point) => point.x),
+  );
   const yaxis = axis(label, lossRange(some, points), false, 0.06);
   const rows = Math.max(...parts.map(({ lines }) => lines.filter((line) => line.some((one) => one.diverged)).length));
   const panels = parts.map(({ part, lines }) => {
@@ -121,8 +125,16 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
   const legend = [
     ...styles.legend,
     ...floorLegend(some.map((run) => run.floor)),
-    seeds.some((n) => n > 1) && { sign: "⌶", symbol: "line-ns", text: `mean ± 95% t interval over ${span(seeds)} seeds` },
-    points.some((one) => one.n && one.learned < one.seeds.length) && { sign: "○", symbol: "circle-open", text: "a seed did not learn" },
+    seeds.some((n) => n > 1) && {
+      sign: "⌶",
+      symbol: "line-ns",
+      text: `mean ± 95% t interval over ${span(seeds)} seeds`,
+    },
+    points.some((one) => one.n && one.learned < one.seeds.length) && {
+      sign: "○",
+      symbol: "circle-open",
+      text: "a seed did not learn",
+    },
     key === "lr" && { sign: "◇", symbol: "diamond-open", text: "best rate" },
     rows > 0 && { ...FAILURES.diverged, text: "diverged, so no loss" },
   ].filter(Boolean);
@@ -135,7 +147,9 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
 function bestRateMarks(lines, styles) {
   const marks = lines.flatMap((points) => {
     const best = bestOf(points.map((point) => point.seeds));
-    return points.filter((point) => point.seeds === best).map(({ x, y }) => ({ x, y, colour: styles.colour(best[0]), lines: [] }));
+    return points
+      .filter((point) => point.seeds === best)
+      .map(({ x, y }) => ({ x, y, colour: styles.colour(best[0]), lines: [] }));
   });
   return { name: "best rate", ...markers(marks, { size: 15, symbol: "diamond-open" }), hoverinfo: "skip" };
 }
