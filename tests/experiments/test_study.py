@@ -210,6 +210,18 @@ def test_each_text_has_its_own_best_rate(tmp_path):
     assert list(best_rates(trials).values()) == [0.1, 0.2]
 
 
+def test_an_experiment_extends_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments" / "first.yaml").write_text(STUDY + "depth: 3\nwidth: 16")
+    (tmp_path / "experiments" / "second.yaml").write_text(
+        "extends: first\ndepth: 5\nstudy: {question: Again?}"
+    )
+    grid = expand(["experiment=second"])
+    assert [(config.depth, config.width) for config in grid.configs] == [(5, 16)] * 4
+    assert (grid.experiment.study["question"], grid.experiment.study["design"]) == ("Again?", "Two rates.")
+
+
 def test_the_index_never_replaces_a_readme_of_the_users(tmp_path):
     (tmp_path / "README.md").write_text("# Results\n\nMy notes.")
     write_index(tmp_path, [])

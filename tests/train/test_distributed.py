@@ -1,14 +1,19 @@
 """Two gloo ranks on the loopback interface against one process."""
 
+import pickle
 import shutil
 import signal
 
 import numpy as np
 import pytest
+import torch
 
 from normlab.cli.main import main
 from normlab.config import search_path
 from normlab.runs import Run, load_runs
+from normlab.train import checkpoints
+from normlab.train.step import Stepper
+from normlab.train.world import World
 from processes import (
     Forked,
     finish,
@@ -21,7 +26,7 @@ from processes import (
     with_faults,
 )
 from rank_fakes import like_nccl, named_nccl, slow_steps
-from support import QUICK, ROOT
+from support import QUICK, ROOT, configure
 
 SETTINGS = [*QUICK, "batch_size=8", "steps=6", "warmup=0", "eval.every=3", "checkpoint.every=3"]
 
@@ -62,6 +67,21 @@ def both_ways(folder, *settings):
 
 def test_two_ranks_give_the_one_process_record(tmp_path):
     assert len(both_ways(tmp_path, "norm=layernorm,batchnorm", "placement=admin")) == 2
+
+
+def test_a_checkpoint_travels_to_the_other_rank_at_its_own_size(monkeypatch):
+    """Its tensors are views of a few large buffers, which pickle would copy whole for each of them."""
+    config, sent = configure("depth=6"), []
+    stepper = Stepper(config, 259, World(torch.device("cpu")))
+    stepper.optimizer.step(1e-3)
+    state = checkpoints.snapshot(stepper, 1)
+    monkeypatch.setattr(
+        torch.distributed, "broadcast_object_list", lambda box: sent.append(len(pickle.dumps(box)))
+    )
+    monkeypatch.setattr(torch.distributed, "broadcast", lambda tensor, _: sent.append(tensor.nbytes))
+    World(torch.device("cpu"), rank=0, size=2).tensors_from_leader(state)
+    weights = sum(p.nbytes for p in stepper.model.parameters())
+    assert 3 * weights < sum(sent) < 3.05 * weights
 
 
 def test_two_ranks_with_accumulation_and_recomputation(tmp_path):
