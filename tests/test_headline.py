@@ -4,7 +4,7 @@ import pytest
 
 from normlab import Run
 from normlab.train.launch import launch
-from support import configure
+from support import ROOT, configure
 
 pytestmark = pytest.mark.headline
 
@@ -26,3 +26,19 @@ def test_post_ln_stalls_at_depth_48_with_its_first_layer_starved(tmp_path):
     assert run.summary["outcome"] == "stalled" and run.metrics.loss.notna().all()
     assert gradients[-1, -1] >= 1e4 * gradients[-1, 0]
     assert "vanishing" in [finding["kind"] for finding in run.summary["findings"]]
+
+
+def test_deepnorm_learns_at_96_layers_with_slower_norms_and_beats_6(tmp_path):
+    """The README's 1,000-layer command, at a depth that fits CI."""
+    [command] = [line for line in (ROOT / "README.md").read_text().splitlines() if "depth=1000" in line and "train" in line]
+    settings = " ".join(word for word in command.partition("#")[0].split() if "=" in word)
+    deep, shallow, post = (train(f"{settings} {more}", tmp_path) for more in ("depth=96", "depth=6", "depth=96 placement=post stop_dead=true"))
+    assert (deep.summary["outcome"], post.summary["outcome"]) == ("learned", "stalled")
+    assert deep.summary["val_loss"] < shallow.summary["val_loss"]
+
+
+@pytest.mark.parametrize("placement", ["pre", "deep"])
+def test_depth_pays_under_the_modern_recipe(placement, tmp_path):
+    runs = [train(f"recipe=modern width=32 placement={placement} depth={depth}", tmp_path) for depth in (2, 6, 24)]
+    shallow, middle, deep = (run.summary["val_loss"] for run in runs)
+    assert shallow > middle > deep
