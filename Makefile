@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest
-STUDIES := init warmup depth residual norms clipping layers leaderboard thousand
+STUDIES := init warmup depth residual norms clipping layers leaderboard thousand modern transfer qk_clip
+ON_WIKITEXT := $(patsubst experiments/%.yaml,%,$(wildcard experiments/*_wikitext.yaml))
 
 .DEFAULT_GOAL := help
 .PHONY: help install run test test-headline test-slow test-peers test-network lint format bench reproduce
@@ -44,9 +45,9 @@ bench: .venv/peers ## Measure speed and memory; needs a quiet machine
 reproduce: install ## Run all studies and write results/; goes on where it stopped
 	@for name in $(STUDIES); do $(BIN)/python train.py experiment=$$name || exit; done
 ifdef WIKITEXT
-	$(BIN)/python train.py experiment=depth_wikitext "data.path=$(WIKITEXT)"
+	@for name in $(ON_WIKITEXT); do $(BIN)/python train.py experiment=$$name "data.path=$(WIKITEXT)" || exit; done
 else
-	@echo "Left out: depth_wikitext. Add WIKITEXT=path/to/valid.txt, WikiText-2's validation text."
+	@echo "Left out: $(ON_WIKITEXT). Add WIKITEXT=path/to/valid.txt, WikiText-2's validation text."
 endif
 
 .venv/installed: pyproject.toml constraints.txt

@@ -49,6 +49,17 @@ def _peak_gradient(run: Run, config: Config) -> float:
     return _decades(max(norms[np.isfinite(norms)], default=math.nan))
 
 
+def _peak_logit(run: Run, config: Config) -> float:
+    _, logits = run.grid("attn_max_logit")
+    return _decades(logits.max()) if len(logits) else math.nan
+
+
+def _logit_over_limit(run: Run, config: Config) -> float:
+    _, logits = run.grid("qk_clip_logit")
+    clipping = logits[logits.max(1, initial=0) > config.qk_clip]
+    return float(np.median(clipping.max(1))) / config.qk_clip if len(clipping) else math.nan
+
+
 def _starvation(run: Run, config: Config) -> float:
     _, norms = run.grid("grad_norm", after=max(0, run.last_step - _SMOOTHING_STEPS))
     first, last = np.median(norms[:, [0, -1]], axis=0) if len(norms) else (0, 0)
@@ -137,6 +148,17 @@ MEASURES = {
         "decades",
         "log10 of the largest finite global gradient norm before clipping; a lower bound if the run then overflowed",
         _peak_gradient,
+    ),
+    "peak_logit": Measure("decades", "log10 of the largest absolute attention logit on record", _peak_logit),
+    "logit_over_limit": Measure(
+        "times the limit",
+        "the largest logit of any head over `qk_clip`: the median over the steps at which a head was clipped",
+        _logit_over_limit,
+    ),
+    "best_rate": Measure(
+        "doublings",
+        "log2 of the rate that tuning chose. It is the same for every seed, so it has no interval",
+        lambda _, config: math.log2(config.lr),
     ),
     "lens_falls": Measure(
         "of the layers", "share of the layers after the first that lower the logit lens's loss", _lens_falls
