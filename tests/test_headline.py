@@ -30,15 +30,24 @@ def test_post_ln_stalls_at_depth_48_with_its_first_layer_starved(tmp_path):
 
 def test_deepnorm_learns_at_96_layers_with_slower_norms_and_beats_6(tmp_path):
     """The README's 1,000-layer command, at a depth that fits CI."""
-    [command] = [line for line in (ROOT / "README.md").read_text().splitlines() if "depth=1000" in line and "train" in line]
+    [command] = [
+        line
+        for line in (ROOT / "README.md").read_text().splitlines()
+        if "depth=1000" in line and "train" in line
+    ]
     settings = " ".join(word for word in command.partition("#")[0].split() if "=" in word)
-    deep, shallow, post = (train(f"{settings} {more}", tmp_path) for more in ("depth=96", "depth=6", "depth=96 placement=post stop_dead=true"))
+    deep, shallow, post = (
+        train(f"{settings} {more}", tmp_path)
+        for more in ("depth=96", "depth=6", "depth=96 placement=post stop_dead=true")
+    )
     assert (deep.summary["outcome"], post.summary["outcome"]) == ("learned", "stalled")
     assert deep.summary["val_loss"] < shallow.summary["val_loss"]
 
 
 @pytest.mark.parametrize("placement", ["pre", "deep"])
 def test_depth_pays_under_the_modern_recipe(placement, tmp_path):
-    runs = [train(f"recipe=modern width=32 placement={placement} depth={depth}", tmp_path) for depth in (2, 6, 24)]
+    runs = [
+        train(f"recipe=modern width=32 placement={placement} depth={depth}", tmp_path) for depth in (2, 6, 24)
+    ]
     shallow, middle, deep = (run.summary["val_loss"] for run in runs)
     assert shallow > middle > deep

@@ -157,6 +157,14 @@ def test_measures_equal_the_same_read_from_the_data_frames(tmp_path):
     assert measured["lens_falls"] == pytest.approx((last.lens_loss.diff() < 0).sum() / 3)
     assert measured["deep_drop"] == pytest.approx(last.drop_loss_delta[2:].median())
     assert measured["fold_error"] < -4
+    assert 10 ** measured["peak_logit"] == pytest.approx(run.layers.attn_max_logit.max())
+    assert 2 ** measured["best_rate"] == pytest.approx(2e-2)
+    clipped = configure(*QUICK, "qk_clip=2", f"out={tmp_path}")
+    run = normlab.Run(launch(clipped).path)
+    largest = run.layers.groupby("step").qk_clip_logit.max()[
+        run.metrics.set_index("step").qk_clipped_heads > 0
+    ]
+    assert MEASURES["logit_over_limit"].of(run, clipped) == pytest.approx(largest.median() / 2)
 
 
 @pytest.mark.parametrize(
@@ -215,11 +223,11 @@ def test_an_experiment_extends_another(tmp_path, monkeypatch):
     (tmp_path / "experiments").mkdir()
     (tmp_path / "experiments" / "first.yaml").write_text(STUDY + "depth: 3\nwidth: 16")
     (tmp_path / "experiments" / "second.yaml").write_text(
-        "extends: first\ndepth: 5\nstudy: {question: Again?}"
+        "extends: first\ndepth: 5\nstudy: {question: Again}"
     )
     grid = expand(["experiment=second"])
     assert [(config.depth, config.width) for config in grid.configs] == [(5, 16)] * 4
-    assert (grid.experiment.study["question"], grid.experiment.study["design"]) == ("Again?", "Two rates.")
+    assert (grid.experiment.study["question"], grid.experiment.study["design"]) == ("Again", "Two rates.")
 
 
 def test_the_index_never_replaces_a_readme_of_the_users(tmp_path):

@@ -16,6 +16,7 @@ _SMOOTHING_STEPS = 20
 _SMALLEST_FLOAT32 = 1e-38
 _TIMED_STEPS = 40
 COUNTS = ("learned", "diverged")
+BEST_RATE = "best_rate"
 
 
 @dataclass(frozen=True)
@@ -155,9 +156,9 @@ MEASURES = {
         "the largest logit of any head over `qk_clip`: the median over the steps at which a head was clipped",
         _logit_over_limit,
     ),
-    "best_rate": Measure(
+    BEST_RATE: Measure(
         "doublings",
-        "log2 of the rate that tuning chose. It is the same for every seed, so it has no interval",
+        "log2 of the rate that tuning chose. It has no interval, so its value alone decides",
         lambda _, config: math.log2(config.lr),
     ),
     "lens_falls": Measure(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from normlab.compare import Interval, interval
 from normlab.errors import ConfigError
-from normlab.experiments.measures import COUNTS
+from normlab.experiments.measures import BEST_RATE, COUNTS
 from normlab.experiments.spec import Check, Claim
 
 Verdict = Literal["supported", "not supported", "undecided at this scale"]
@@ -55,8 +55,8 @@ class Result:
         """Supported with the whole interval inside the bounds, not supported with all of it outside."""
         if (estimate := self.estimate) is None:
             return UNDECIDED
-        if self.check.measure in COUNTS:
-            # A few yes-or-no outcomes have no useful interval, so the seeds must agree.
+        if self.check.measure in (*COUNTS, BEST_RATE):
+            # A few yes-or-no outcomes have no useful interval, so the seeds must agree. A tuned rate has none.
             low, high = min(self.by_seed), max(self.by_seed)
         elif estimate.half_width is None:
             # One seed does not say how far another would lie from it.

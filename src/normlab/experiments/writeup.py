@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from normlab.experiments.measures import COUNTS
+from normlab.experiments.measures import BEST_RATE, COUNTS
 from normlab.experiments.spec import Check, Study
 from normlab.experiments.verdicts import Conclusion, Result
 from normlab.report.tables import TextTable, markdown_table
@@ -101,6 +101,10 @@ def _number(result: Result, unit: str) -> str:
     if result.check.measure in COUNTS:
         cells = filter(None, (result.values, result.subtracted))
         return " against ".join(f"{sum(cell.values()):g} of {len(cell)}" for cell in cells)
+    if result.check.measure == BEST_RATE:
+        cells = filter(None, (result.values, result.subtracted))
+        rates = " against ".join(f"{2 ** next(iter(cell.values())):.3g}" for cell in cells)
+        return f"{estimate.mean:+.1f} {unit} ({rates})"
     sign, digits = "+" * (result.check.minus is not None), {"steps": 0, "ms": 1, "nats": 3}.get(unit, 2)
     endings = Counter(filter(None, result.early_endings))
     remarks = ["one seed"] * (estimate.n == 1)
