@@ -25,7 +25,7 @@ def without_branches(model):
 
 def through_blocks(model, stream):
     for block in model.blocks:
-        stream, _ = block(stream, None, None, None)
+        stream, *_ = block(stream, None, None, None, None)
     return stream
 
 

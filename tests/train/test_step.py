@@ -118,10 +118,13 @@ def test_compiled_blocks_record_the_same_and_share_checkpoints(monkeypatch):
     torch.testing.assert_close(eager.model.state_dict(), compiled.model.state_dict(), atol=0, rtol=0)
 
 
-def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
+@pytest.mark.parametrize(
+    "method", ["placement=pre", "placement=attnres attention.gate=true data.packed=false"]
+)
+def test_a_step_never_asks_the_device_for_a_value(method, monkeypatch):
     """On the meta device tensors have no values, so whatever would wait for a GPU raises."""
     # In PyTorch 2.11 that device misshapes a norm over one entry, which SwiGLU's two input matrices avoid.
-    on_cpu, batches = set_up("accumulate=2", "activation=swiglu")
+    on_cpu, batches = set_up("accumulate=2", "activation=swiglu", *method.split())
     # That device lacks a fused AdamW, a generator, a scaler and autocast.
     monkeypatch.setattr("torch.optim.AdamW.step", lambda *_, **__: None)
     monkeypatch.setattr(machine, "seed_dropout", lambda *_: None)
@@ -130,10 +133,17 @@ def test_a_step_never_asks_the_device_for_a_value(monkeypatch):
     stepper = Stepper(on_cpu.config, on_cpu.model.head.out_features, World(torch.device("meta")))
     measured = stepper(1, batches.train(1))
     assert measured.layers.is_meta and measured.details["update_ratio"].is_meta and measured.scalars.is_meta
+    assert stepper.notes == []
 
 
 @pytest.mark.parametrize(
-    "overrides", ["norm=rmsnorm", "placement=hyper attention=realformer", "placement=ngpt data.packed=false"]
+    "overrides",
+    [
+        "norm=rmsnorm",
+        "placement=hyper attention=realformer",
+        "placement=ngpt data.packed=false",
+        "placement=attnres attention.value_residual=true",
+    ],
 )
 def test_two_half_batches_equal_one_and_repeat_bit_for_bit(overrides):
     def trained(threads):
