@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import wandb
 
 from normlab.loggers.mirror import Notify
-from normlab.loggers.scalars import CURVES, LAYER_PREFIX, MORE, Rows
+from normlab.loggers.scalars import Rows
 from normlab.loggers.verdict import HEAT_MAP, PROFILE, Verdict
 from normlab.runs import Run
 
@@ -48,12 +48,15 @@ class Sink:
             self._wandb = _start(run, "offline")
         self.after = int(self._wandb.summary.get("step", 0)) if self._wandb.resumed else 0
         # W&B drops rows whose own counter goes back, so the step and the layer are ordinary metrics.
-        for prefix in (f"{CURVES}/", f"{MORE}/", LAYER_PREFIX):
-            self._wandb.define_metric(f"{prefix}*", step_metric="step")
+        self._groups: set[str] = set()
         self._wandb.define_metric(f"{PROFILE}/*", step_metric="layer")
 
     def write(self, rows: Rows) -> None:
         for step, values in rows:
+            # As they come, since a method may record columns of its own.
+            for group in {tag.partition("/")[0] for tag in values} - self._groups:
+                self._wandb.define_metric(f"{group}/*", step_metric="step")
+                self._groups.add(group)
             self._wandb.log({"step": step, **values})
 
     def finish(self, verdict: Verdict | None) -> None:
