@@ -17,17 +17,18 @@ REMEDIES = {
     "placement=post": "init=normal",
     "placement=post attention=realformer": "init=normal",
 }
+# These are tried under recipe=modern instead.
+NEWER = [
+    *(f"placement={name}" for name in ("hybridnorm", "spannorm", "siamesenorm", "prores", "gpas")),
+    *("placement=denseformer", "placement=attnres", "placement=mhc", "placement=attnres placement.groups=0"),
+]
 CASES = [
-    *(choice for choice in SHIPPED if not choice.startswith(ABLATIONS) and choice not in REMEDIES),
+    *(choice for choice in SHIPPED if not choice.startswith(ABLATIONS) and choice not in (*REMEDIES, *NEWER)),
     "attention.qk_norm=true",
     *(f"{choice} {remedy}" for choice, remedy in REMEDIES.items()),
 ]
 
 
-NEWER = [
-    *(f"placement={name}" for name in ("hybridnorm", "spannorm", "siamesenorm", "prores", "gpas")),
-    *("placement=denseformer", "placement=attnres", "placement=mhc", "placement=attnres placement.groups=0"),
-]
 # The caps are Gemma 2's.
 MODERN_OPTIONS = ["attention.soft_cap=50", "logit_soft_cap=30", *(one for one in OPTIONS if "cap" not in one)]
 MODERN = [
