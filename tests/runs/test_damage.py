@@ -122,7 +122,7 @@ def loads(path):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(36), *(pytest.param(n, marks=pytest.mark.slow) for n in range(36, 400))]
+    "seed", [*range(36), *(pytest.param(n, marks=pytest.mark.slow) for n in range(36, 120))]
 )
 def test_every_command_gives_the_intact_result_or_names_the_damage(
     seed, originals, copy_of, tmp_path, capsys

@@ -1,6 +1,7 @@
 """Runs that are too large, and devices that are not here."""
 
 import math
+import signal
 
 import pytest
 import torch
@@ -50,6 +51,19 @@ def test_a_gpu_is_held_against_its_own_memory(laptop):
     limits.check_memory(config, 259, 80e9, pytest.fail)
     with pytest.raises(ConfigError, match=r"the GPU has 4\.0 GB"):
         limits.check_memory(config, 259, 4e9, pytest.fail)
+
+
+def test_ctrl_c_does_not_wait_for_the_model_to_be_built(tmp_path, monkeypatch):
+    def building(*_):
+        signal.raise_signal(signal.SIGINT)
+        pytest.fail("The signal was put off.")
+
+    monkeypatch.setattr("normlab.train.run.Stepper", building)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert main(["train", *QUICK, f"out={tmp_path}"]) == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_finished_run_is_reported_where_it_would_not_fit(tmp_path, monkeypatch):

@@ -10,8 +10,10 @@ from normlab.config import Config
 from normlab.errors import ConfigError
 
 MOST_STEPS = 10_000_000
-# Building a layer takes about a millisecond.
-_SLOW_TO_BUILD = 3_000
+# Building a layer takes a few milliseconds.
+_SLOW_TO_BUILD = 2_000
+# The estimate is about a tenth under the measured peak.
+_MOST_SHARE = 0.9
 _CGROUP = Path("/sys/fs/cgroup")
 _PROCESS_BYTES = 200e6
 # The Python objects of a layer's modules, parameters and autograd nodes.
@@ -67,11 +69,12 @@ def check_memory(
 
 def _refuse_above(total: float, place: str, parts: dict[str, tuple[float, str]], config: Config) -> float:
     needed = sum(size for size, _ in parts.values())
-    if needed > total:
+    if needed > _MOST_SHARE * total:
         what, (size, remedy) = max(parts.items(), key=lambda part: part[1])
         raise ConfigError(
             f"depth={config.depth} at width={config.width} needs at least {_gigabytes(needed)} of memory to train, "
-            f"and {place} has {_gigabytes(total)}. Of that, {_gigabytes(size)} are for {what}. {remedy}"
+            f"and {place} has {_gigabytes(total)}, of which a run may take {_MOST_SHARE:.0%}. "
+            f"Of the need, {_gigabytes(size)} are for {what}. {remedy}"
         )
     return needed
 

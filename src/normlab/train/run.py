@@ -28,7 +28,6 @@ def train(
     if world.from_leader(existing is not None and existing.summary["status"] in ENDED):
         return False
     with ExitStack() as stack:
-        stack.enter_context(listening(stop))
         stack.enter_context(machine.cpu_for_training(_thread_count(plan, existing, world)))
         start = _start(plan, writer, existing, listener) if writer else checkpoints.Start()
         state, tables = world.tensors_from_leader(start.state), start.tables
@@ -44,6 +43,8 @@ def train(
             checkpoints.restore(stepper, state)
             del state
 
+        # Until here there is nothing to save, so a signal need not wait for a deep model to be built.
+        stack.enter_context(listening(stop))
         mirrors = None
         if writer is not None:
             if existing is not None:
