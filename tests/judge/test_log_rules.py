@@ -5,6 +5,8 @@ import pytest
 
 from foreign_logs import falling, one, write_state, write_table
 from histories import curve, write_run
+from normlab import load_runs
+from normlab.compare import compare
 from normlab.judge import explain, judge
 from normlab.runs import Run, RunWriter
 
@@ -142,3 +144,10 @@ def test_any_numbers_get_a_verdict(read):
             columns = {name: rng.choice(pool, length) for name in ("loss", "val_loss", "lr", "grad_norm")}
             run = read(**columns, first=0)
             assert explain(run).outcome == run.summary["outcome"] != "learned"
+
+
+def test_the_table_takes_a_logs_final_loss_from_its_end_wherever_it_starts(tmp_path):
+    steps = np.arange(100_001, 101_001)
+    rows = [f"{step},{3.0 if step < 100_900 else 2.5}" for step in steps]
+    (tmp_path / "late.csv").write_text("\n".join(["step,loss", *rows]))
+    assert compare(load_runs(tmp_path / "late.csv")).groups[0].loss.mean == 2.5

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from normlab.compare.factors import SEED, frozen, label
 from normlab.compare.intervals import Interval, interval, paired_difference, unpaired_difference
+from normlab.judge.curves import Curve
 from normlab.judge.outcome import OUTCOMES
 from normlab.judge.record import Record, number
 from normlab.runs import Run
@@ -86,6 +89,9 @@ class Group:
         if self.metric == "val_loss":
             return number(run.summary.get("val_loss"))
         record = Record(run)
+        if run.is_log and np.isfinite(record.loss).any():
+            # A log may start mid-run and be sparse, so its end is counted in records, as `explain` does.
+            return Curve(record.steps, record.loss).end
         recent = record.recent(record.loss)
         return float(recent.mean()) if len(recent) else None
 
