@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from normlab.config import search_path
 from normlab.judge.formatting import count, figure, name_layers
 from normlab.judge.outcome import starvation
 from normlab.judge.record import Record, number
@@ -207,7 +208,11 @@ class Diagnosis:
         )
 
     def _can_add_qk_norm(self) -> bool:
-        return not (self.config.get("attention.qk_norm") or self.config.get("qk_clip"))
+        path = search_path.shipped("placement").get(str(self.config.get("placement")))
+        refused = (
+            path and "attention.qk_norm=true" in search_path.about(search_path.read_yaml(path), path).refuses
+        )
+        return not (refused or self.config.get("attention.qk_norm") or self.config.get("qk_clip"))
 
     def _is_too_large_at_once(self) -> bool:
         return any(symptom.kind in _BLOWN | _SHARP and symptom.step == 1 for symptom in self.found)
