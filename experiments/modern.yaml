@@ -33,7 +33,7 @@ study:
   figures:
     depth:
       kind: loss_against
-      options: {key: depth}
+      options: {key: depth, best_rate: true}
       caption: Final loss against depth, each model at its best rate.
     rates:
       kind: loss_against

@@ -26,7 +26,7 @@ def test_the_manual_has_every_setting_with_its_default():
 def test_the_manuals_own_loop_learns_and_gets_a_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual = (ROOT / "docs" / "probe.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    exec(re.search(r"```python\n(import torch\n.*?)```", manual, re.DOTALL)[1], {})
     (run,) = normlab.load_runs("results/runs")
     assert run.summary["outcome"] == "learned"
     assert main(["report", "results/runs", "-o", "page.html"]) == 0

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from scipy import stats
 
+from histories import write_run
 from normlab.cli.main import main
 from normlab.errors import RunError
 from normlab.report import figures
@@ -118,7 +119,7 @@ def test_an_export_removes_its_own_stale_files_and_no_others(exported, tmp_path)
     (paper / "frontier.pdf").write_text("touched up")
     (paper / "loss_by_depth.pdf").write_text("the user's own")
     # With no steps there is nothing to draw.
-    shutil.rmtree(make_run(tmp_path / "run") / "history")
+    write_run(tmp_path / "run", [])
     written = {path.name for path in export([Run(tmp_path / "run")], paper)}
     left = {path.name for path in paper.glob("[!.]*")}
     assert left == written | {"frontier.pdf", "loss_by_depth.pdf"}
