@@ -61,7 +61,7 @@ def verdict(settings, axis, sizes):
     return series_of(pd.DataFrame(rows), [axis])[0].verdict
 
 
-@pytest.mark.parametrize("optimizer", ["adamw lr=1e-2", "muon"])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 @pytest.mark.parametrize(
     ("parametrization", "axis", "sizes"),
     [("mup", "width", (32, 256)), ("completep", "depth", (2, 32)), ("depth_mup", "depth", (2, 32))],
@@ -71,6 +71,13 @@ def test_flat_under_each_parametrisation_and_not_in_the_standard_model(
 ):
     assert verdict(f"optimizer={optimizer} parametrization={parametrization}", axis, sizes) == "flat"
     assert "grows" in verdict(f"optimizer={optimizer}", axis, sizes)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adafactor", "lion"])
+@pytest.mark.parametrize(("axis", "sizes"), [("width", (32, 128)), ("depth", (2, 16))])
+def test_the_derived_rules_are_flat_too(axis, sizes, optimizer):
+    # The gradient's norm falls with the width, so clipping would shorten SGD's steps only in the narrow model.
+    assert verdict(f"width=32 clip=0 optimizer={optimizer} parametrization=completep", axis, sizes) == "flat"
 
 
 def test_the_command_prints_a_table_and_draws(tmp_path, capsys):

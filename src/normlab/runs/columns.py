@@ -195,5 +195,7 @@ COORDINATES = {
     "stream": Column("Stream", "The last block's output.", True),
     "stream_change": Column("Stream's change", "Its difference from step 0.", True),
     "logits": Column("Logits", "The output logits.", True),
-    "logits_change": Column("Logits' change", "Their difference from step 0.", True),
+    "logits_change": Column(
+        "Logits' change by the head", "What the head's updates so far add to them.", True
+    ),
 }

@@ -1,9 +1,10 @@
 """One model's activations, and their change, over its first training steps."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
 
 from normlab.config import Config
 from normlab.data import Batches, load_corpus
@@ -29,25 +30,28 @@ def measure(
             return refusal
         model, traceless = stepper.model, Traceless(stepper.model)
 
-        def activations() -> dict[str, Tensor]:
-            streams: list[Tensor] = []
-            with machine.measuring(config, device), traceless():
-                logits = model(held_out.tokens, held_out.real, held_out.picked, streams.append)
-                stream = model.placement.view(streams[-1])
-            return {
-                "stream": stream if held_out.real is None else stream[held_out.real],
-                "logits": logits.float(),
-            }
-
-        start, rows = activations(), []
+        initial_head = [p.detach().clone() for p in model.head.parameters()]
+        rows, start = [], None
         for step in range(config.steps + 1):
             if step:
                 stepper(step, batches.train(step))
-            row: dict[str, float] = {"step": step}
-            for name, now in activations().items():
-                row |= {
-                    name: now.abs().mean().item(),
-                    f"{name}_change": (now - start[name]).abs().mean().item(),
-                }
-            rows.append(row)
+            streams: list[Any] = []
+            with machine.measuring(config, device), traceless():
+                logits = model(held_out.tokens, held_out.real, held_out.picked, streams.append).float()
+                # Not the logits of step 0: what the stream's change does to a random head fades as
+                # 1 / sqrt(width) under muP, and would tilt the slope at small widths.
+                with model.head.register_forward_hook(
+                    lambda _, inputs, __: F.linear(inputs[0], *initial_head)
+                ):
+                    untrained = model.read_out(streams[-1], held_out.picked).float()
+                stream = model.placement.view(streams[-1])
+            stream = stream if held_out.real is None else stream[held_out.real]
+            start = stream if start is None else start
+            values = {
+                "stream": stream,
+                "stream_change": stream - start,
+                "logits": logits,
+                "logits_change": logits - untrained,
+            }
+            rows.append({"step": step} | {name: x.abs().mean().item() for name, x in values.items()})
     return rows
