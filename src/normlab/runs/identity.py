@@ -17,6 +17,8 @@ from normlab.runs.releases import NUMERICS, code_hash_of
 
 Lineage = Mapping[str, Any] | None
 _USUAL = {"shortcut": "identity", "attention": "standard", "objective": "mlm"}
+# A recipe's name stands for the choices that come with it, and the default recipe needs no name.
+_IN_SLUG: dict[str, tuple[str, ...]] = {"stable": (), "classic": ("optimizer", "parametrization")}
 
 
 def code_hash(config: Config) -> str:
@@ -25,8 +27,7 @@ def code_hash(config: Config) -> str:
 
 def run_name(config: Config, data_hash: str, parent: Lineage = None) -> str:
     content = json.dumps([_key(config.flat(), data_hash, parent), code_hash(config)])
-    # A recipe's name stands for the choices that come with it.
-    later = ("optimizer", "parametrization") if config.recipe == "classic" else ("recipe",)
+    later = _IN_SLUG.get(config.recipe, ("recipe",))
     usual = _USUAL | {key: NEUTRAL[key] for key in later}
     return f"{_slug(config, parent, usual, f'{config.lr:.3g}'.replace('e-0', 'e-'))}-{_short(content)}"
 
