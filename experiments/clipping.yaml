@@ -51,6 +51,7 @@ study:
       options: {column: grad_norm}
       caption: The same under SGD, with Xavier init.
 
+recipe: classic
 objective: clm
 width: 32
 norm: none

@@ -155,6 +155,7 @@ study:
       part: placements_50
       caption: Gradients at the last step of the 50-layer runs.
 
+recipe: classic
 objective: clm
 width: 32
 steps: 300

@@ -37,6 +37,7 @@ study:
       options: {column: gap}
       caption: Training loss minus the floor.
 
+recipe: classic
 size: tiny
 eval.every: 1000
 data: local

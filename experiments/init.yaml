@@ -120,6 +120,7 @@ study:
           minus: *shallow
           below: 0.15
 
+recipe: classic
 size: tiny
 ffn_mult: 2
 grid:

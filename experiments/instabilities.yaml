@@ -86,6 +86,7 @@ study:
       options: {column: log_z}
       caption: ln Z of the output logits at a rate of 0.1 with no weight decay.
 
+recipe: classic
 objective: clm
 width: 32
 depth: 2

@@ -67,6 +67,7 @@ study:
       options: {columns: [stream_rms, lens_loss, drop_loss_delta, angular_distance]}
       caption: Each layer of the 32-layer models at the last step. Lines are the median over the seeds, and bands their range.
 
+recipe: classic
 objective: clm
 width: 32
 steps: 500

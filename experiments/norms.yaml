@@ -77,6 +77,7 @@ study:
       options: {columns: [stream_rms, grad_norm], step: 1}
       caption: The stream and the gradients of the 12-layer stacks at the first step.
 
+recipe: classic
 width: 32
 steps: 300
 judge.margin: 0.1

@@ -24,6 +24,7 @@ study:
       options: {columns: [attn_max_logit]}
       caption: The largest absolute attention logit of each layer at the last step. QK-clip bounds only the positive ones.
 
+recipe: classic
 objective: clm
 depth: 4
 optimizer: muon

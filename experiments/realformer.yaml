@@ -14,6 +14,7 @@ study:
         - {label: Post-LN learned, measure: learned, of: {attention: standard}, above: 0, premise: true}
         - {label: "Loss, RealFormer minus Post-LN", of: {attention: realformer}, minus: {attention: standard}, below: 0}
 
+recipe: classic
 placement: post
 objective: clm
 activation: swiglu

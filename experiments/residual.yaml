@@ -49,6 +49,7 @@ study:
       part: shortcuts
       caption: Gradients at each run's last step.
 
+recipe: classic
 objective: clm
 width: 32
 depth: 12

@@ -53,6 +53,7 @@ study:
       part: depth_1000
       caption: Gradients at the last step of the 1,000-layer runs.
 
+recipe: classic
 # The width is set here because this depth fits two CPU cores no other way.
 width: 32
 bias: false

@@ -58,6 +58,7 @@ study:
       options: {split: parametrization}
       caption: Final loss against the rate at each width.
 
+recipe: classic
 objective: clm
 bias: false
 width: 32

@@ -81,6 +81,7 @@ study:
       options: {key: warmup, split: optimizer, best_rate: true}
       caption: Final loss against the steps of warm-up, each model at its best rate.
 
+recipe: classic
 objective: clm
 width: 32
 depth: 6

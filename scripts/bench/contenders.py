@@ -21,7 +21,8 @@ _TURN_STEPS, _TURN_S = 10, 1.0
 
 
 def configure(overrides):
-    return compose(single_values(overrides))
+    """`recipe=classic` unless another is named, since that is the model that the peers build."""
+    return compose(single_values(["recipe=classic", *overrides]))
 
 
 def normlab(overrides, pause):

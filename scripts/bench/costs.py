@@ -23,7 +23,7 @@ def ours(*overrides):
 
 
 def recording(small):
-    """Whole default runs, so that the occasional probes and those at the end count too.
+    """Whole runs, so that the occasional probes and those at the end count too.
 
     Two like processes can differ by a few percent throughout, so the race is run several times.
     """
@@ -72,7 +72,7 @@ def busy_machine(small):
     rows = []
     try:
         for name, shape in {
-            "default": DEEP,
+            "recipe=classic": DEEP,
             "recipe=modern": contenders.MODERN,
             "dropout=0.1": [*DEEP, "dropout=0.1"],
             "norm=batchnorm": [*DEEP, "norm=batchnorm"],
@@ -118,7 +118,16 @@ def start_up(small):
 
     def seconds(arguments, until):
         with tempfile.TemporaryDirectory() as out:
-            command = [sys.executable, "-u", "-m", "normlab", "train", f"out={out}", *arguments]
+            command = [
+                sys.executable,
+                "-u",
+                "-m",
+                "normlab",
+                "train",
+                "recipe=classic",
+                f"out={out}",
+                *arguments,
+            ]
             started = time.perf_counter()
             with subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

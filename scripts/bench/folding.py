@@ -15,8 +15,12 @@ SHAPES = [(48, 64, 2, 16, 32), (12, 256, 4, 8, 128), (12, 256, 4, 1, 32)]
 
 
 def contenders(settings, tokens):
-    layernorm = normlab.build_model([*settings, "init=normal"], vocab_size=VOCAB).to(tokens.device)
-    prepbn = normlab.build_model([*settings, "norm=prepbn"], vocab_size=VOCAB).to(tokens.device)
+    layernorm = normlab.build_model(["recipe=classic", *settings, "init=normal"], vocab_size=VOCAB).to(
+        tokens.device
+    )
+    prepbn = normlab.build_model(["recipe=classic", *settings, "norm=prepbn"], vocab_size=VOCAB).to(
+        tokens.device
+    )
     prepbn.set_progress(prepbn.config.steps)
     # One pass in training mode moves the running statistics off their first values.
     prepbn(tokens)

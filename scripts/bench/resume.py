@@ -9,6 +9,7 @@ from pathlib import Path
 from lockstep import print_table
 
 SETTINGS = [
+    "recipe=classic",
     "depth=48",
     "steps=4",
     "warmup=0",

@@ -7,7 +7,8 @@ import time
 
 from normlab.sweep.slots import usable_cores
 
-arguments = ["placement=pre,post,deep", "depth=2,4" if "--quick" in sys.argv else "depth=6,48,200,1000"]
+depths = "depth=2,4" if "--quick" in sys.argv else "depth=6,48,200,1000"
+arguments = ["recipe=classic", "placement=pre,post,deep", depths]
 with tempfile.TemporaryDirectory() as out:
     started = time.perf_counter()
     command = [sys.executable, "-m", "normlab", "scan", *arguments, "device=cpu", "-o", out]

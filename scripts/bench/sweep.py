@@ -22,7 +22,7 @@ from normlab.config.compose import compose
 from normlab.data import load_corpus
 from normlab.sweep.slots import usable_cores
 
-TRAIN = [sys.executable, "-m", "normlab", "train"]
+TRAIN = [sys.executable, "-m", "normlab", "train", "recipe=classic"]
 # Without warm-up this rate kills the deep Post-LN runs, which gives stop_dead something to stop.
 SETTINGS = [
     "device=cpu",

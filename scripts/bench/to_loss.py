@@ -1,4 +1,4 @@
-"""CPU seconds until a masked model of 48 layers reaches the loss at which the default recipe ends."""
+"""CPU seconds until a masked model of 48 layers reaches the loss at which `recipe=classic` ends."""
 
 import argparse
 import tempfile
@@ -27,14 +27,14 @@ def main():
     options, rows = parser.parse_args(), []
     for seed in options.seeds:
         shape = [*contenders.DEEP, *["depth=2"] * options.quick, f"seed={seed}"]
-        _, target, seconds = default = trained(*shape, "kernels=false")
+        _, target, seconds = classic = trained(*shape, "kernels=false")
         for steps in LADDER:
             if (modern := trained(*shape, "recipe=modern", "objective=mlm", f"steps={steps}"))[1] <= target:
                 break
-        cells = [f"{loss:.3f} after {steps} steps, {cpu:.1f} s" for steps, loss, cpu in (default, modern)]
+        cells = [f"{loss:.3f} after {steps} steps, {cpu:.1f} s" for steps, loss, cpu in (classic, modern)]
         rows.append([seed, *cells, f"{seconds / modern[2]:.1f}x" if modern[1] <= target else "not reached"])
     print_table(
-        ["seed", "default recipe, kernels=false", "recipe=modern objective=mlm", "fewer CPU seconds"], rows
+        ["seed", "recipe=classic kernels=false", "recipe=modern objective=mlm", "fewer CPU seconds"], rows
     )
 
 

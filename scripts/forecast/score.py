@@ -26,7 +26,8 @@ SHALLOW, DEEP = (2, 3, 6, 12), 48
 PLACEMENTS = {"adamw": ["pre", "post", "deep", "rezero"], "muon": ["pre", "post", "deep"]}
 # The same at every depth, so that no forecast steers the search that scores it.
 FIRST_RATE = {"adamw": 4e-3, "muon": 2e-2}
-MODEL = ["width=32", "objective=clm", "seq_len=16", "batch_size=32", "eval.tokens=8192", "threads=1"]
+MODEL = ["recipe=classic", "width=32", "objective=clm", "seq_len=16", "batch_size=32", "eval.tokens=8192"]
+MODEL += ["threads=1"]
 TRAINING = ["steps=200", "schedule=wsd", "judge.margin=0.1", "eval.every=200", "probe.every=10"]
 TRAINING += ["probe.drop_layers=0", "logger=none", "checkpoint.every=0"]
 MEASURES = {"highest": highest_rate, "best": best_rate}
