@@ -3,7 +3,7 @@
 from normlab.judge.collapse import collapsed
 from normlab.judge.explanation import Event, Explanation, explain
 from normlab.judge.formatting import name_layers
-from normlab.judge.outcome import OUTCOMES, Verdict, has_blown_up, is_dead, judge
+from normlab.judge.outcome import OUTCOMES, Verdict, blew_up, has_blown_up, is_dead, judge
 from normlab.judge.suggestions import Suggestion
 from normlab.judge.symptoms import Finding
 
@@ -14,6 +14,7 @@ __all__ = [
     "Finding",
     "Suggestion",
     "Verdict",
+    "blew_up",
     "collapsed",
     "explain",
     "has_blown_up",

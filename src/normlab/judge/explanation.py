@@ -152,9 +152,13 @@ def _has_progressed(record: Record) -> bool:
     return curve.fall().size > 0.1 * curve.scale
 
 
+def _learned(record: Record) -> str:
+    return "Learned after its loss blew up" if record.blown().any() else "Learned"
+
+
 def _with_cause(record: Record, outcome: Outcome, cause: Cause) -> str:
     if outcome == "learned":
-        return f"Learned, although {cause.clause}."
+        return f"{_learned(record)}, although {cause.clause}."
     if outcome == "undecided":
         return f"Undecided, but {cause.clause}."
     is_slow = (
@@ -171,6 +175,8 @@ def _without_cause(record: Record, outcome: Outcome, found: list[Symptom]) -> st
     first = found and f"{_IN_WORDS[found[0].kind]} {found[0].place(int(record.setting('depth') or 0))}"
     sign = f"; the first sign of trouble is {first}" if first else ""
     if outcome == "learned":
+        if record.blown().any():
+            return f"{_learned(record)}{sign}."
         return f"Learned, despite {first}." if first else "Learned, with no sign of trouble."
     if outcome == "undecided":
         where = "in the curves looks wrong" if is_log else "on record looks wrong"

@@ -28,16 +28,23 @@ class Verdict:
     outcome: Outcome
     reason: str
     findings: list[Finding]
+    blew_up: bool
+    """The loss blew up at some step. The outcome tells only how the run ended, so it may have learned all the same."""
 
     def as_summary(self) -> dict[str, Any]:
         findings = [asdict(finding) for finding in self.findings]
-        return {"outcome": self.outcome, "reason": self.reason, "findings": findings}
+        return {"outcome": self.outcome, "reason": self.reason, "findings": findings, "blew_up": self.blew_up}
 
 
 def judge(run: Run, thresholds: Thresholds | None = None) -> Verdict:
     """Judge the record afresh, by the run's own thresholds unless others are given."""
     record = Record(run, thresholds)
-    return Verdict(*decide(record), find_all(record))
+    return Verdict(*decide(record), find_all(record), bool(record.blown().any()))
+
+
+def blew_up(run: Run) -> bool:
+    """`judge(run).blew_up`, read from the loss alone. A summary of release 0.1 does not hold it."""
+    return bool(Record(run).blown().any())
 
 
 def has_blown_up(run: Run) -> bool:
@@ -59,6 +66,14 @@ def decide(record: Record) -> tuple[Outcome, str]:
         return "undecided", "No step is on record."
     if reason := divergence(record):
         return "diverged", reason
+    outcome, reason = _against_the_floor(record)
+    if outcome != "diverged" and len(blown := np.flatnonzero(record.blown())):
+        worst = blown[record.loss[blown].argmax()]
+        reason += f" On the way the loss blew up: it was {figure(record.loss[worst])} at step {record.steps[worst]}."
+    return outcome, reason
+
+
+def _against_the_floor(record: Record) -> tuple[Outcome, str]:
     status = record.run.summary["status"]
     gap, standing = _standing(record)
     if status == "stopped":

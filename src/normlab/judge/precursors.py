@@ -162,7 +162,7 @@ def _norm_updates(record: Record) -> Iterator[Symptom]:
 
 
 def _loss_blow_up(record: Record) -> Iterator[Symptom]:
-    high = np.isfinite(record.loss) & (record.loss > record.blow_up_level())
+    high = np.isfinite(record.loss) & record.blown()
     if found := onset(record.steps, high[:, None]):
         evidence = (
             f"The loss is {figure(record.loss[found.row])}, against {figure(record.loss[0])} at the start; "

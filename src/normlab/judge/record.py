@@ -123,6 +123,10 @@ class Record:
         # The lower bound keeps the noise of a loss near zero from counting.
         return float(first[0] + (self.limits.blow_up - 1) * max(abs(first[0]), 1)) if len(first) else math.inf
 
+    def blown(self) -> NDArray[np.bool_]:
+        """The steps whose loss is far past the first, or not finite."""
+        return np.where(np.isfinite(self.loss), self.loss > self.blow_up_level(), self.broken())
+
     def _along_loss(self, column: str, absent: float) -> Floats:
         steps, values = self.series(column)
         filled = np.full(len(self.steps), absent)
