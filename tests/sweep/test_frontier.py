@@ -1,4 +1,3 @@
-import math
 import random
 import re
 
@@ -54,22 +53,6 @@ def test_a_narrow_window_under_the_collapse_is_found():
 def test_the_search_ends_at_its_limits(result, ends):
     trials = searched(Search(), 1e-3, lambda rate: result)
     assert (min(trials), max(trials)) == ends
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_best_rate_is_found_within_a_factor_of_2(seed):
-    draw = random.Random(seed)
-    best, rates = 10 ** draw.uniform(-4.5, -0.5), [1e-3, 4e-3, 0.016]
-    while rate := Search().next_to_best({rate: math.log(rate / best) ** 2 for rate in rates}):
-        assert rate not in rates
-        rates.append(rate)
-    assert min(abs(math.log2(rate / best)) for rate in rates) < 0.52
-    assert min(rates) < best < max(rates)
-
-
-@pytest.mark.parametrize("losses", [{1e-5: 1, 2e-5: 2}, {0.5: 2, 1: 1}, {1e-3: math.inf, 0.1: math.inf}])
-def test_the_search_for_the_best_rate_ends_at_its_limits(losses):
-    assert Search().next_to_best(losses) is None
 
 
 def test_the_command_searches_its_cells_and_restarts_like_a_sweep(tmp_path, capsys):

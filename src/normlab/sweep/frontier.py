@@ -3,7 +3,6 @@
 The next rate depends on the trials so far and on nothing else, so a repeated search finds its runs again.
 """
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -12,11 +11,10 @@ from normlab.compare.frontier import final_loss
 from normlab.config import Config
 from normlab.judge import collapsed
 from normlab.runs import Run
+from normlab.sweep.best_rate import between, next_to_best, rounded
 
 Result = Literal["learned", "collapsed", "neither"]
 _STRIDE = 4
-# A factor of 2, with room for rates that are rounded to three digits.
-_AROUND_THE_BEST = 2.05
 
 
 def result_of(run: Run) -> Result:
@@ -41,8 +39,8 @@ class Search:
         """An end that is not given follows the optimiser's usual rate."""
         scale = config.optimizer.about.optimizer.rate_scale
         return cls(
-            _rounded(cls.low * scale) if low is None else low,
-            _rounded(cls.high * scale) if high is None else high,
+            rounded(cls.low * scale) if low is None else low,
+            rounded(cls.high * scale) if high is None else high,
             within,
             best,
         )
@@ -52,7 +50,7 @@ class Search:
         by_rate = {run.config["lr"]: run for run in runs}
         rate = self.next_rate({rate: result_of(run) for rate, run in by_rate.items()})
         if rate is None and self.best:
-            return self.next_to_best({rate: final_loss(run) for rate, run in by_rate.items()})
+            return next_to_best({rate: final_loss(run) for rate, run in by_rate.items()}, self.low, self.high)
         return rate
 
     def next_rate(self, trials: Mapping[float, Result]) -> float | None:
@@ -61,35 +59,12 @@ class Search:
         broken = min((rate for rate in rates if rate > learned and trials[rate] == "collapsed"), default=None)
         # A rate that neither learned nor collapsed may just be too low, so the search goes on above it.
         if broken is None and rates[-1] < self.high:
-            return min(_rounded(rates[-1] * _STRIDE), self.high)
+            return min(rounded(rates[-1] * _STRIDE), self.high)
         if learned:
             fails = min((rate for rate in rates if rate > learned), default=None)
-            return _between(learned, fails, self.within)
+            return between(learned, fails, self.within)
         # Nothing has learned. Look just under the collapse, then under all that was tried.
         under = [rate for rate in rates if broken is not None and rate < broken]
-        if under and (middle := _between(under[-1], broken, self.within)):
+        if under and (middle := between(under[-1], broken, self.within)):
             return middle
-        return max(_rounded(rates[0] / _STRIDE), self.low) if rates[0] > self.low else None
-
-    def next_to_best(self, losses: Mapping[float, float]) -> float | None:
-        best = min(sorted(losses), key=losses.__getitem__)
-        if math.isinf(losses[best]):
-            return None
-        below = max((rate for rate in losses if rate < best), default=None)
-        above = min((rate for rate in losses if rate > best), default=None)
-        if below is None and best > self.low:
-            return max(_rounded(best / 2), self.low)
-        if above is None and best < self.high:
-            return min(_rounded(best * 2), self.high)
-        return _between(below, best, _AROUND_THE_BEST) or _between(best, above, _AROUND_THE_BEST)
-
-
-def _between(low: float | None, high: float | None, within: float) -> float | None:
-    if low is None or high is None or high / low <= within:
-        return None
-    middle = _rounded(math.sqrt(low * high))
-    return middle if low < middle < high else None
-
-
-def _rounded(rate: float) -> float:
-    return float(f"{rate:.3g}")
+        return max(rounded(rates[0] / _STRIDE), self.low) if rates[0] > self.low else None
