@@ -10,7 +10,8 @@ PACKAGE = ROOT / "src" / "normlab"
 LAYERS = (
     "progress",
     *("errors", "config", "runs", "data", "model", "optim", "judge", "compare", "probe", "loggers", "train"),
-    *("external", "integrations", "conformance", "report", "sweep", "experiments", "api", "cli"),
+    *("external", "integrations", "conformance", "report", "sweep", "ablate", "experiments"),
+    *("api", "cli"),
 )
 ONLY_IN = {
     "hydra": {"config", "sweep"},

@@ -1,0 +1,178 @@
+"""The ladder of results/agreement/PLAN.md: its pairs and rungs, the runs so far, and what follows from them."""
+
+import csv
+import hashlib
+import json
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+from scipy.stats import spearmanr
+
+from normlab.ablate.rates import Tuned, paired, rate_ratio, tune, tune_beside
+from normlab.ablate.trials import FRUGAL, TUNING_SEEDS, Result, Side, Trial
+from normlab.compare.intervals import Interval, interval
+from normlab.config import Config
+from normlab.config.keys import deciding_settings
+
+HERE = Path(__file__).parent
+RESULTS = HERE.parents[1] / "results" / "agreement"
+COLUMNS = ("rung", "side", "lr", "seed", "loss", "outcome", "parameters", "cpu_s", "settings", "data_hash")
+SEEDS, SEEDS_AT_THE_PROXY = 2, 4
+MOST_SECONDS = 300
+Row = dict[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    name: str
+    winner: str
+    new: Sequence[str] = ()
+    old: Sequence[str] = ()
+    firm: bool = False
+    confirmed: dict[str, list[float]] = field(default_factory=dict)
+    unconfirmed: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def published(self) -> float:
+        reports = [*self.confirmed.values(), *self.unconfirmed.values()]
+        return statistics.median(figure for figures in reports for figure in figures)
+
+    @property
+    def is_placement(self) -> bool:
+        return any(setting.startswith("placement=") for setting in self.new)
+
+
+def _read(name: str) -> dict:
+    return yaml.safe_load((HERE / name).read_bytes())
+
+
+PLAN = _read("rungs.yaml")
+RUNGS = {name: (*PLAN["shared"], *own) for name, own in (PLAN["candidates"] | PLAN["above"]).items()}
+CHOOSING, SCORING = (
+    [Pair(name, **fields) for name, fields in _read("pairs.yaml")[half].items()]
+    for half in ("choosing", "scoring")
+)
+FEW = [pair for pair in CHOOSING if pair.name in PLAN["pairs_above"]]
+
+
+@dataclass(frozen=True)
+class Measured:
+    pair: Pair
+    difference: Interval
+    new: Tuned
+    old: Tuned
+
+    @property
+    def is_right(self) -> bool | None:
+        """None where the papers find a tie."""
+        if self.pair.winner == "tie":
+            return None
+        return self.difference.mean < 0 if self.pair.winner == "new" else self.difference.mean > 0
+
+
+@dataclass(frozen=True)
+class Scores:
+    right: int
+    guessed: int
+    """By always saying that the new one wins."""
+    decided: int
+    correlation: float
+    placements: int
+    firm_misses: list[str]
+
+    @classmethod
+    def of(cls, measured: Sequence[Measured]) -> "Scores":
+        decided = [one for one in measured if one.is_right is not None]
+        points = [(one.pair.published, one.difference.mean) for one in measured if one.pair.is_placement]
+        misses = [one for one in decided if not one.is_right and one.difference.excludes_zero]
+        return cls(
+            sum(bool(one.is_right) for one in decided),
+            sum(one.pair.winner == "new" for one in decided),
+            len(decided),
+            float(spearmanr(points).statistic),
+            len(points),
+            [one.pair.name for one in misses if one.pair.firm],
+        )
+
+    @property
+    def merit(self) -> float:
+        return (self.right / self.decided + self.correlation) / 2
+
+
+class Missing(Exception):
+    """A run that the answer needs has not been trained."""
+
+
+def side_of(rung: str, change: Sequence[str]) -> Side:
+    return (*FRUGAL, "checkpoint.every=0", *RUNGS[rung], *change)
+
+
+def fingerprint(config: Config) -> str:
+    """Differs once a default has changed."""
+    settings = json.dumps(deciding_settings(config.flat()), sort_keys=True)
+    return hashlib.sha256(settings.encode()).hexdigest()[:8]
+
+
+class Ladder:
+    def __init__(self, path: Path, train: Callable[[Trial], Row] | None = None) -> None:
+        """Without `train`, a run that the file lacks raises Missing."""
+        self._path, self._train = path, train
+        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+        self.rows = {self._key(row): row for row in csv.DictReader(lines)}
+
+    @staticmethod
+    def _key(row: Row) -> tuple[str, str, float, int]:
+        return row["rung"], row["side"], float(row["lr"]), int(row["seed"])
+
+    def _result(self, rung: str, trial: Trial) -> Result:
+        side = " ".join(trial.side[len(side_of(rung, ())) :]) or "baseline"
+        name = {"rung": rung, "side": side, "lr": str(trial.rate), "seed": str(trial.seed)}
+        if (key := self._key(name)) not in self.rows:
+            if self._train is None:
+                raise Missing
+            self.rows[key] = name | self._train(trial)
+            with self._path.open("a", encoding="utf-8", newline="") as file:
+                writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+                if not file.tell():
+                    writer.writeheader()
+                writer.writerow(self.rows[key])
+        return Result(float(self.rows[key]["loss"]), self.rows[key]["outcome"] == "learned")
+
+    def measure(self, rung: str, pair: Pair, seeds: int = SEEDS) -> Measured:
+        def train(trials: Sequence[Trial]) -> list[Result]:
+            return [self._result(rung, trial) for trial in trials]
+
+        def tuned(change: Sequence[str]) -> Tuned:
+            side = side_of(rung, change)
+            ratio = rate_ratio(side, baseline.side)
+            return tune_beside(train, side, baseline, ratio, TUNING_SEEDS[:1]) if change else baseline
+
+        [baseline] = tune(train, [(side_of(rung, ()), PLAN["first_rate"])], TUNING_SEEDS[:1])
+        new, old = tuned(pair.new), tuned(pair.old)
+        results = paired(train, (new.side, new.rate), (old.side, old.rate), seeds)
+        return Measured(pair, interval(ours.loss - theirs.loss for ours, theirs in results), new, old)
+
+    def baseline_runs(self, rung: str) -> list[Row]:
+        return [row for row in self.rows.values() if (row["rung"], row["side"]) == (rung, "baseline")]
+
+    def seconds(self, rung: str) -> float:
+        return statistics.median(float(row["cpu_s"]) for row in self.baseline_runs(rung))
+
+    def proxy(self) -> str:
+        """The plan's choice, which reads the choosing half alone."""
+        merits = {}
+        for rung in PLAN["candidates"]:
+            measured = [self.measure(rung, pair) for pair in CHOOSING]
+            if measured[0].old.learned and self.seconds(rung) <= MOST_SECONDS:
+                merits[rung] = round(Scores.of(measured).merit, 9), -self.seconds(rung)
+        return max(merits, key=merits.__getitem__)
+
+    def stages(self) -> Iterator[tuple[str, list[Pair], int]]:
+        """A rung, its pairs and their number of seeds, in the order of training."""
+        yield from ((rung, CHOOSING, SEEDS) for rung in PLAN["candidates"])
+        yield self.proxy(), [*SCORING, *CHOOSING], SEEDS_AT_THE_PROXY
+        yield from ((rung, SCORING, SEEDS) for rung in PLAN["also_scored"])
+        yield from ((rung, FEW, SEEDS) for rung in PLAN["above"])

@@ -1,0 +1,1 @@
+"""A fair trial of one change against its baseline."""
