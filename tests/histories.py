@@ -37,7 +37,7 @@ def write_run(path, loss, *, config=None, metrics=None, layers=None, val_loss="l
             writer.append("steps", list(metrics), steps, np.stack(list(metrics.values()), -1))
         for column, values in (layers or {}).items():
             kept = (steps == 1) | (steps % (every or {}).get(column, 1) == 0)
-            kept &= (steps == len(loss)) | (column != "drop_loss_delta")
+            kept &= (steps == len(loss)) | (not column.startswith("drop_loss"))
             writer.append(column, [column], steps[kept], np.asarray(values)[kept][..., None])
         if val_loss == "last":
             val_loss = loss[-1] if len(loss) else None

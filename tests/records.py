@@ -48,7 +48,7 @@ def assert_same_record(run, expected, tolerance=2e-4):
         assert list(ours) == list(theirs), run.name
         for column in ours:
             # These are differences of numbers near 1 or above, and carry those numbers' rounding.
-            least = 0.05 if column in ("drop_loss_delta", "stream_mean") else 0
+            least = 0.05 if column in ("drop_loss_delta", "drop_loss_error", "stream_mean") else 0
             scale = max(least, theirs[column].abs().fillna(0).max())
             message = f"{column} of {run.name}, {run.summary['overrides']}"
             np.testing.assert_allclose(ours[column], theirs[column], 0, tolerance * scale, err_msg=message)

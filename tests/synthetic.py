@@ -5,12 +5,12 @@ import zlib
 import numpy as np
 
 from normlab.runs import RunWriter
-from normlab.runs.columns import LAYERS
+from normlab.runs.columns import LAYER_DROP, LAYERS
 
 FLOOR = 3.2
 METRIC_COLUMNS = ["loss", "floor", "lr", "grad_norm"]
 OFTEN = list(LAYERS)[:6]
-SELDOM = [name for name in list(LAYERS)[6:] if name not in ("lens_loss", "drop_loss_delta")]
+SELDOM = [name for name in list(LAYERS)[6:] if name not in ("lens_loss", *LAYER_DROP)]
 
 
 def history(steps, depth, outcome="learned", seed=0, gain=1.0):

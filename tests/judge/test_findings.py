@@ -86,12 +86,25 @@ def test_each_kind_names_its_step_and_layers(tmp_path, kind, column, healthy, si
     assert (found.step, found.layers) == (100, [4, 5])
 
 
-def test_layer_that_is_missed_when_dropped_is_not_idle(tmp_path):
-    layers = {
-        "angular_distance": changed(level(), 1, [4, 5], 1e-4),
-        "drop_loss_delta": changed(level(), 1, [5], 0),
-    }
-    assert findings(tmp_path, layers=layers)["idle_layers"].layers == [5]
+@pytest.mark.parametrize(
+    ("costs", "errors", "idle"),
+    [
+        ([0.1, 0.1, 0], [1e-4] * 3, [5]),
+        ([0, 0.001, 0.001], [1e-4, 6e-4, 4e-4], [3, 5]),
+        ([0, -0.001, 0], [0.004] * 3, None),
+        ([0, 0, 0], [np.nan] * 3, None),
+        ([0, 0, 0], None, None),
+        ([np.nan, 0.1, np.nan], [np.nan, 1e-4, np.nan], [5]),
+        ([np.nan, 0, np.nan], [np.nan, 1e-4, np.nan], [3, 4, 5]),
+        ([np.nan, np.nan, 0], None, None),
+    ],
+)
+def test_a_layer_is_idle_only_if_dropping_it_is_cheap_beyond_the_noise(tmp_path, costs, errors, idle):
+    layers = {"angular_distance": changed(level(), 1, [3, 4, 5], [3e-4, 2e-4, 1e-4])}
+    layers["drop_loss_delta"] = changed(level(), 1, [3, 4, 5], costs)
+    if errors:
+        layers["drop_loss_error"] = changed(level(errors[0]), 1, [3, 4, 5], errors)
+    assert getattr(findings(tmp_path, layers=layers).get("idle_layers"), "layers", None) == idle
 
 
 def test_small_steps_are_not_idle_beside_a_busy_first_layer(tmp_path):

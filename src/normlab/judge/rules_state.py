@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from normlab.judge.formatting import figure, name_layers
-from normlab.judge.record import Record
+from normlab.judge.record import Floats, Record
 from normlab.judge.symptoms import Onset, Symptom, onset
 
 # Healthy runs keep the first layer's gradient within a few times of the last one's.
@@ -74,14 +74,30 @@ def idle_layers(record: Record) -> Iterator[Symptom]:
     known = angles[-1][np.isfinite(angles[-1])]
     usual = known.sum() / max(len(known), 1)
     idle = still[-1] & (angles[-1] * record.limits.jump < usual)
-    _, costs = record.grid("drop_loss_delta")
-    if len(costs):
-        idle &= ~(costs[-1] >= record.limits.idle_loss)
+    costs = _highest_drop_costs(record, len(idle))
+    tried, cheap = ~np.isnan(costs), costs < record.limits.idle_loss
+    # A layer that was not dropped must be stiller than every one that was dropped and may have been missed.
+    stillest_missed = angles[-1][idle & tried & ~cheap].min(initial=np.inf)
+    idle &= np.where(tried, cheap, angles[-1] < stillest_missed)
     if found := onset(steps, still & idle):
         evidence = (
             f"At step {steps[-1]} the angular distance is at most {figure(angles[-1][idle].max())} in "
             f"{name_layers(found.layers)}, against a mean of {figure(usual)} over all layers."
         )
-        if len(costs) and np.isfinite(costs[-1][idle]).any():
-            evidence += f" Dropping one costs at most {np.nanmax(costs[-1][idle], initial=0):.4f} nats."
+        if (idle & tried).any():
+            most = costs[idle & tried].max(initial=0)
+            evidence += f" Dropping one costs at most {most:.4f} nats, two standard errors included."
         yield found.symptom("idle_layers", evidence)
+
+
+def _highest_drop_costs(record: Record, depth: int) -> Floats:
+    """What dropping each layer may cost, given the noise of the sample; NaN for a layer that was not dropped."""
+    steps, costs = record.grid("drop_loss_delta")
+    if not len(steps):
+        return np.full(depth, np.nan)
+    _, errors = record.grid("drop_loss_error", after=int(steps[-1]) - 1)
+    if not np.isfinite(errors).any():
+        # Too few targets, or a release that kept no errors: the cost could be anything.
+        return np.full(depth, np.inf)
+    with np.errstate(invalid="ignore"):
+        return np.add(costs[-1], 2 * errors[0])

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from normlab.loggers.thinning import extremes, window_starts
 from normlab.runs import Run
+from normlab.runs.columns import LAYER_DROP
 from normlab.runs.history import table_paths
 from normlab.runs.table import Table
 
@@ -22,8 +23,6 @@ _OVERLAID_LAYERS = 8
 # Two points a window stay within the 1,000 that TensorBoard shows before it samples at random.
 _WINDOWS = 480
 _WINDOW_OF_OPEN_ENDED_RUN = 10
-# Measured once and for some layers only, so it is a depth profile and no curve.
-_NO_OVERLAY = {"drop_loss_delta"}
 
 
 class ScalarReader:
@@ -80,7 +79,7 @@ def _curves(columns: tuple[str, ...], values: NDArray[Any]) -> tuple[list[str], 
 
 def _overlays(columns: tuple[str, ...], values: NDArray[Any]) -> tuple[list[str], NDArray[Any]]:
     """Evenly spaced layers, and three series that compare across depths and cover the layers left out."""
-    wanted = [index for index, column in enumerate(columns) if column not in _NO_OVERLAY]
+    wanted = [index for index, column in enumerate(columns) if column not in LAYER_DROP]
     layers = np.unique(np.linspace(0, values.shape[1] - 1, _OVERLAID_LAYERS).round().astype(int))
     names = [*(f"{layer:04d}" for layer in layers), "last", "max", "min"]
     parts = [values[:, layers], values[:, -1:], values.max(1, keepdims=True), values.min(1, keepdims=True)]

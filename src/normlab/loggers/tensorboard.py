@@ -23,7 +23,7 @@ from normlab.loggers.mirror import Notify
 from normlab.loggers.scalars import CURVES, LAYER_PREFIX, MORE, Rows
 from normlab.loggers.verdict import FINAL, HEAT_MAP, SCORES, Verdict
 from normlab.runs import Run
-from normlab.runs.columns import LAYERS
+from normlab.runs.columns import LAYER_DROP, LAYERS
 
 _PREFIX = "events.out.tfevents."
 # TensorBoard takes the table's columns from one run, so all runs name the same. It starts with five.
@@ -108,7 +108,7 @@ def _layout() -> Summary:
     def overlays(columns: Iterable[str]) -> dict[str, str]:
         return {f"{LAYERS[name].label} by layer": rf"^{LAYER_PREFIX}{name}/\d+$" for name in columns}
 
-    others = [name for name in LAYERS if name not in (*_MAIN_OVERLAYS, "drop_loss_delta")]
+    others = [name for name in LAYERS if name not in (*_MAIN_OVERLAYS, *LAYER_DROP)]
     main = {"Loss against the floor": f"^({CURVES}/loss|{MORE}/floor)$", **overlays(_MAIN_OVERLAYS)}
     layout = layout_pb2.Layout(
         category=[category("Overview", main, False), category("More by layer", overlays(others), True)]

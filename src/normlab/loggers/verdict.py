@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from normlab.runs import Run
+from normlab.runs.columns import LAYER_DROP
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -51,7 +52,7 @@ def _profiles(run: Run) -> list[dict[str, float]]:
             with np.errstate(divide="ignore"):
                 curves[f"log10_{column}_at_start"] = np.log10(values[0])
                 curves[f"log10_{column}_at_end"] = np.log10(values[-1])
-    for column in ("lens_loss", "drop_loss_delta"):
+    for column in ("lens_loss", *LAYER_DROP):
         if len(values := run.grid(column)[1]):
             curves[column] = values[-1]
     return [

@@ -18,8 +18,13 @@ from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import Traceless
 from normlab.probe.statistics import wide, without_padding
 
-# Layer drop costs up to 24 passes over the text; at this share of the training tokens that is about 1%.
-_AUTO_SHARE, _AUTO_LEAST, _AUTO_MOST = 1 / 600, 256, 4096
+# With this many targets, the cost of dropping a quiet layer has a standard error of about 0.001 nats.
+_LEAST_TARGETS, _LEAST_ROWS = 1024, 16
+# A few targets carry most of the variance, and a smaller sample often holds none of them.
+_TARGETS_FOR_AN_ERROR = 200
+# Dropping 48 layers takes 24 passes over the text. At this share of the training tokens, that adds about 1%.
+_LONG_RUN_SHARE, _LONG_RUN_MOST = 1 / 600, 4096
+_PASSES, _FEWEST_DROPPED = 24, 16
 # Joining small batches saves calls, until they outgrow the CPU's cache.
 _JOINED_TOKENS_ON_CPU, _JOINED_TOKENS = 2048, 8192
 
@@ -31,7 +36,7 @@ class Evaluation:
         self._model, self._config = model, config
         self._blocks = [block for block in model.blocks if isinstance(block, Block)]
         self._traceless = Traceless(model)
-        self._batches = list(_first_rows(validation, max(1, probe_tokens(config) // config.seq_len)))
+        self._batches = list(_first_rows(validation, probe_rows(config, validation)))
         self._targets = sum(len(batch.targets) for batch in self._batches)
         self._real_tokens = sum(b.tokens.numel() if b.real is None else b.real.sum() for b in self._batches)
         with self._traceless():
@@ -48,28 +53,35 @@ class Evaluation:
                 flow = self._model.embed(batch.tokens, batch.real)
                 for block in self._blocks:
                     flow = self._model.through(block, flow)
-                    losses.append(self._summed_loss(flow.stream, batch))
+                    losses.append(self._losses(flow.stream, batch).sum())
                 changes.append(self._hidden(flow) - initial)
         update = scaled_norm(norms(changes)) / (self._real_tokens * self._config.width) ** 0.5
         return update, torch.stack(losses).view(len(self._batches), -1).sum(0).float() / self._targets
 
-    def drop_layers(self) -> Tensor:
-        """The loss without each layer minus the intact loss; NaN for the layers that are not tried."""
+    def drop_layers(self) -> tuple[Tensor, Tensor]:
+        """The loss without each layer minus the intact loss, and the standard error of that paired difference.
+
+        Both are NaN for the layers that are not tried.
+        """
         depth = len(self._blocks)
-        tried = evenly_spaced(depth, self._config.probe.drop_layers)
+        tokens = sum(batch.tokens.numel() for batch in self._batches)
+        tried = evenly_spaced(depth, layers_to_drop(self._config, tokens))
         # Early layers leave more blocks to pass, so each thread takes every other one.
         shares = [share for share in (tried[::2], tried[1::2]) if share]
         with self._traceless():
-            totals = side_by_side(self._total_without, shares)
-        deltas = torch.full((depth,), math.nan, device=self._initial[0].device)
-        for share, total in zip(shares, totals, strict=True):
-            deltas[share] = total.float() / self._targets
-        return deltas
+            found = side_by_side(self._rises, shares)
+        deltas, errors = torch.full((2, depth), math.nan, device=self._initial[0].device)
+        for share, rises in zip(shares, found, strict=True):
+            deltas[share] = rises.mean(1).float()
+            if self._targets >= _TARGETS_FOR_AN_ERROR:
+                errors[share] = rises.std(1).float() / self._targets**0.5
+        return deltas, errors
 
-    def _total_without(self, tried: list[int]) -> Tensor:
-        return torch.stack([self._losses_without(tried, batch) for batch in self._batches]).sum(0)
+    def _rises(self, tried: list[int]) -> Tensor:
+        """[tried, targets]: how much each target's loss rises without each of these layers."""
+        return torch.cat([self._rises_in(tried, batch) for batch in self._batches], dim=1)
 
-    def _losses_without(self, tried: list[int], batch: DeviceBatch) -> Tensor:
+    def _rises_in(self, tried: list[int], batch: DeviceBatch) -> Tensor:
         """Each variant leaves the intact pass at its layer, and travels on in one batch with a few others."""
         model, rows = self._model, len(batch.tokens)
         batch_statistics = any(method.about.batch_statistics for method in self._config.methods)
@@ -88,16 +100,14 @@ class Evaluation:
                 entering = replace(entering, stream=block.without_branches(entering.stream))
             if isinstance(intact.stream, tuple) or intact.carried is not None or intact.kept is not None:
                 last = self._through(self._blocks[layer + 1 :], entering)
-                alone[layer] = self._summed_loss(last.stream, batch)
+                alone[layer] = self._losses(last.stream, batch)
             elif groups and groups[-1].stream.shape[-3] < together * rows:
                 groups[-1] = _joined(groups[-1], entering)
             else:
                 groups.append(entering)
         streams = (stream for group in groups for stream in group.stream.split(rows, dim=-3))
-        losses = [
-            alone[layer] if layer in alone else self._summed_loss(next(streams), batch) for layer in tried
-        ]
-        return torch.stack(losses) - self._summed_loss(intact.stream, batch)
+        losses = [alone[layer] if layer in alone else self._losses(next(streams), batch) for layer in tried]
+        return torch.stack(losses) - self._losses(intact.stream, batch)
 
     def _through(self, blocks: Iterable[nn.Module], flow: Flow) -> Flow:
         self._model.batch.real = flow.real
@@ -108,16 +118,35 @@ class Evaluation:
     def _hidden(self, flow: Flow) -> Tensor:
         return without_padding(self._model.placement.exit(flow.stream), flow.real)
 
-    def _summed_loss(self, stream: Stream, batch: DeviceBatch) -> Tensor:
+    def _losses(self, stream: Stream, batch: DeviceBatch) -> Tensor:
         logits = self._model.read_out(stream, batch.picked)
-        return F.cross_entropy(wide(logits), batch.targets, reduction="sum")
+        return F.cross_entropy(wide(logits), batch.targets, reduction="none")
 
 
-def probe_tokens(config: Config) -> int:
+def probe_rows(config: Config, validation: list[DeviceBatch]) -> int:
+    """How many validation sequences to measure on. Targets are counted, since masks and padding thin them out."""
     if config.probe.tokens != "auto":
-        return config.probe.tokens
-    trained = config.steps * config.batch_size * config.seq_len
-    return min(max(round(trained * _AUTO_SHARE), _AUTO_LEAST), _AUTO_MOST)
+        return max(1, config.probe.tokens // config.seq_len)
+    rows, missing = 0, _LEAST_TARGETS
+    for batch in validation:
+        if len(batch.targets) >= missing:
+            rows += int(batch.picked[missing - 1]) // batch.tokens.shape[1] + 1
+            break
+        rows, missing = rows + len(batch.tokens), missing - len(batch.targets)
+    affordable = min(round(_trained_tokens(config) * _LONG_RUN_SHARE), _LONG_RUN_MOST)
+    return max(rows, _LEAST_ROWS, affordable // config.seq_len)
+
+
+def layers_to_drop(config: Config, tokens: int) -> int:
+    """A run so short that layer drop would outlast its training tries fewer layers, and never fewer targets."""
+    asked = config.probe.drop_layers
+    if config.probe.tokens != "auto":
+        return asked
+    return min(asked, max(_FEWEST_DROPPED, asked * _trained_tokens(config) // (_PASSES * tokens)))
+
+
+def _trained_tokens(config: Config) -> int:
+    return config.steps * config.batch_size * config.seq_len
 
 
 def evenly_spaced(depth: int, most: int) -> list[int]:

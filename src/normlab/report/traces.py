@@ -12,7 +12,7 @@ from normlab.compare import ending
 from normlab.judge.record import number
 from normlab.loggers.thinning import representatives, window_starts
 from normlab.runs import Run
-from normlab.runs.columns import LAYERS, METRICS, Column
+from normlab.runs.columns import LAYER_DROP, LAYERS, METRICS, Column
 
 GAP = "gap"
 LOSSES = ("loss", GAP, "val_loss")
@@ -90,7 +90,7 @@ def about_layers(name: str) -> Column:
 
 def is_sparse(name: str) -> bool:
     """Whether NaN in this per-layer column means "not measured". A method may report in some layers only."""
-    return name == "drop_loss_delta" or name not in LAYERS
+    return name in LAYER_DROP or name not in LAYERS
 
 
 def curve_names(run: Run) -> list[str]:

@@ -172,7 +172,14 @@ LAYERS = {
         "Cost of dropping the layer",
         "How much the loss on a fixed batch rises when this block is skipped, at the end of the run.",
     ),
+    "drop_loss_error": Column(
+        "Standard error of the drop's cost",
+        "Standard error of drop_loss_delta, from the differences between each target's two losses.",
+        True,
+    ),
 }
+# Measured once and for some layers only, so these are depth profiles and no curves.
+LAYER_DROP = ("drop_loss_delta", "drop_loss_error")
 
 # What `normlab scan` measures at initialisation, one value for each configuration.
 SCAN = {

@@ -36,7 +36,7 @@ class Evaluator:
                     measured["model_update"], measured["lens_loss"] = self._probes.measure()
                 if last and self._config.probe.drop_layers:
                     with self._failures("layer drop"):
-                        measured["drop_loss_delta"] = self._probes.drop_layers()
+                        measured["drop_loss_delta"], measured["drop_loss_error"] = self._probes.drop_layers()
         self._model.train()
         if self._writer is not None:
             for column, values in measured.items():
