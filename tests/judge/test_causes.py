@@ -18,7 +18,7 @@ USUAL = 0.35 / 300**0.5
 
 
 def told(path, *overrides, loss=None, metrics=None, val_loss="last", **layers):
-    config = configure(*overrides)
+    config = configure("recipe=classic", *overrides)
     layers = {"grad_norm": level(), "update_ratio": level(USUAL), "weight_norm": level(20)} | layers
     summary = {"overrides": config.overrides, "source": "train", "val_loss": val_loss}
     loss = curve(FLOOR + 0.3) if loss is None else loss
@@ -79,7 +79,7 @@ def test_first_sentence_has_the_outcome_the_cause_and_the_place(tmp_path):
 
 
 def test_without_the_layers_on_record_eps_is_not_said_to_swamp_the_gradients(tmp_path):
-    config = configure("lr=1e-5", "adam_eps=1e-4").flat()
+    config = configure("recipe=classic", "lr=1e-5", "adam_eps=1e-4").flat()
     explanation = explain(write_run(tmp_path, curve(FLOOR + 1), config=config, overrides=[], source="train"))
     assert explanation.cause.setting == "lr" and "swamps" not in explanation.headline
 

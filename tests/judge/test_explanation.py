@@ -11,7 +11,7 @@ from support import configure
 
 def failed(path, *overrides, loss=None, **layers):
     """A failure on record for a real configuration."""
-    config = configure(*overrides)
+    config = configure("recipe=classic", *overrides)
     loss = curve(FLOOR) if loss is None else loss
     return write_run(
         path, loss, config=config.flat(), layers=layers, overrides=config.overrides, source="train"

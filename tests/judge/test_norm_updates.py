@@ -14,7 +14,15 @@ from normlab.train.world import World
 from support import QUICK, configure
 
 DEPTH = 200
-CONFIG = {"placement": "deep", "depth": DEPTH, "width": 32, "steps": 300, "lr": 5e-3, "block_lr_scale": 0.075}
+CONFIG = {
+    "recipe": "classic",
+    "placement": "deep",
+    "depth": DEPTH,
+    "width": 32,
+    "steps": 300,
+    "lr": 5e-3,
+    "block_lr_scale": 0.075,
+}
 
 
 def explained(path, end=3.3, norm_update=4e-4, update_ratio=0.01):
@@ -24,7 +32,7 @@ def explained(path, end=3.3, norm_update=4e-4, update_ratio=0.01):
         "grad_norm": level(depth=DEPTH)
     }
     every = {name: 10 for name in sizes if name != "stream_rms"}
-    overrides = ["placement=deep", "depth=200", "block_lr_scale=0.075"]
+    overrides = ["recipe=classic", "placement=deep", "depth=200", "block_lr_scale=0.075"]
     return explain(
         write_run(path, curve(end), config=CONFIG, layers=layers, every=every, overrides=overrides)
     )

@@ -24,7 +24,9 @@ def stock():
 
 
 def own(placement):
-    model = normlab.build_model([*QUICK, "depth=5", f"placement={placement}"], vocab_size=23)
+    model = normlab.build_model(
+        [*QUICK, "recipe=classic", "depth=5", f"placement={placement}"], vocab_size=23
+    )
     return model, model.blocks, lambda block: dict(block.matrices())["ffn_out"]
 
 
@@ -172,6 +174,7 @@ def test_own_loop_with_small_weights_gets_a_rate_for_its_optimiser_that_lowers_t
 )
 def test_first_suggestion_changes_the_setting_at_fault_and_lowers_the_loss(tmp_path, fault, kind, setting):
     small = [
+        "recipe=classic",
         "depth=2",
         "width=32",
         "seq_len=16",
@@ -200,7 +203,9 @@ def test_first_suggestion_changes_the_setting_at_fault_and_lowers_the_loss(tmp_p
     ],
 )
 def test_first_suggestion_mends_a_real_failure_and_keeps_the_method(tmp_path, failure):
-    config = configure(*failure.split(), "stop_dead=true", "logger=none", "threads=1", f"out={tmp_path}")
+    config = configure(
+        "recipe=classic", *failure.split(), "stop_dead=true", "logger=none", "threads=1", f"out={tmp_path}"
+    )
     explanation = explain(Run(launch(config).path))
     print(explanation.text())
     assert explanation.outcome in ("stalled", "diverged")

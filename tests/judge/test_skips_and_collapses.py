@@ -65,5 +65,13 @@ def test_runs_that_die_alike_all_collapsed(tmp_path, late, decades, outcome):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_shallow_post_ln_at_a_huge_rate_collapses_with_every_seed(tmp_path, seed):
-    settings = ["placement=post", "depth=2", "lr=0.1", "steps=120", "width=32", "logger=none"]
+    settings = [
+        "recipe=classic",
+        "placement=post",
+        "depth=2",
+        "lr=0.1",
+        "steps=120",
+        "width=32",
+        "logger=none",
+    ]
     assert collapsed(Run(launch(configure(*settings, f"seed={seed}", f"out={tmp_path}")).path))
