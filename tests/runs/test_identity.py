@@ -50,56 +50,18 @@ def test_the_name_of_the_default_run_never_changes():
     assert run_name(configure(), "text") == "pre-layernorm-d6-lr0.001-s0-3fa23233"
 
 
-def test_a_plugins_hash_is_the_same_under_every_python(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    (tmp_path / "configs" / "norm").mkdir(parents=True)
-    (tmp_path / "configs" / "norm" / "mine.yaml").write_text("_target_: pinned_source.Mine")
-    source = (
-        SOURCE
-        + "    def __repr__(self, *, n=None):\n        return f'{POWER:>{n}} é {self!r}' if n else [][1:]\n"
-    )
-    (tmp_path / "pinned_source.py").write_text(source, encoding="utf-8")
-    assert code_hash(configure("norm=mine")) == "cbd074e2787ad382"
+def test_any_edit_of_the_methods_file_renames_its_runs(write):
+    assert write() == write() != write(SOURCE + "# A remark.")
 
 
-@pytest.mark.parametrize(
-    ("source", "helpers"),
-    [
-        (SOURCE.replace("POWER = 2", '"""About."""\nPOWER = (2)  # squares'), HELPERS),
-        (SOURCE + "\nclass Other(normlab.Norm):\n    def forward(self, x):\n        return 2 * x\n", HELPERS),
-        (
-            "import math\nfrom dataclasses import dataclass\n@dataclass\nclass Other:\n    x = math.pi\n"
-            + SOURCE,
-            HELPERS,
-        ),
-        (SOURCE + "\nLIMIT = 3\nif __name__ == '__main__':\n    print(Mine(LIMIT))\n", HELPERS),
-        (SOURCE, HELPERS + "\ndef unused():\n    return 2\n"),
-    ],
-    ids=["comments", "another class", "with its imports", "a script's part", "in an imported file"],
-)
-def test_code_that_the_method_does_not_use_leaves_its_hash(write, source, helpers):
-    assert write() == write(source, helpers)
-
-
-@pytest.mark.parametrize(
-    ("addition", "helpers"),
-    [
-        ("POWER = 4", HELPERS),
-        ("", HELPERS.replace("1.0", "2.0")),
-        ("", HELPERS.replace("1.0", "1")),
-        ("Mine.forward = lambda self, x: x", HELPERS),
-        ("_ = setattr(Mine, 'forward', None)", HELPERS),
-        ("from math import e as POWER", HELPERS),
-        ("def patch(f):\n    Mine.forward = f\n@patch\ndef other(self, x):\n    return x", HELPERS),
-    ],
-)
-def test_code_that_the_method_may_use_changes_its_hash(write, addition, helpers):
-    assert write() != write(f"{SOURCE}\n{addition}\n", helpers)
+def test_the_default_recipe_has_no_word_in_the_slug():
+    config = configure("recipe=modern", "objective=mlm")
+    assert run_name(config, "").startswith("pre-layernorm-modern-d6-")
+    assert run_name(config.model_copy(update={"recipe": "stable"}), "").startswith("pre-layernorm-d6-")
 
 
 def test_a_run_keeps_its_plugin_and_compare_tells_versions_apart(write, tmp_path, capsys):
-    for seed, addition in enumerate(["", "class Other:\n    pass", "POWER = 4"]):
+    for seed, addition in enumerate(["", "", "POWER = 4"]):
         write(SOURCE + addition)
         assert main(["train", *QUICK, "steps=2", "norm=mine", f"seed={seed}"]) == 0
     assert main(["train", *QUICK, "steps=2"]) == 0

@@ -5,15 +5,19 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from normlab.config import Config
 from normlab.config.keys import NEUTRAL, deciding_settings
 from normlab.errors import RunError
-from normlab.runs.plugins import plugins_of
+from normlab.runs.folder import LOCK
+from normlab.runs.loaded import Loaded
+from normlab.runs.plugins import has_own_code, plugins_of
 from normlab.runs.reader import Run
 from normlab.runs.releases import NUMERICS, code_hash_of
+from normlab.runs.watch import Watch
 
 Lineage = Mapping[str, Any] | None
 _USUAL = {"shortcut": "identity", "attention": "standard", "objective": "mlm"}
@@ -22,11 +26,16 @@ _IN_SLUG: dict[str, tuple[str, ...]] = {"stable": (), "classic": ("optimizer", "
 
 
 def code_hash(config: Config) -> str:
+    """While the run trains, it also covers every file that the user's methods have loaded so far."""
+    return Watch.active.code_hash if Watch.active else _named_code(config)
+
+
+def _named_code(config: Config) -> str:
     return code_hash_of(NUMERICS, {group: plugin.hash for group, plugin in plugins_of(config).items()})
 
 
 def run_name(config: Config, data_hash: str, parent: Lineage = None) -> str:
-    content = json.dumps([_key(config.flat(), data_hash, parent), code_hash(config)])
+    content = json.dumps([_key(config.flat(), data_hash, parent), _named_code(config)])
     later = _IN_SLUG.get(config.recipe, ("recipe",))
     usual = _USUAL | {key: NEUTRAL[key] for key in later}
     return f"{_slug(config, parent, usual, f'{config.lr:.3g}'.replace('e-0', 'e-'))}-{_short(content)}"
@@ -35,23 +44,39 @@ def run_name(config: Config, data_hash: str, parent: Lineage = None) -> str:
 def run_folder(
     out: Path, config: Config, data_hash: str, parent: Lineage, notify: Callable[[str], None]
 ) -> Path:
-    """Where this run lies or will lie. Release 0.1 named its folders otherwise, so those are read."""
-    path = out / run_name(config, data_hash, parent)
-    if path.exists() or not out.is_dir():
+    """Where this run lies or will lie: the folder with its settings, text and code, or else a free name."""
+    path, code, own = out / run_name(config, data_hash, parent), _named_code(config), has_own_code(config)
+    if not out.is_dir() or (path.exists() and not own):
         return path
-    slug = _slug(config, parent, _USUAL, f"{config.lr:.3g}".replace("-", ""))
-    if not (namesakes := _folders_by_slug(out.absolute(), out.stat().st_mtime_ns).get(slug)):
-        return path
-    key, code = _key(config.flat(), data_hash, parent), code_hash(config)
-    alike = {name: found[1] for name in namesakes if (found := _recorded(out.absolute() / name))[0] == key}
-    for name in alike:
-        if alike[name] == code:
-            return out / name
-    for name in alike:
-        notify(
-            f"{out / name} has the same settings and text, but was trained by different code (an edited plug-in, or a "
-            "release that kept no record of plug-ins). That folder is kept, and this run is trained again."
-        )
+    # What the user's methods load is known only once they run, so several versions may ask for one name.
+    slug, _, first = path.name.rpartition("-")
+    names = chain([path.name], (f"{slug}-{_short(f'{first} {number}')}" for number in count(1)))
+    alike = []
+    while (path := out / next(names)).exists() and any(item.name != LOCK for item in path.iterdir()):
+        alike.append(path)
+    # Release 0.1 named its folders otherwise.
+    folders = _folders_by_slug(out.absolute(), out.stat().st_mtime_ns)
+    slugs = [_slug(config, parent, _USUAL, f"{config.lr:.3g}".replace("-", "")), *[slug] * own]
+    if namesakes := [out / name for one in slugs for name in folders.get(one, ())]:
+        key = _key(config.flat(), data_hash, parent)
+        alike += [folder for folder in namesakes if _recorded(folder.absolute())[0] == key]
+    notes = {}
+    for folder in dict.fromkeys(alike):
+        if own and (loaded := Loaded.of(folder)):
+            if not (changed := loaded.changed(code) or ("The code" if loaded.mixed else None)):
+                return folder
+            notes[out] = (
+                f"{changed} has changed since an earlier run with these settings, so a new one is trained."
+            )
+        elif not own and _recorded(folder.absolute())[1] == code:
+            return folder
+        else:
+            notes[folder] = (
+                f"{folder} has the same settings and text, but was trained by different code, or by a release that "
+                "kept no record of what your method loads. That folder is kept, and this run is trained again."
+            )
+    for note in notes.values():
+        notify(note)
     return path
 
 
@@ -87,7 +112,7 @@ def _folders_by_slug(out: Path, modified: int) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=1 << 14)
 def _recorded(folder: Path) -> tuple[str | None, str | None]:
-    """A folder's key and code hash, which never change."""
+    """A folder's key and code hash. Only the hash of a run with the user's own methods can change."""
     try:
         run = Run(folder)
     except RunError:

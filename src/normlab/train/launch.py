@@ -17,6 +17,7 @@ from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
 from normlab.runs.history import table_paths
 from normlab.runs.releases import NUMERICS
+from normlab.runs.watch import Watch, watching
 from normlab.train import limits
 from normlab.train.plan import ENDED, Plan, make_plan, rank, ranks, restarts
 from normlab.train.stop import StopRequest
@@ -49,6 +50,11 @@ def launch(config: Config, listener: Listener | None = None, stop: StopRequest |
 def launch_plan(
     plan: Plan, listener: Listener, stop: StopRequest, writer: RunWriter | None = None
 ) -> Launched:
+    with watching(plan.config):
+        return _open(plan, listener, stop, writer)
+
+
+def _open(plan: Plan, listener: Listener, stop: StopRequest, writer: RunWriter | None) -> Launched:
     # A text that is too short is refused before any folder is touched.
     config, _ = plan.config, plan.batches
     # With several ranks, all must come to the same decision, and only the first sees the folder.
@@ -104,13 +110,24 @@ def _train_or_record_crash(
 ) -> bool:
     from normlab.train.run import train
 
+    watch = Watch.active
     try:
+        if watch:
+            if existing and existing.checkpoints:
+                watch.follow(existing, in_place=True)
+            elif plan.parent:
+                watch.follow(plan.parent, in_place=False)
+            if existing is None:
+                watch.record(writer)
         return train(plan, writer, existing, listener, stop)
     except Exception as error:
         if isinstance(error, NormlabError) and existing is None and not writer.has_steps:
             # Bad configuration is not a run.
             shutil.rmtree(plan.path, ignore_errors=True)
         elif writer.summary or (existing and not isinstance(error, NormlabError)):
+            if writer.summary and watch:
+                with contextlib.suppress(OSError, RunError):
+                    watch.record(writer)
             writer.summary = writer.summary or (existing.summary | {"status": "running"} if existing else {})
             _record_crash(writer, traceback.format_exc())
         if writer.summary and not (plan.path / names.SUMMARY).exists() and writer.has_steps:

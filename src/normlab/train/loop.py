@@ -11,6 +11,7 @@ from normlab.loggers import Mirrors
 from normlab.loggers.console import Listener
 from normlab.optim.schedules import learning_rate
 from normlab.runs import Run, RunWriter
+from normlab.runs.watch import Watch
 from normlab.train import checkpoints
 from normlab.train.evaluate import Evaluator
 from normlab.train.metrics_queue import MetricsQueue
@@ -48,6 +49,7 @@ class Loop:
         queue, speeds = MetricsQueue(self.writer), []
         tokens, since = 0, time.perf_counter()
         ending, flushed_at, agreed, cpu_before = None, after, 1, time.process_time()
+        self._record_loaded()
         for step in range(after + 1, config.steps + 1):
             batch = self.batches.train(step)
             queue.add(step, self.stepper(step, batch), self.batches.floor(batch), learning_rate(config, step))
@@ -71,6 +73,7 @@ class Loop:
             self.listener.progress(flushed.step, flushed.loss, speeds[-1])
             ending = self._attend(step, evaluating, saving) if flushed.finite else "finished"
             self._pass_on_notes()
+            self._record_loaded()
             if ending:
                 break
             tokens, since, flushed_at = 0, time.perf_counter(), step
@@ -98,6 +101,11 @@ class Loop:
             if self.writer is not None and note not in self.writer.summary["notes"]:
                 self.writer.update(notes=[*self.writer.summary["notes"], note])
 
+    def _record_loaded(self) -> None:
+        """A method may load a file at any step, and no checkpoint may be ahead of that record."""
+        if Watch.active and self.writer is not None:
+            Watch.active.record(self.writer)
+
     def _is_dead(self, step: int) -> bool:
         config = self.stepper.config
         every = FLUSH_EVERY * max(1, config.steps // (_DEAD_CHECKS * FLUSH_EVERY))
@@ -114,5 +122,6 @@ class Loop:
         path = checkpoints.path_of(writer.path, step) if writer else None
         state = self.stepper.weights.save_shards(path, state)
         if writer is not None:
+            self._record_loaded()
             state["history"] = writer.sync()
             checkpoints.save(writer.path, state, policy.keep if policy.every else 1)
