@@ -12,9 +12,11 @@ study:
     The paper trains translation models of width 512, with that many layers in both the encoder and the decoder,
     for 100,000 steps, with dropout, and at one rate for every depth. Here the model is one causal stack of width
     32, trained for 300 steps in float32 without dropout.
-
-    Pre-LN first did best at the highest rate that it tried at 50 and 100 layers, and so did Post-LN in the longer
-    runs. The rate 0.016 was therefore added to those parts after the seeds had been seen. It changed no choice.
+  hindsight: >
+    This set-up followed a masked encoder and a smaller version of itself, whose results had been seen. The runs of 100
+    layers and of 2,000 steps were added then, and all seeds are new. A run has learned when it ends 0.1 nats under the
+    floor, where the study's first set-up asked for the default of 0.25. The rate 0.016 was added at 50 and 100 layers
+    and to the longer runs, because the best rate of Pre-LN or Post-LN was the highest one tried. It changed no choice.
   tune:
     rates: [2e-3, 4e-3, 8e-3, 1.6e-2]
     back_off: 0.03
@@ -30,19 +32,26 @@ study:
       paper: &deepnet Wang et al. 2022 (DeepNet)
       expected: Post-LN reaches 28.1 BLEU at 6 layers, and diverges at 18, 50 and 100.
       refuted_if: &otherwise all its seeds do the opposite at one of these depths.
+      comment: >
+        At 18 layers and more, Post-LN learned at none of the rates tried. At 100 layers those are only two.
+      depends: >
+        It holds for Xavier init. With an init of std 0.05 and the leaderboard's blocks, Post-LN learns at 24 layers and
+        ends level with Pre-LN ([leaderboard_init](../leaderboard_init/README.md)).
       checks:
         - {label: Learned at 6 layers, measure: learned, of: {placement: post, init: xavier, depth: 6, steps: 300}, above: 0}
         - {label: Learned at 18 layers, measure: learned, of: {placement: post, init: xavier, depth: 18}, below: 1}
         - {label: Learned at 50 layers, measure: learned, of: {placement: post, init: xavier, depth: 50}, below: 1}
         - {label: Learned at 100 layers, measure: learned, of: {placement: post, init: xavier, depth: 100}, below: 1}
     - claim: DS-Init trains at 6 layers, and fails at 18, 50 and 100
-      comment: >
-        The verdict depends on the rate, which the paper keeps the same at every depth. In tuning, the highest rate at which
-        DS-Init learned fell from 0.016 at 6 layers to 0.008 at 18 and 0.004 at 50. So it does become less stable with depth, but
-        later than in the paper. At 100 layers it ends just under the floor at the lowest rate, and misses the margin.
       paper: *deepnet
       expected: DS-Init reaches 27.9 BLEU at 6 layers, and diverges at 18, 50 and 100.
       refuted_if: *otherwise
+      comment: >
+        At 100 layers it ends just under the floor at the lowest rate, and misses the margin.
+      depends: >
+        The paper keeps one rate for every depth. In tuning, the highest rate at which DS-Init learned fell from 0.016
+        at 6 layers to 0.008 at 18 and 0.004 at 50. So it does become less stable with depth, but later than in the
+        paper.
       checks:
         - {label: Learned at 6 layers, measure: learned, of: {init: ds_init, depth: 6}, above: 0}
         - {label: Learned at 18 layers, measure: learned, of: {init: ds_init, depth: 18}, below: 1}
@@ -61,12 +70,13 @@ study:
         - {label: Learned at 50 layers, measure: learned, of: {placement: rezero, depth: 50}, below: 1}
         - {label: Learned at 100 layers, measure: learned, of: {placement: rezero, depth: 100}, below: 1}
     - claim: Admin trains at 6 and 18 layers, and fails at 50 and 100
-      comment: >
-        The verdict depends on the rate, which the paper keeps the same at every depth. At 0.004, Admin's tuning runs follow
-        the paper: they learn at 6 and 18 layers, and stall at 50. Admin learns at 50 layers only at half of that rate.
       paper: *deepnet
       expected: Admin reaches 27.9 BLEU at 6 layers and 28.8 at 18, and diverges at 50 and 100.
       refuted_if: *otherwise
+      depends: >
+        The paper keeps one rate for every depth. At 0.004, Admin's tuning runs follow the paper: they learn at 6 and 18
+        layers, and stall at 50. Admin learns at 50 layers only at half of that rate. It then ends 0.23 nats under the
+        floor, which passes this study's margin and not the default one.
       checks:
         - {label: Learned at 6 layers, measure: learned, of: {placement: admin, depth: 6}, above: 0}
         - {label: Learned at 18 layers, measure: learned, of: {placement: admin, depth: 18}, above: 0}
@@ -97,6 +107,8 @@ study:
       paper: *deepnet
       expected: DeepNorm reaches 27.8, 28.8, 29.0 and 28.9 BLEU at these depths.
       refuted_if: *otherwise
+      comment: >
+        DeepNorm learned on every seed at every depth. At 100 layers it did so only at the lowest rate tried.
       checks:
         - {label: Learned at 6 layers, measure: learned, of: {placement: deep, depth: 6}, above: 0}
         - {label: Learned at 18 layers, measure: learned, of: {placement: deep, depth: 18}, above: 0}
@@ -106,12 +118,18 @@ study:
       paper: *deepnet
       expected: DeepNorm is 0.7, 1.0 and 1.5 BLEU ahead of Pre-LN at these depths.
       refuted_if: its loss is no lower than Pre-LN's at one of them.
+      depends: >
+        With the blocks of [the leaderboard](../leaderboard/README.md), DeepNorm ends 0.095 ± 0.037 nats above Pre-LN at
+        24 layers.
       checks:
         - &ahead {label: "Loss at 18 layers, DeepNorm minus Pre-LN", of: {placement: deep, depth: 18}, minus: {placement: pre, init: xavier}, below: 0}
         - {<<: *ahead, label: "Loss at 50 layers, DeepNorm minus Pre-LN", of: {placement: deep, depth: 50}}
         - {<<: *ahead, label: "Loss at 100 layers, DeepNorm minus Pre-LN", of: {placement: deep, depth: 100}}
-    - claim: Past about 12 layers Pre-LN is the safer choice (checked at 18)
+    - claim: Pre-LN is a safer choice than Post-LN for a deep stack
       refuted_if: at 18 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
+      depends: >
+        It holds for Xavier init. With an init of std 0.05 and the leaderboard's blocks, Post-LN learns at 24 layers and
+        ends level with Pre-LN ([leaderboard_init](../leaderboard_init/README.md)).
       checks:
         - &premise {label: Post-LN learned at 6 layers, premise: true, measure: learned, part: placements, of: {placement: post, depth: 6}, above: 0}
         - {label: "Loss at 18 layers, Post-LN minus Pre-LN", part: placements, of: &post {placement: post, depth: 18}, minus: {placement: pre}, above: 0}

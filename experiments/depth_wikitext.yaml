@@ -2,13 +2,13 @@ study:
   text: WikiText-2
   question: Does the depth study's main comparison hold on another text, and under another recipe?
   design: >
-    Three placements train at 24 layers, each at its own best rate. Unlike the depth study, this one uses the
-    default recipe: a masked encoder of width 64 with Xavier init, a short warm-up and clipping. TEXT is the validation file of
-    WikiText-2 (Merity et al. 2016, arXiv:1609.07843; text by Wikipedia's contributors), which normlab splits
-    again into training and validation documents.
+    Three placements train at 24 layers, each at its own best rate. Unlike the depth study, this one keeps the settings
+    of recipe=classic: a masked encoder of width 64 with Xavier init, a short warm-up and clipping. TEXT is the
+    validation file of WikiText-2 (Merity et al. 2016, arXiv:1609.07843; text by Wikipedia's contributors), which
+    normlab splits again into training and validation documents.
   tune: {rates: [3e-4, 1e-3, 3e-3, 1e-2], seeds: [0, 10, 20]}
   claims:
-    - claim: Past about 12 layers Pre-LN is the safer choice (checked at 24)
+    - claim: Pre-LN is a safer choice than Post-LN for a deep stack
       refuted_if: at 24 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
       checks:
         - label: Loss at 24 layers, Post-LN minus Pre-LN

@@ -5,11 +5,13 @@ study:
     The model is DeepNet's tiny one (width 64, an FFN of 128, two heads) with Xavier init. Over this 16-fold
     range of depths, a quantity that follows 1/sqrt(depth) changes by -0.60 decades, and one that follows the
     depth by +1.20. The logarithm of the number of sub-layers changes by +0.32. A change of less than 0.15
-    decades, a factor of 1.4, counts as none. The bounds were set after a pilot on two other seeds.
+    decades, a factor of 1.4, counts as none.
 
     The papers (arXiv:2002.04745, 2203.00555 and 2004.08249) use translation models, where this is one masked
     encoder on bytes. DeepNet plots the update over its first steps, and this study takes the first step alone, to first
     order. Admin has the constant shortcut weight of its authors' later code, without a profiling pass.
+  hindsight: >
+    The number of seeds rose from 3 to 16 after three had left the first claim undecided.
   scan: true
   claims:
     - claim: At initialisation Pre-LN's last gradient falls as 1/sqrt(depth)
@@ -40,6 +42,8 @@ study:
       comment: >
         The growth is clearly faster than logarithmic. What stays open is whether it is faster than linear, because
         deep Post-LN differs widely from seed to seed.
+      hindsight: >
+        The bounds were set after a pilot on two other seeds.
       checks:
         - label: Post-LN's output change, 96 layers over 6
           measure: output_change
@@ -53,6 +57,8 @@ study:
         For Pre-LN and Admin it grows with the logarithm of the depth, and ends about 14 times under Post-LN's at
         200 sub-layers.
       refuted_if: either one's growth from 6 to 96 layers is more than a factor of 2 away from 2.1-fold.
+      hindsight: >
+        The bounds were set after a pilot on two other seeds.
       checks:
         - label: Pre-LN's output change, 96 layers over 6
           measure: output_change
@@ -93,6 +99,8 @@ study:
       paper: Wang et al. 2022 (DeepNet)
       expected: Early in training with Adam, DeepNorm's model update is much smaller than Post-LN's, from 6 to 100 layers.
       refuted_if: it is a third of Post-LN's or more, at 6 layers or at 96.
+      hindsight: >
+        The bounds were set after a pilot on two other seeds.
       checks:
         - label: DeepNorm's update over Post-LN's, 6 layers
           measure: adam_update
@@ -112,6 +120,8 @@ study:
         depth. Adam's step does not shrink with the gradient, so the matrices' update grows as sqrt(depth).
         It still grows far more slowly than Post-LN's, as the figure shows.
       refuted_if: it grows by 0.15 decades or more from 6 to 96 layers.
+      hindsight: >
+        The bounds were set after a pilot on two other seeds.
       checks:
         - {label: "All parameters, 96 layers over 6", measure: adam_update, of: *deep, minus: *shallow, below: 0.15}
         - label: The blocks' matrices alone, 96 layers over 6

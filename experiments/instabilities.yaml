@@ -10,14 +10,15 @@ study:
     The paper's smallest models have millions of parameters and train for 100,000 steps, where these have width
     32. Its three lowest rates are left out, because 200 steps are too few for them. The matrices have Xavier
     init, which equals the paper's 1/sqrt(fan-in) only for the square ones.
-
-    The study first ran on three seeds, which left three claims undecided. Three more seeds were then added, once,
-    and every verdict uses all six. Such a second look makes a false verdict a little more likely.
+  hindsight: >
+    Three of the six seeds were added, once, after the first three had left three claims undecided.
   claims:
     - claim: At a high rate the attention logits grow, and the loss suffers
       paper: &paper Wortsman et al. 2023
       expected: Without QK-norm, a high rate drives the largest attention logit past 10,000, and every such run diverges.
       refuted_if: at a rate of 0.3 the logits stay under 10,000, or the loss is less than 0.25 nats above that at 0.01.
+      comment: >
+        Both numbers lie where the paper expects them. But these runs are too short to learn on every seed at any rate.
       checks:
         - {label: Largest logit at 0.3, measure: peak.attn_max_logit, part: rates, of: &high {attention.qk_norm: false, lr: 0.3}, above: 4}
         - {label: "Loss at 0.3 minus loss at 0.01", part: rates, of: *high, minus: {lr: 0.01}, above: 0.25}
@@ -25,6 +26,8 @@ study:
       paper: *paper
       expected: With QK-norm the logits stay small, and a model of 1.2B parameters trains at a rate of 0.3.
       refuted_if: at a rate of 0.3 the logits still reach 1,000, or the loss is no lower than without it.
+      comment: >
+        QK-norm keeps the logits small and lowers the loss, but every run at this rate stalls, with it or without.
       checks:
         - {label: Largest logit without QK-norm, premise: true, measure: peak.attn_max_logit, part: rates, of: *high, above: 3}
         - {label: Largest logit with QK-norm, measure: peak.attn_max_logit, part: rates, of: &cured {attention.qk_norm: true, lr: 0.3}, below: 3}
@@ -58,17 +61,21 @@ study:
         These runs are a hundred times shorter than the paper's, whose drift comes late. In a run of 20,000 steps with a
         vocabulary of 4,096 tokens, on seed 0, ln Z fell steadily from about 7 to about 2.4, and rose again once the
         rate had decayed. So the drift has the paper's direction, and no run here was long enough to reach zero. That run is
-        `normlab train objective=clm depth=1 width=32 activation=gelu bias=false embedding_std=0.177 beta2=0.95
+        `normlab train recipe=classic objective=clm depth=1 width=32 activation=gelu bias=false embedding_std=0.177 beta2=0.95
         warmup=0.05 weight_decay=0 attention.qk_norm=true lr=0.1 steps=20000 batch_size=4 tokenizer=bpe`.
       checks:
         - {label: Final ln Z without z-loss, measure: final.log_z, part: output_logits, of: {z_loss: 0}, below: 0}
-    - claim: z-loss pulls ln Z toward zero
+    - claim: z-loss keeps ln Z near zero
       paper: *paper
       expected: A z-loss of 1e-4 keeps ln Z near zero, which prevents that divergence.
-      refuted_if: a positive ln Z ends no lower with it.
-      comment: No run here diverges in the paper's way, so this tests the direction of z-loss's effect, and not the cure.
+      refuted_if: ln Z ends 1 or more away from zero with it, or no lower than without it.
+      comment: >
+        z-loss moves ln Z in the right direction, but not far in a run that is a hundred times shorter than the paper's.
+        No run here diverges in the paper's way.
+      hindsight: >
+        The bound of 1 on ln Z itself was set after the runs. Any bound under 5 gives the same verdict.
       checks:
-        - {label: Final ln Z with z-loss, premise: true, measure: final.log_z, part: output_logits, of: {z_loss: 1.0e-4}, above: 0}
+        - {label: Final ln Z with z-loss, measure: final.log_z, part: output_logits, of: {z_loss: 1.0e-4}, above: -1, below: 1}
         - {label: "Final ln Z, with z-loss minus without", measure: final.log_z, part: output_logits, of: {z_loss: 1.0e-4}, minus: {z_loss: 0}, below: 0}
   figures:
     rates:

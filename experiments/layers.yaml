@@ -9,6 +9,10 @@ study:
     The paper's model has width 768 and trains for 20,000 steps, where this one has width 32 and trains for 500.
     Its init of std 0.02 becomes 0.1 here, which gives each matrix the same gain at this width. The paper
     reports the variance of a layer's output. This study reports the RMS, so a factor of 7 there is 2.6 here.
+  hindsight: >
+    This set-up followed a masked encoder and a shorter run of 12 layers, whose results had been seen. The 32 layers
+    were added then, and all seeds are new. A run has learned when it ends 0.1 nats under the floor, where the study's
+    first set-up asked for the default of 0.25.
   tune: {rates: [2.5e-3, 5e-3, 1e-2, 2e-2], seeds: [0, 100]}
   claims:
     - claim: Training makes the output of Pre-LN's deep layers grow
@@ -24,6 +28,9 @@ study:
       paper: *curse
       expected: With LayerNorm Scaling the variance of the last layers stays under 25, seven times less than in Pre-LN.
       refuted_if: it does not even halve the last layer's variance, which is 0.15 decades of RMS.
+      depends: >
+        At 12 layers and 200 steps the ratio was -0.32 ± 0.07 decades, which supports the claim (this page at commit
+        fdd02bb).
       checks:
         - label: Last layer's RMS at 32 layers, LayerNorm Scaling over Pre-LN
           measure: final.stream_rms.last
@@ -44,6 +51,9 @@ study:
       paper: *curse
       expected: Dropping a deep Pre-LN layer costs little, and dropping an early one costs much.
       refuted_if: &costly dropping a typical layer of the deeper half costs 0.01 nats, or as much as one of the shallower half.
+      depends: >
+        In a masked encoder of 24 layers, dropping a deep layer cost 0.003 ± 0.003 nats, which is inside the bound (this
+        page at commit 93d44a8).
       checks:
         - &learned {label: Pre-LN learned, premise: true, measure: learned, of: *pre, above: 0}
         - &drop {label: Cost of dropping a deep layer, measure: deep_drop, of: *pre, below: 0.01}

@@ -4,14 +4,19 @@ study:
   text: WikiText-2
   question: Does the gain of the best placements hold on a second text?
   design: >
-    The six best placements of [the leaderboard](../leaderboard/README.md), with Pre-LN and Post-LN, train in the
-    same set-up, but on WikiText-2. Each picks its rate anew on seed 0. Each bound is about half of the gain that the
-    leaderboard measured. Those gains are somewhat flattered, since they selected the six.
+    The six best placements of [the leaderboard](../leaderboard/README.md), with Pre-LN and Post-LN, train in the same
+    set-up, but on WikiText-2. Each picks its rate anew on seed 0. This is a ranking of the first 200 steps, which [does
+    not agree with results at scale](../agreement/README.md).
+  hindsight: >
+    The six placements, the margin and the rule for the rate come from the leaderboard's results.
   tune: {rates: [5e-3, 1.25e-2, 3e-2, 8e-2], back_off: 0.03}
   claims:
     - claim: Each of the six best placements keeps half of its gain over Pre-LN on another text
       refuted_if: one of them keeps less.
       comment: All six still end lower than Pre-LN, and ReZero is again the best. The gains are about a quarter to a half of those on the built-in text.
+      hindsight: >
+        Each bound is about half of the gain that the leaderboard measured on the same seeds. Those gains are somewhat
+        flattered, since they selected the six.
       checks:
         - {label: Pre-LN learned, measure: learned, of: {placement: pre}, above: 0, premise: true}
         - {label: "Loss, ReZero minus Pre-LN", of: {placement: rezero}, minus: {placement: pre}, below: -0.076}

@@ -2,7 +2,7 @@
 extends: modern
 study:
   text: WikiText-2
-  question: Does depth pay under recipe=modern on WikiText-2, a text on which nothing was tuned?
+  question: Do more layers of the same width lower the loss on WikiText-2, a text on which nothing was tuned?
   design: >
     The models of the study on the built-in text, at width 32, on three seeds. No rate is searched for: every
     model takes the recipe's own, 0.02.

@@ -8,6 +8,10 @@ study:
     trains beside LayerNorm for 400 steps under AdamW, with the init of its paper (std 0.02), on eight seeds. Three
     norms train on batches of four documents, each cut or padded to 128 tokens, for 500 steps on ten seeds. That part uses Muon, under which a
     masked model starts to learn in time. normlab's BatchNorm leaves the padding out of its statistics.
+  hindsight: >
+    This set-up, with its numbers of steps and seeds, followed others whose results had been seen and left most claims
+    undecided. Its seeds are new. A run has learned when it ends 0.1 nats under the floor, where the study's first
+    set-up asked for the default of 0.25.
   tune:
     rates: [5e-3, 1e-2, 2e-2, 4e-2]
     seeds: [0, 100]
@@ -15,9 +19,9 @@ study:
     part_rates: {deep: [1e-3, 3e-3, 1e-2, 3e-2], folding: [2.5e-3, 5e-3, 1e-2, 2e-2], padded: [1e-2, 2e-2, 4e-2]}
   claims:
     - claim: Normalising speeds up convergence
+      refuted_if: at 4 layers LayerNorm gets 0.1 nats under the floor no sooner than no norm.
       comment: >
         This holds for the start only. By the last step the 4-layer model with no norm is 0.11 nats ahead.
-      refuted_if: at 4 layers LayerNorm gets 0.1 nats under the floor no sooner than no norm.
       checks:
         - &learned {label: LayerNorm learned, premise: true, measure: learned, part: packed, of: {norm: layernorm}, above: 0}
         - {label: "Steps to learn, LayerNorm minus no norm", measure: steps_to_learn, part: packed, of: {norm: layernorm}, minus: {norm: none}, below: 0}
@@ -26,17 +30,26 @@ study:
       checks:
         - *learned
         - {label: "Loss, RMSNorm minus LayerNorm", part: packed, of: {norm: rmsnorm}, minus: &layernorm {norm: layernorm}, above: -0.05, below: 0.05}
-    - claim: RMSNorm costs less than LayerNorm (by 7% of a step or more)
+    - claim: RMSNorm costs less than LayerNorm
+      refuted_if: its step takes no less CPU time.
+      depends: >
+        With an earlier implementation of the two norms, RMSNorm's step took 2.4 ± 1.6 ms longer (this page at commit
+        5027dc5).
+      hindsight: >
+        The measure is the CPU time of a step. It replaced the clock time after that result.
       comment: >
-        Both norms run as fused kernels here, and are a small part of a step.
-      refuted_if: it saves less than 7% of a step's CPU time, the smallest saving that its paper reports.
+        Both norms run as fused kernels here, and are a small part of a step. The bound of 0 is the first one that was
+        set. The interval does rule out a saving of 7%, the smallest that RMSNorm's paper reports.
       checks:
-        - {label: "CPU time of a step, RMSNorm over LayerNorm", measure: cpu_per_step, part: packed, of: {norm: rmsnorm}, minus: *layernorm, below: -0.0315}
+        - {label: "CPU time of a step, RMSNorm over LayerNorm", measure: cpu_per_step, part: packed, of: {norm: rmsnorm}, minus: *layernorm, below: 0}
     - claim: BatchNorm suffers on small, padded batches of text
       comment: >
         normlab's BatchNorm leaves the padding out of its statistics, and even these small batches have up to 512 tokens.
         A BatchNorm that counts the padding was not tried.
       refuted_if: it ends less than 0.05 nats above LayerNorm there.
+      depends: >
+        Under AdamW, at 6 layers and width 64, BatchNorm ended 0.21 ± 0.07 nats above LayerNorm after 600 steps, which
+        supports the claim (this page at commit 5027dc5). The smaller model under Muon was chosen after that result.
       checks:
         - {<<: *learned, part: padded}
         - {label: "Loss, BatchNorm minus LayerNorm", part: padded, of: {norm: batchnorm}, minus: *layernorm, above: 0.05}

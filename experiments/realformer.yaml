@@ -4,6 +4,9 @@ study:
     Post-LN trains with and without residual attention, at 8 layers and width 32, under AdamW, on 32 seeds. The std of 0.1
     corresponds to BERT's 0.02 at width 768. Unlike the paper, the model is causal and has SwiGLU blocks, since the
     seeds of so short a masked run spread too far to decide.
+  hindsight: >
+    This set-up followed a masked encoder of 6 layers, in which Post-LN mostly stalled and the claim was undecided. The
+    32 seeds are new, and their number was chosen after eight others had given -0.019 ± 0.020 nats.
   tune: {rates: [2.5e-3, 5e-3, 1e-2], seeds: [0, 100]}
   claims:
     - claim: RealFormer improves on Post-LN

@@ -9,14 +9,23 @@ study:
     The rate of 0.01 was chosen on seed 0 of the built-in text at up to 200 layers, and no verdict uses that seed.
     The control gives the norms the same rate as the rest of the blocks. Runs of 1,000 layers and the control
     have one seed, and a run that is clearly dead is stopped early.
+  hindsight: >
+    The stream-aware parametrisation and the rest of this set-up were chosen after DeepNorm had failed to learn at these
+    depths in another. Keel failed there too, at 200 and at 1,000 layers, and has not been tried in this one.
   claims:
-    - claim: DeepNorm trains 200 layers where Post-LN cannot
+    - claim: DeepNorm trains 200 layers at a rate at which Post-LN cannot
       refuted_if: DeepNorm does not learn, or Post-LN does.
+      depends: >
+        With 15 / depth of a rate of 0.005 for all of the blocks, DeepNorm did not learn at this depth, on one seed
+        (this study at commit 93d44a8).
       checks:
         - {label: DeepNorm learned, measure: learned, part: depth_200, of: {placement: deep}, above: 0}
         - {label: Post-LN learned, measure: learned, part: depth_200, of: {placement: post}, below: 1}
-    - claim: DeepNorm trains 1,000 layers where Post-LN cannot
+    - claim: DeepNorm trains 1,000 layers at a rate at which Post-LN cannot
       refuted_if: DeepNorm does not learn, or Post-LN does.
+      depends: >
+        With 15 / depth of a rate of 0.005 for all of the blocks, DeepNorm did not learn at this depth, on one seed
+        (this study at commit 93d44a8).
       checks:
         - {label: DeepNorm learned, measure: learned, part: depth_1000, of: {placement: deep}, above: 0}
         - {label: Post-LN learned, measure: learned, part: depth_1000, of: {placement: post}, below: 1}
@@ -24,7 +33,7 @@ study:
       refuted_if: it also learns with its norms at the rate of the rest of the blocks.
       checks:
         - {label: The control learned, measure: learned, part: control, of: {placement: deep}, below: 1}
-    - claim: 200 layers of DeepNorm beat 6 at their best rate
+    - claim: 200 layers of DeepNorm beat 6 at each of three rates
       refuted_if: they end no lower than 6 layers at one of three rates.
       checks:
         - label: Loss, 200 layers minus 6 at 0.01
@@ -33,15 +42,15 @@ study:
           below: 0
         - {label: "Loss, 200 layers minus 6 at 0.005", of: *deep200, minus: {depth: 6, lr: 0.005}, below: 0}
         - {label: "Loss, 200 layers minus 6 at 0.02", of: *deep200, minus: {depth: 6, lr: 0.02}, below: 0}
-    - claim: 1,000 layers of DeepNorm are no worse than 6 at their best rate
-      refuted_if: they end more than 0.02 nats above 6 layers at one of three rates.
+    - claim: 1,000 layers of DeepNorm beat 6 at each of three rates
+      refuted_if: they end no lower than 6 layers at one of three rates.
       checks:
         - label: Loss, 1,000 layers minus 6 at 0.01
           of: &deep1000 {placement: deep, depth: 1000}
           minus: {depth: 6, lr: 0.01}
-          below: 0.02
-        - {label: "Loss, 1,000 layers minus 6 at 0.005", of: *deep1000, minus: {depth: 6, lr: 0.005}, below: 0.02}
-        - {label: "Loss, 1,000 layers minus 6 at 0.02", of: *deep1000, minus: {depth: 6, lr: 0.02}, below: 0.02}
+          below: 0
+        - {label: "Loss, 1,000 layers minus 6 at 0.005", of: *deep1000, minus: {depth: 6, lr: 0.005}, below: 0}
+        - {label: "Loss, 1,000 layers minus 6 at 0.02", of: *deep1000, minus: {depth: 6, lr: 0.02}, below: 0}
   figures:
     loss:
       kind: over_time

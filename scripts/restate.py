@@ -1,9 +1,9 @@
-"""Rewrite published studies in the words of their experiment files, without their runs.
+"""Judge published studies again and rewrite their pages, in the words of their experiment files, without their runs.
 
-    python scripts/restate.py thousand transfer
+    python scripts/restate.py thousand warmup
 
-Every number and verdict is read from the study's page and kept. The seeds that an undecided claim needs are
-worked out from the rounded mean and interval on that page. A study whose checks have changed is refused.
+Every number comes from the study's readings.jsonl. A claim whose checks differ from the published ones is refused
+unless its `hindsight` says so, and so is a check that was never measured.
 """
 
 import argparse
@@ -11,57 +11,49 @@ import json
 import re
 from pathlib import Path
 
-from normlab.compare import Interval
 from normlab.config import search_path
 from normlab.errors import NormlabError
 from normlab.experiments.index import write_index
-from normlab.experiments.measures import measure_named
 from normlab.experiments.run import read_study
-from normlab.experiments.verdicts import UNDECIDED, Conclusion, Result, Sample, conclude
-from normlab.experiments.writeup import CONCLUSION, Evidence, check_row, write_study
+from normlab.experiments.verdicts import judge
+from normlab.experiments.writeup import CONCLUSION, READINGS, READINGS_LINE, Evidence, write_study
 from normlab.sweep.grid import expand
-
-_ROW = re.compile(r"^\| (.+) \| (.+) \| (.+) \| ((?:not )?supported|undecided.*|premise.*) \|$", re.MULTILINE)
-_NUMBER = re.compile(r"([-+]?[\d.]+)(?: ± ([\d.]+))?")
-_PREMISES = {"premise holds": "supported", "premise not shown": UNDECIDED}
 
 
 def restate(folder: Path) -> None:
     page = (folder / "README.md").read_text(encoding="utf-8")
-    verdicts, sections = re.search(r"## Verdicts(.*?)\n(## Figure.*)\n\n## Method", page, re.DOTALL).groups()
+    sections = re.search(r"\n(## (?:Figure|Table).*)\n\n## Method", page, re.DOTALL)[1]
     command = re.search(r"^    (normlab train .*)$", page, re.MULTILINE)[1]
     grid = expand(command.split()[2:])
-    study, rows = read_study(grid.experiment), _ROW.findall(verdicts)
-    # The grid says how many seeds stand behind each check.
-    planned = [Sample(part, c.flat(), lambda _: 0.0) for part, configs in grid.parts.items() for c in configs]
-    conclusions = [conclude(claim, planned) for claim in study.claims]
-    conditions = json.loads((folder / CONCLUSION).read_text(encoding="utf-8"))["conditions"]
-    results = [result for conclusion in conclusions for result in conclusion.results]
-    asked = [(label, bounds) for label, _, bounds, _ in (check_row(result, "") for result in results)]
-    seeds = {str(config.seed) for config in grid.configs}
-    if asked != [(row[0], row[2]) for row in rows] or seeds != set(conditions["seed"].split(", ")):
+    study = read_study(grid.experiment)
+    if not (folder / READINGS).exists():
+        raise NormlabError(f"{folder} has no {READINGS}. Run it again: {command}")
+    published = [READINGS_LINE.validate_json(line) for line in (folder / READINGS).read_bytes().splitlines()]
+    readings = {_asks(check): reading for line in published for check, reading in line}
+    conditions = json.loads((folder / CONCLUSION).read_bytes())["conditions"]
+    if (
+        len(published) != len(study.claims)
+        or any(_asks(check) not in readings for claim in study.claims for check in claim.checks)
+        or {str(config.seed) for config in grid.configs} != set(conditions["seed"].split(", "))
+    ):
         raise NormlabError(f"The checks or seeds of {folder.name} have changed. Run it again: {command}")
-
-    published = {id(result.check): row for result, row in zip(results, rows, strict=True)}
-    conclusions = [
-        Conclusion(one.claim, [_read(result, published[id(result.check)]) for result in one.results])
-        for one in conclusions
-    ]
-    if study.scan:
-        measures = {name: ("", text) for name, text in re.findall(r"^- `(\w+)`: (.*)\.$", page, re.MULTILINE)}
-    else:
-        measures = {one.check.measure: ("", measure_named(one.check.measure).definition) for one in results}
-    evidence = Evidence(conditions, measures, [sections])
-    write_study(
-        folder, folder.name, command, study, conclusions, evidence, lambda r: published[id(r.check)][1]
-    )
+    for claim, line in zip(study.claims, published, strict=True):
+        if not claim.hindsight and list(map(_demands, claim.checks)) != [
+            _demands(check) for check, _ in line
+        ]:
+            raise NormlabError(
+                f"The checks of {claim.claim!r} have changed since its results were seen. Say how in its `hindsight`."
+            )
+    conclusions = [judge(claim, [readings[_asks(check)] for check in claim.checks]) for claim in study.claims]
+    write_study(folder, folder.name, command, study, conclusions, Evidence(conditions, [sections]))
 
 
-def _read(planned: Result, row: tuple[str, ...]) -> Result:
-    estimate = None
-    if number := _NUMBER.match(row[1]):
-        estimate = Interval(float(number[1]), number[2] and float(number[2]), planned.estimate.n)
-    return Result(planned.check, estimate, _PREMISES.get(row[3], row[3]))
+def _asks(check):
+    return json.dumps([check.measure, check.part, check.sides], sort_keys=True)
+
+
+def _demands(check):
+    return _asks(check), check.bounds, check.premise
 
 
 def main() -> None:

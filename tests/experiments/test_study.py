@@ -13,12 +13,13 @@ from normlab.errors import ConfigError
 from normlab.experiments.cells import range_cell
 from normlab.experiments.index import write_index
 from normlab.experiments.measures import MEASURES, measure_named
+from normlab.experiments.readings import Sample
 from normlab.experiments.run import read_study, refuse_unknown_cells
 from normlab.experiments.scanned import Scanned
 from normlab.experiments.spec import Claim, Drawing, Study
 from normlab.experiments.trained import Trained
 from normlab.experiments.tuning import best_rates
-from normlab.experiments.verdicts import Sample, conclude
+from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import Evidence, write_study
 from normlab.sweep.grid import expand
 from normlab.train.launch import launch
@@ -74,7 +75,7 @@ def test_a_count_needs_all_seeds_to_agree(ours, verdict):
 @pytest.mark.parametrize(("bound", "verdict"), [(0, "not supported"), (5, "undecided at this scale")])
 def test_a_claim_is_not_refuted_where_its_premise_fails(bound, verdict):
     tested = claim({"below": 0}, {"above": bound, "premise": True})
-    assert conclude(tested, samples(a=[2, 3], b=[1, 2])).verdict == verdict
+    assert conclude(tested, samples(a=[2, 3, 4], b=[1, 2, 3])).verdict == verdict
 
 
 @pytest.mark.parametrize("value", [0, math.nan])
@@ -90,16 +91,9 @@ def test_a_number_says_how_many_of_its_runs_ended_early(tmp_path):
     cells = samples(a=[3, 4], b=[1, 2])
     cells[0] = dataclasses.replace(cells[0], early_ending="diverged")
     study = Study(question="", design="", claims=[claim({"above": 0})])
-    evidence = Evidence({}, {"loss": ("nats", "")}, [])
+    evidence = Evidence({}, [])
     write_study(tmp_path, "", "", study, [conclude(study.claims[0], cells)], evidence)
     assert "+2.000 ± 0.000 nats (1 of 4 runs diverged)" in (tmp_path / "README.md").read_text()
-
-
-@pytest.mark.parametrize("bound", [{"above": 0}, {"below": 0}])
-def test_one_seed_decides_a_count_and_no_difference(bound):
-    assert conclude(claim(bound), samples(a=[2], b=[1])).verdict == "undecided at this scale"
-    counted = conclude(claim({"measure": "learned", **bound}), samples(a=[1], b=[0]))
-    assert counted.verdict == ("supported" if "above" in bound else "not supported")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +134,7 @@ def test_each_check_of_a_shipped_study_finds_its_cells_at_base_size_too(name):
     cells = [Sample(part, c.flat(), lambda _: 1.0) for part, configs in grid.parts.items() for c in configs]
     refuse_unknown_cells(read_study(grid.experiment), grid.experiment, grid, typed[:1] + typed[3:])
     conclusions = [conclude(claim, cells) for claim in read_study(grid.experiment).claims]
-    assert all(result.estimate for conclusion in conclusions for result in conclusion.results)
+    assert all(result.reading.estimate for conclusion in conclusions for result in conclusion.results)
     assert {config.heads for config in grid.configs} == {8}
 
 
@@ -210,8 +204,8 @@ def test_sensitivity_is_each_seeds_mean_loss_over_the_rates_minus_its_best():
     ]
     tested = claim({"measure": "lr_sensitivity", "above": 0})
     [result] = conclude(tested, cells).results
-    assert (result.cells, result.estimate.mean) == ([[2, 2], [1, 0]], 1.5)
-    assert conclude(tested, cells[::3]).results[0].estimate is None
+    assert ([cell.mean for cell in result.reading.cells], result.reading.extremes) == ([2, 0.5], (1, 2))
+    assert conclude(tested, cells[::3]).results[0].reading.estimate is None
 
 
 @pytest.mark.parametrize(
@@ -229,7 +223,7 @@ def test_a_scan_refuses_what_only_training_uses():
 def test_a_check_of_a_scan_may_name_a_setting_that_is_not_swept():
     check = {"label": "", "measure": "stream_growth", "of": {"norm": "layernorm"}, "above": -9}
     study = Study(question="", design="", claims=[Claim(claim="", refuted_if="", checks=[check])], scan=True)
-    scanned = Scanned([configure(*QUICK, f"seed={seed}") for seed in (0, 1)], study)
+    scanned = Scanned([configure(*QUICK, f"seed={seed}") for seed in (0, 1, 2)], study)
     assert conclude(study.claims[0], scanned.samples()).verdict == "supported"
 
 
@@ -348,6 +342,8 @@ def test_a_study_tunes_concludes_and_writes_itself_up(tmp_path):
     ]
     [concluded] = json.loads((folder / "conclusion.json").read_text())["claims"]
     assert f"{sum(losses) / 2:.3f} ± " in concluded["key"]
+    assert "at least 3 seeds" in concluded["needs"]
+    assert "the highest one tried for placement=post" in concluded["needs"]
     assert runs[0].summary["data_hash"] in (folder / "README.md").read_text()
     assert concluded["verdict"] in (tmp_path / "results" / "README.md").read_text()
     assert (folder / "loss.png").stat().st_size > 1000

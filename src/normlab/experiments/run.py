@@ -14,9 +14,10 @@ from normlab.config.overrides import command, key_of, spell
 from normlab.errors import ConfigError, Refused
 from normlab.experiments.index import write_index
 from normlab.experiments.measures import COUNTS, measure_named
+from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Study
 from normlab.experiments.tuning import Trial, best_rates, cell_of
-from normlab.experiments.verdicts import Sample, conclude
+from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import Evidence, listed, write_study
 from normlab.judge.formatting import count
 from normlab.loggers.console import plain_console
@@ -103,8 +104,7 @@ def refuse_unknown_cells(
     named = [(f"the figure {name}", one.part, one.where) for name, one in study.figures.items()]
     named += [("the baseline", None, study.baseline or {})]
     for check in (check for claim in study.claims for check in claim.checks):
-        sides = [check.of] if check.minus is None else [check.of, check.of | check.minus]
-        named += [(f"the check {check.label!r}", check.part, side) for side in sides]
+        named += [(f"the check {check.label!r}", check.part, side) for side in check.sides]
     tuned: dict[str, Sequence[object]] = {}
     if study.tune:
         rates = list(chain(study.tune.rates, *study.tune.part_rates.values()))

@@ -9,8 +9,8 @@ from normlab.compare.factors import varies
 from normlab.config import Config
 from normlab.data import load_corpus
 from normlab.errors import ConfigError
+from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Study
-from normlab.experiments.verdicts import Sample
 from normlab.experiments.writeup import Evidence, listed
 from normlab.report import scan as scan_report
 from normlab.report.tables import markdown_table
@@ -25,8 +25,8 @@ class Scanned:
 
     def __init__(self, configs: Sequence[Config], study: Study) -> None:
         self._configs = configs
-        self._used = list(dict.fromkeys(check.measure for claim in study.claims for check in claim.checks))
-        if unknown := [name for name in self._used if name not in SCAN]:
+        used = (check.measure for claim in study.claims for check in claim.checks)
+        if unknown := [name for name in used if name not in SCAN]:
             raise ConfigError(f"A scan has no measure {unknown[0]}. Choices: {', '.join(SCAN)}.")
         self._frame = scan(configs)
 
@@ -55,7 +55,4 @@ class Scanned:
         conditions["code_hash"] = listed(map(code_hash, configs))
         environment = machine.describe(machine.choose_device(configs[0]), ranks=1)
         conditions |= {key: str(environment[key]) for key in ("hardware", "python", "torch")}
-        measures = {
-            name: ("decades", f"log10 of: {SCAN[name].definition.rstrip('.')}") for name in self._used
-        }
-        return Evidence(conditions, measures, sections)
+        return Evidence(conditions, sections)

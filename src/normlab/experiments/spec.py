@@ -1,4 +1,4 @@
-"""The `study` block of an experiment file. It fixes the tests before any run is made."""
+"""The `study` block of an experiment file: its claims, and what would refute them."""
 
 import inspect
 import math
@@ -39,6 +39,11 @@ class Check(Section):
     def bounds(self) -> tuple[float, float]:
         return -math.inf if self.above is None else self.above, math.inf if self.below is None else self.below
 
+    @property
+    def sides(self) -> list[dict[str, Any]]:
+        """The settings that pick each of its cells."""
+        return [self.of] if self.minus is None else [self.of, self.of | self.minus]
+
     @model_validator(mode="after")
     def _have_a_bound(self) -> Self:
         if self.above is None and self.below is None:
@@ -57,7 +62,11 @@ class Claim(Section):
     expected: str = ""
     """That paper's result, in words."""
     comment: str = ""
-    """How to read the verdict. It is the only part of a claim that is written after the runs."""
+    """How to read the verdict."""
+    depends: str = ""
+    """Another set-up that gives another verdict."""
+    hindsight: str = ""
+    """What in the checks was chosen after seeing results."""
 
     @model_validator(mode="after")
     def _test_something(self) -> Self:
@@ -104,8 +113,10 @@ class Drawing(Section):
 class Study(Section):
     question: str
     design: str
+    hindsight: str = ""
+    """What in the set-up was chosen after seeing results."""
     text: str = ""
-    """The name of the training text, to tell this study's claims from the same ones on another text."""
+    """The name of the training text. A claim that another study makes in the same words is then a repeat."""
     claims: list[Claim]
     tune: Tuning | None = None
     figures: dict[str, Drawing] = Field(default_factory=dict)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from normlab.compare import compare
+from normlab.compare import Group, compare
+from normlab.compare.comparison import edge_of
 from normlab.compare.factors import shown
+from normlab.compare.groups import best_of
 from normlab.config import Config
 from normlab.errors import RunError
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell
 from normlab.experiments.measures import measure_named
 from normlab.experiments.ranking import leaderboard
+from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Drawing, Study
 from normlab.experiments.tuning import Trial, cell_of, rates_by_cell
-from normlab.experiments.verdicts import Sample
 from normlab.experiments.writeup import Evidence, listed
 from normlab.report import figures, tables
 from normlab.runs import Run
@@ -42,8 +44,9 @@ class Trained:
     tuning: Mapping[str, Sequence[Trial]]
 
     def samples(self) -> list[Sample]:
+        tried = rates_by_cell(trial for trials in self.tuning.values() for trial in trials)
         return [
-            Sample(part, config.flat(), partial(_measure, run, config), _early_ending(run))
+            _sample(part, config, run, tried.get(cell_of(config), []))
             for part, trials in self.final.items()
             for config, run in trials
         ]
@@ -74,9 +77,7 @@ class Trained:
             (folder / "tuning.csv").write_text(
                 tables.to_csv(compare(self.runs(tuning=True))), encoding="utf-8"
             )
-        used = dict.fromkeys(check.measure for claim in study.claims for check in claim.checks)
-        measures = {name: (measure_named(name).unit, measure_named(name).definition) for name in used}
-        return Evidence(self._conditions(study), measures, sections)
+        return Evidence(self._conditions(study), sections)
 
     def _draw(self, drawing: Drawing, stem: Path) -> str:
         runs = self.runs(drawing.tuning, drawing.part)
@@ -147,6 +148,19 @@ class Trained:
         for key in ("hardware", "threads", "python", "torch"):
             conditions[key] = listed(run.summary["environment"][key] for run in runs)
         return conditions
+
+
+def _sample(part: str, config: Config, run: Run, tried: list[Group]) -> Sample:
+    rates = [group.settings["lr"] for group in tried]
+    return Sample(
+        part,
+        config.flat(),
+        partial(_measure, run, config),
+        _early_ending(run),
+        learned=run.summary["outcome"] == "learned",
+        edge=edge_of((best_of(tried) or tried[0]).settings["lr"], rates) if tried else None,
+        tuning_seeds=min((len(group.runs) for group in tried), default=0),
+    )
 
 
 def _early_ending(run: Run) -> str:

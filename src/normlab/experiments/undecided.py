@@ -6,9 +6,10 @@ import numpy as np
 
 from normlab.compare import Interval
 from normlab.compare.intervals import t_quantile
-from normlab.compare.more_seeds import FIRST_SEEDS, POWER
-from normlab.experiments.measures import COUNTS
-from normlab.experiments.verdicts import UNDECIDED, Conclusion
+from normlab.compare.more_seeds import POWER
+from normlab.config.overrides import spell
+from normlab.experiments.measures import BEST_RATE, COUNTS
+from normlab.experiments.verdicts import LEAST_SEEDS, UNDECIDED, Conclusion, Result
 
 MOST_SEEDS = 1000
 
@@ -18,7 +19,7 @@ def what_it_needs(conclusion: Conclusion) -> str:
     if conclusion.verdict != UNDECIDED:
         return ""
     if conclusion.deciding.check.premise:
-        return (
+        return _to_mend(conclusion.deciding) or (
             f'It needs a set-up in which its premise holds: "{conclusion.deciding.check.label}". '
             "No number of seeds can be given until then."
         )
@@ -27,20 +28,17 @@ def what_it_needs(conclusion: Conclusion) -> str:
     to_support: list[int] = []
     obstacles = []
     for result in conclusion.results:
-        check, estimate = result.check, result.estimate
+        check, estimate = result.check, result.reading.estimate
         if result.verdict != UNDECIDED:
             continue
         if estimate is None:
             obstacles.append(f'It needs the runs behind "{check.label}", each with a finite value.')
+        elif result.flaws:
+            obstacles.append(_to_mend(result))
         elif check.measure in COUNTS:
             obstacles.append(
                 f'The seeds disagree on "{check.label}". The check needs all of them to agree, so more seeds '
                 "cannot decide it."
-            )
-        elif estimate.half_width is None:
-            obstacles.append(
-                f"It needs at least {FIRST_SEEDS} seeds. It has one, which shows no spread from which to work "
-                "out the full number."
             )
         elif (seeds := seeds_to_decide(estimate, *check.bounds)) is None:
             obstacles.append(
@@ -56,6 +54,21 @@ def what_it_needs(conclusion: Conclusion) -> str:
         f"It needs about {seeds} seeds in all. At the measured mean and spread, that many would {goal} "
         f"the deciding check with a chance of {POWER:.0%}."
     )
+
+
+def _to_mend(result: Result) -> str:
+    check, needs = result.check, []
+    if "too few seeds" in result.flaws:
+        needs.append(f"at least {LEAST_SEEDS} seeds" + ", in tuning too" * (check.measure == BEST_RATE))
+    if "no baseline learns" in result.flaws:
+        needs.append("a baseline that learns on every seed")
+    if edges := [
+        f"the {cell.edge} one tried for {' '.join(spell(*pair) for pair in side.items()) or 'its model'}"
+        for side, cell in zip(check.sides, result.reading.cells, strict=True)
+        if cell.edge
+    ]:
+        needs.append(f"a wider grid, since the best rate is {' and '.join(edges)}")
+    return f"It needs {', and '.join(needs)}." if needs else ""
 
 
 def seeds_to_decide(estimate: Interval, above: float, below: float) -> int | None:

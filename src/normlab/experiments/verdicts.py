@@ -1,45 +1,44 @@
-"""Hold a study's claims against its runs."""
+"""Hold a study's claims against what its runs say."""
 
-import math
-import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from normlab.compare import Interval, interval
-from normlab.errors import ConfigError
-from normlab.experiments.measures import BEST_RATE, COUNTS, SENSITIVITY
+from normlab.experiments.measures import BEST_RATE, COUNTS
+from normlab.experiments.readings import Reading, Sample, read
 from normlab.experiments.spec import Check, Claim
 
 Verdict = Literal["supported", "not supported", "undecided at this scale"]
+Flaw = Literal["too few seeds", "no baseline learns", "best rate at the edge"]
 UNDECIDED: Verdict = "undecided at this scale"
+LEAST_SEEDS = 3
 # A claim stands or falls with its weakest check.
 _WEAKEST_FIRST: tuple[Verdict, ...] = ("not supported", UNDECIDED, "supported")
 
 
 @dataclass(frozen=True)
-class Sample:
-    """One seed of one cell: a run, or a model measured at initialisation."""
-
-    part: str
-    settings: Mapping[str, Any]
-    measure: Callable[[str], float]
-    early_ending: str = ""
-
-    def matches(self, part: str | None, wanted: Mapping[str, Any]) -> bool:
-        return part in (None, self.part) and all(self.settings.get(key) == wanted[key] for key in wanted)
-
-
-@dataclass(frozen=True)
 class Result:
     check: Check
-    estimate: Interval | None
-    """None when the runs that the check names were not made, or one of them has no value."""
-    verdict: Verdict
-    cells: Sequence[Sequence[float]] = ()
-    """The seeds' values in `of`, and in `minus` if the check has one."""
-    early_endings: Sequence[str] = ()
-    """One for each run behind the numbers; empty where it took all its steps."""
+    reading: Reading
+    flaws: Sequence[Flaw]
+    """Why the reading decides nothing, wherever it lies."""
+
+    @property
+    def verdict(self) -> Verdict:
+        """Supported with the whole interval inside the bounds, not supported with all of it outside."""
+        if self.flaws or (estimate := self.reading.estimate) is None:
+            return UNDECIDED
+        if self.check.measure in (*COUNTS, BEST_RATE):
+            # A few yes-or-no outcomes have no useful interval, so the seeds must agree. A tuned rate has none.
+            assert self.reading.extremes
+            low, high = self.reading.extremes
+        else:
+            assert estimate.half_width is not None
+            low, high = estimate.mean - estimate.half_width, estimate.mean + estimate.half_width
+        above, below = self.check.bounds
+        if above < low and high < below:
+            return "supported"
+        return "not supported" if high <= above or below <= low else UNDECIDED
 
 
 @dataclass(frozen=True)
@@ -62,69 +61,22 @@ class Conclusion:
 
 
 def conclude(claim: Claim, samples: Sequence[Sample]) -> Conclusion:
-    return Conclusion(claim, [_result(check, samples) for check in claim.checks])
+    return judge(claim, [read(check, samples) for check in claim.checks])
 
 
-def _result(check: Check, samples: Sequence[Sample]) -> Result:
-    sides = [check.of] if check.minus is None else [check.of, check.of | check.minus]
-    cells = [_by_seed(check, side, samples) for side in sides]
-    first, *others = measured = [_measured(check, cell) for cell in cells]
-    by_seed = [
-        value - sum(other[seed] for other in others)
-        for seed, value in first.items()
-        if all(seed in other for other in others)
-    ]
-    endings = [sample.early_ending for cell in cells for runs in cell.values() for sample in runs]
-    values = [list(cell.values()) for cell in measured]
-    return Result(check, interval(by_seed), _verdict(check, by_seed), values, endings)
+def judge(claim: Claim, readings: Sequence[Reading]) -> Conclusion:
+    """`readings` has one for each check. Any model that the claim names can be its baseline."""
+    trained = [cell.learned for reading in readings for cell in reading.cells if cell.learned is not None]
 
+    def flaws(reading: Reading) -> list[Flaw]:
+        if reading.estimate is None:
+            return []
+        found: dict[Flaw, bool] = {
+            "too few seeds": min(reading.estimate.n, *(cell.seeds for cell in reading.cells)) < LEAST_SEEDS,
+            "no baseline learns": bool(trained) and not any(trained),
+            "best rate at the edge": any(cell.edge for cell in reading.cells),
+        }
+        return [flaw for flaw, present in found.items() if present]
 
-def _verdict(check: Check, by_seed: Sequence[float]) -> Verdict:
-    """Supported with the whole interval inside the bounds, not supported with all of it outside."""
-    if (estimate := interval(by_seed)) is None:
-        return UNDECIDED
-    if check.measure in (*COUNTS, BEST_RATE):
-        # A few yes-or-no outcomes have no useful interval, so the seeds must agree. A tuned rate has none.
-        low, high = min(by_seed), max(by_seed)
-    elif estimate.half_width is None:
-        # One seed does not say how far another would lie from it.
-        return UNDECIDED
-    else:
-        low, high = estimate.mean - estimate.half_width, estimate.mean + estimate.half_width
-    above, below = check.bounds
-    if above < low and high < below:
-        return "supported"
-    return "not supported" if high <= above or below <= low else UNDECIDED
-
-
-def _measured(check: Check, cell: Mapping[int, Sequence[Sample]]) -> dict[int, float]:
-    def value(runs: Sequence[Sample]) -> float:
-        values = [float(run.measure(check.measure)) for run in runs]
-        if check.measure != SENSITIVITY:
-            return values[0]
-        return statistics.fmean(values) - min(values) if len(values) > 1 else math.nan
-
-    values = {seed: value(runs) for seed, runs in cell.items()}
-    # Leaving out the seeds that have no value would flatter a method that often fails.
-    return values if all(map(math.isfinite, values.values())) else {}
-
-
-def _by_seed(check: Check, wanted: Mapping[str, Any], samples: Sequence[Sample]) -> dict[int, list[Sample]]:
-    """One sample for each seed, or for the sensitivity one at each rate. Parts may share a run."""
-    free = "lr" if check.measure == SENSITIVITY else ""
-    chosen: dict[int, dict[Any, Sample]] = {}
-    for sample in samples:
-        if sample.matches(check.part, wanted):
-            runs = chosen.setdefault(sample.settings["seed"], {})
-            first = next(iter(runs.values()), sample)
-            runs[sample.settings.get(free)] = sample
-            if differing := [
-                key
-                for key, value in first.settings.items()
-                if key != free and sample.settings.get(key) != value
-            ]:
-                raise ConfigError(
-                    f"The check {check.label!r} fits several cells, which differ in {', '.join(differing)}. "
-                    "Name one value of each in its `of`."
-                )
-    return {seed: list(runs.values()) for seed, runs in chosen.items()}
+    pairs = zip(claim.checks, readings, strict=True)
+    return Conclusion(claim, [Result(check, reading, flaws(reading)) for check, reading in pairs])

@@ -1,30 +1,40 @@
-"""A study's page and its conclusion.json."""
+"""A study's page, its conclusion.json, and the readings from which both can be written again."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from normlab.experiments.measures import BEST_RATE, COUNTS
+from pydantic import TypeAdapter
+
+from normlab.experiments.measures import BEST_RATE, COUNTS, measure_named
+from normlab.experiments.readings import Reading
 from normlab.experiments.spec import Check, Study
 from normlab.experiments.undecided import what_it_needs
-from normlab.experiments.verdicts import Conclusion, Result
+from normlab.experiments.verdicts import LEAST_SEEDS, Conclusion, Result
 from normlab.report.tables import TextTable, markdown_table
+from normlab.runs.columns import SCAN
 from normlab.runs.folder import write_json
 
 CONCLUSION = "conclusion.json"
+READINGS = "readings.jsonl"
+# A line of that file holds one claim's checks, each with its reading.
+READINGS_LINE = TypeAdapter(list[tuple[Check, Reading]])
 SMALL = (
     "The models are small, and train briefly on little text. "
     "A verdict is evidence about this scale, and only a hint about larger models."
 )
+DEMANDS = (
+    f"Either verdict needs {LEAST_SEEDS} seeds. Where models are trained, it also needs a baseline: one of the "
+    "claim's models must learn on every seed. Where rates are searched, each model's best rate must lie inside the "
+    "grid. A verdict is about the rates that were tried."
+)
 RULE = (
     "A check is supported when its whole 95% interval over the seeds lies inside its bounds, not supported when "
-    "the whole interval lies outside them, and undecided otherwise. A difference is taken between runs with the "
-    "same seed. One seed gives no interval, so it decides no difference. A check that counts seeds needs all of "
-    "them to agree. A claim is supported when all its checks are, and not supported when any check is not. If "
-    "its premise is not shown, it is undecided. The intervals are not corrected for the number of checks. "
-    "A decade is a factor of 10."
+    f"the whole interval lies outside them, and undecided otherwise. {DEMANDS} A difference is taken between runs "
+    "with the same seed. A check that counts seeds needs all of them to agree. A claim is supported when all its "
+    "checks are, and not supported when any check is not. If its premise is not shown, it is undecided. The "
+    "intervals are not corrected for the number of checks. A decade is a factor of 10."
 )
 
 
@@ -33,8 +43,6 @@ class Evidence:
     """What a study's runs or scans give its write-up."""
 
     conditions: Mapping[str, str]
-    measures: Mapping[str, tuple[str, str]]
-    """The unit and definition of each measure that the checks use."""
     sections: Sequence[str]
     """Markdown: the tables and figures."""
 
@@ -46,42 +54,55 @@ def write_study(
     study: Study,
     conclusions: Sequence[Conclusion],
     evidence: Evidence,
-    stated: Callable[[Result], str] | None = None,
 ) -> None:
-    """`stated` gives a check's number where the values of its seeds are no longer at hand."""
-    number = stated or (lambda result: _number(result, evidence.measures[result.check.measure][0]))
+    used = (check.measure for claim in study.claims for check in claim.checks)
+    measures = {name: _unit_and_definition(name, study.scan) for name in used}
+
+    def number(result: Result) -> str:
+        return _number(result.check, result.reading, measures[result.check.measure][0])
+
     blocks = [f"# {name}", study.question.strip(), f"    {command}", *study.design.strip().splitlines()]
-    blocks += [SMALL, "## Verdicts"]
+    blocks += [_caveat("Chosen after seeing results", study.hindsight), SMALL, "## Verdicts"]
     claims = []
     for conclusion in conclusions:
         claim, deciding, needs = conclusion.claim, conclusion.deciding, what_it_needs(conclusion)
         title = claim.claim + f" (on {study.text})" * bool(study.text)
-        rows = [check_row(result, number(result)) for result in conclusion.results]
-        paragraphs = [
+        rows = [_check_row(result, number(result)) for result in conclusion.results]
+        blocks += [
             f"### {title}: {conclusion.verdict}",
             f"From {claim.paper}: {claim.expected.strip()}" * bool(claim.paper),
             f"The claim is refuted if {claim.refuted_if.strip()}",
             markdown_table(TextTable("", ["check", "measured", "must be", "verdict"], rows)),
             needs,
             claim.comment.strip(),
+            _caveat("Depends on the set-up", claim.depends),
+            _caveat("Chosen after seeing results", claim.hindsight),
         ]
-        blocks += filter(None, paragraphs)
         key = f"{'Premise not shown. ' * deciding.check.premise}{deciding.check.label}: {number(deciding)}"
-        claims.append({"claim": title, "verdict": conclusion.verdict, "key": key})
-        if needs:
-            claims[-1]["needs"] = needs
+        caveats = {
+            "depends on the set-up": claim.depends,
+            "hindsight in the checks": claim.hindsight,
+            "hindsight in the set-up": study.hindsight,
+        }
+        optional = {
+            "needs": needs,
+            "caveats": "; ".join(caveat for caveat, words in caveats.items() if words),
+            "repeats": claim.claim * bool(study.text),
+        }
         if claim.paper:
             measured = ". ".join(f"{result.check.label}: {number(result)}" for result in conclusion.results)
-            claims[-1] |= {
-                "paper": claim.paper,
-                "expected": claim.expected.strip(),
-                "measured": f"{measured}.",
-            }
-    definitions = "\n".join(f"- `{key}`: {definition}." for key, (_, definition) in evidence.measures.items())
+            optional |= {"paper": claim.paper, "expected": claim.expected.strip(), "measured": f"{measured}."}
+        claims.append({"claim": title, "verdict": conclusion.verdict, "key": key})
+        claims[-1] |= {field: words for field, words in optional.items() if words}
+    definitions = "\n".join(f"- `{key}`: {definition}." for key, (_, definition) in measures.items())
     conditions = TextTable("", ["condition", "value"], [list(pair) for pair in evidence.conditions.items()])
     blocks += [*evidence.sections, "## Method", RULE, definitions, markdown_table(conditions)]
-    (folder / "README.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    (folder / "README.md").write_text("\n\n".join(filter(None, blocks)) + "\n", encoding="utf-8")
     write_json(folder / CONCLUSION, {"claims": claims, "conditions": dict(evidence.conditions)})
+    lines = ([(result.check, result.reading) for result in conclusion.results] for conclusion in conclusions)
+    (folder / READINGS).write_bytes(
+        b"".join(READINGS_LINE.dump_json(line, exclude_defaults=True) + b"\n" for line in lines)
+    )
 
 
 def listed(values: Iterable[Any]) -> str:
@@ -90,27 +111,43 @@ def listed(values: Iterable[Any]) -> str:
     )
 
 
-def _number(result: Result, unit: str) -> str:
-    if (estimate := result.estimate) is None:
+def _caveat(heading: str, words: str) -> str:
+    return f"**{heading}.** " * bool(words) + words.strip()
+
+
+def _unit_and_definition(measure: str, scan: bool) -> tuple[str, str]:
+    if scan:
+        return "decades", f"log10 of: {SCAN[measure].definition.rstrip('.')}"
+    return measure_named(measure).unit, measure_named(measure).definition
+
+
+def _number(check: Check, reading: Reading, unit: str) -> str:
+    if (estimate := reading.estimate) is None:
         return "not measured"
-    if result.check.measure in COUNTS:
-        return " against ".join(f"{sum(cell):g} of {len(cell)}" for cell in result.cells)
-    if result.check.measure == BEST_RATE:
-        rates = " against ".join(f"{2 ** cell[0]:.3g}" for cell in result.cells)
+    means = [(cell.mean, cell.seeds) for cell in reading.cells if cell.mean is not None]
+    if check.measure in COUNTS:
+        return " against ".join(f"{mean * seeds:.0f} of {seeds}" for mean, seeds in means)
+    if check.measure == BEST_RATE:
+        rates = " against ".join(f"{2**mean:.3g}" for mean, _ in means)
         return f"{estimate.mean:+.1f} {unit} ({rates})"
-    sign, digits = "+" * (result.check.minus is not None), {"steps": 0, "ms": 1, "nats": 3}.get(unit, 2)
-    endings = Counter(filter(None, result.early_endings))
+    sign, digits = "+" * (check.minus is not None), {"steps": 0, "ms": 1, "nats": 3}.get(unit, 2)
+    endings = reading.early_endings
     remarks = [f"{'a factor of' if sign else 'about'} {10**estimate.mean:.3g}"] if unit == "decades" else []
     remarks += ["one seed"] * (estimate.n == 1)
-    remarks += [f"{runs} of {len(result.early_endings)} runs {ending}" for ending, runs in endings.items()]
+    remarks += [f"{runs} of {sum(endings.values())} runs {how}" for how, runs in endings.items() if how]
     return f"{estimate:{sign}.{digits}f} {unit}".strip() + f" ({'; '.join(remarks)})" * bool(remarks)
 
 
-def check_row(result: Result, number: str) -> list[str]:
+def _check_row(result: Result, number: str) -> list[str]:
     check, verdict = result.check, str(result.verdict)
     if check.premise:
         verdict = "premise holds" if verdict == "supported" else "premise not shown"
-    return [check.label, number, _bounds(check), verdict]
+    return [
+        check.label,
+        number,
+        _bounds(check),
+        verdict + f" ({'; '.join(result.flaws)})" * bool(result.flaws),
+    ]
 
 
 def _bounds(check: Check) -> str:
