@@ -18,6 +18,7 @@ study:
         - {label: "Loss, 24 layers minus 6", of: {depth: 24}, minus: {depth: 6}, below: 0}
 
 recipe: modern
+heads: 2
 eval.every: 1000
 checkpoint.every: 0
 probe: {every: 10, detail_every: 1000, drop_layers: 0}

@@ -135,7 +135,8 @@ def test_each_check_of_a_shipped_study_finds_its_cells_at_base_size_too(name):
     refuse_unknown_cells(read_study(grid.experiment), grid.experiment, grid, typed[:1] + typed[3:])
     conclusions = [conclude(claim, cells) for claim in read_study(grid.experiment).claims]
     assert all(result.reading.estimate for conclusion in conclusions for result in conclusion.results)
-    assert {config.heads for config in grid.configs} == {8}
+    for part, configs in grid.parts.items():
+        assert {config.heads for config in configs} == set(grid.experiment.parts[part].get("heads", [8]))
 
 
 def test_measures_equal_the_same_read_from_the_data_frames(tmp_path):
