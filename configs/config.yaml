@@ -1,7 +1,7 @@
 defaults:
   - _self_
   - size: tiny
-  - recipe: classic
+  - recipe: stable
   - norm: layernorm
   - placement: pre
   - shortcut: identity
@@ -12,14 +12,16 @@ defaults:
   - data: builtin
   - tokenizer: byte
 
+# The recipe overrides these defaults. A value of auto follows the size of the model: see docs/configuration.md.
+
 # Model. The size preset adds width, heads, dropout, seq_len, batch_size, steps, rope_base and mask_rate.
 depth: 6
 ffn_mult: 4
 activation: relu        # relu, relu2, gelu, swiglu, sigmoid
 bias: true
 positions: rope         # rope, learned, sinusoidal
-init: xavier            # xavier, normal, gpt2, t_fixup, ds_init
-init_std: 0.02          # of the blocks' matrices and the head, with init=normal or gpt2
+init: xavier            # xavier, depth_scaled, normal, gpt2, t_fixup, ds_init
+init_std: auto          # of the blocks' matrices and the head, with init=normal or gpt2
 embedding_std: 1.0
 tie_embeddings: false   # the head and the embeddings share one matrix
 logit_soft_cap: 0       # c in c * tanh(logits / c); 0 is off
@@ -62,7 +64,7 @@ probe:
   drop_layers: 48       # how many layers, at most, are dropped one at a time after training
 eval:
   every: 100
-  tokens: 16384         # the most validation tokens that one evaluation reads
+  tokens: auto          # the most validation tokens that one evaluation reads
 judge: {}               # thresholds, such as judge.margin
 stop_dead: false        # true ends a run early once it clearly cannot learn
 

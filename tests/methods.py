@@ -9,7 +9,7 @@ from normlab.model.encoder import Encoder
 from support import configure
 
 VOCAB = 11
-SMALL = ["depth=3", "width=16", "ffn_mult=2", "seq_len=8"]
+SMALL = ["recipe=classic", "depth=3", "width=16", "ffn_mult=2", "seq_len=8"]
 DEFAULTS = {"norm=layernorm", "shortcut=identity", "attention=standard"}
 # From the folders, so that a new YAML is covered without a new test. placement=pre stands for the defaults.
 SHIPPED = [

@@ -7,6 +7,7 @@ about:
   formula: muP, and with m = depth / base_depth, x + F(Norm(x)) / m
   origin: Dey et al. 2025, arXiv:2505.01618
   refuses:
+    init=depth_scaled: that init already shrinks the branches with depth. Use init=xavier.
     init=gpt2: that init already shrinks the branches with depth. Use init=normal.
     init=t_fixup: that init already shrinks the branches with depth. Use init=xavier.
     init=ds_init: that init already shrinks the branches with depth. Use init=xavier.

@@ -7,6 +7,7 @@ about:
   formula: muP, and with m = depth / base_depth, x + F(Norm(x)) / sqrt(m) with the blocks at lr / sqrt(m)
   origin: Yang et al. 2023, arXiv:2310.02244
   refuses:
+    init=depth_scaled: that init already shrinks the branches with depth. Use init=xavier.
     init=gpt2: that init already shrinks the branches with depth. Use init=normal.
     init=t_fixup: that init already shrinks the branches with depth. Use init=xavier.
     init=ds_init: that init already shrinks the branches with depth. Use init=xavier.

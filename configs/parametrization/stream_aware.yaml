@@ -10,6 +10,7 @@ about:
     those norms take lr / m, and the rest of the blocks lr * min(1, sqrt(full_rate_depth / depth))
   origin: derived for normlab; see docs/parametrizations.md
   refuses:
+    init=depth_scaled: that init already shrinks the branches with depth. Use init=xavier.
     init=gpt2: that init already shrinks the branches with depth. Use init=normal.
     init=t_fixup: that init already shrinks the branches with depth. Use init=xavier.
     init=ds_init: that init already shrinks the branches with depth. Use init=xavier.

@@ -1,6 +1,6 @@
 _target_: normlab.model.placements.ngpt.NGPT
 alpha: 0.05        # the initial step size towards each branch's output
-logit_scale: 1.0   # the initial value of s_z, which bounds the logits
+logit_scale: null  # the initial value of s_z, which bounds the logits; null is sqrt(1024 / width), at least 1
 about:
   label: nGPT
   formula: unit(h + |a| * (unit(F(h)) - h)), with weights of unit length and learned scales

@@ -9,5 +9,5 @@ about:
     z_loss: 1e-4
     bias: false
     init: normal
-    init_std: 0.02
-    embedding_std: 0.02
+    init_std: auto
+    embedding_std: auto

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from normlab.model.shortcuts.base import Shortcut
     from normlab.runs import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Attention",
     "Connection",

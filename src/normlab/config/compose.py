@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from normlab.config import GROUPS, METHOD_GROUPS, Config, rules, search_path
+from normlab.config import GROUPS, METHOD_GROUPS, Config, derived, rules, search_path
 from normlab.config.groups import default_tree
 from normlab.config.keys import meaning_of
-from normlab.config.overrides import spell
+from normlab.config.overrides import flattened, spell
 from normlab.config.schema import PRESETS
 from normlab.errors import ConfigError, Refused
 
@@ -68,7 +69,15 @@ def cautions(config: Config) -> Iterator[str]:
 def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
     chosen = {key: value for key, value in asked.items() if key in GROUPS}
     recipe = default_tree(chosen)["_recipe_"]
+    pinned = {key.removeprefix("auto."): value for key, value in recipe.items() if key.startswith("auto.")}
+    recipe = {key: value for key, value in recipe.items() if not key.startswith("auto.")}
     prescribed: dict[str, tuple[str, Any]] = {}
+
+    def prescribe(source: str, settings: Mapping[str, Any]) -> None:
+        for key, value in settings.items():
+            prescribed.setdefault(key, (source, value))
+        chosen.update(_groups(settings) | chosen)
+
     # The placement goes first, since it may choose the other methods.
     for group in ("placement", *(group for group in METHOD_GROUPS if group != "placement")):
         node = default_tree(_groups(recipe) | chosen)[group]
@@ -76,22 +85,30 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
         chosen |= {ignored: rules.UNUSED_OPTION[ignored] for ignored in about.ignores}
         refused = {rules.key_that_meets(condition, recipe) for condition in about.refuses}
         recipe = {key: value for key, value in recipe.items() if key not in refused}
-        for key, value in about.prescribes.items():
-            prescribed.setdefault(key, (f"{group}={node['name']}", value))
-        chosen = _groups(about.prescribes) | chosen
+        prescribe(f"{group}={node['name']}", about.prescribes)
+        if group == "placement":
+            for source, settings in derived.companions(recipe | about.prescribes | dict(asked)):
+                prescribe(source, settings)
 
     tree = default_tree(_groups(recipe) | chosen)
-    # A parameter that the chosen method lacks is left out.
-    known = _keys(tree) if recipe else []
-    values = {key: value for key, value in recipe.items() if key in known or not _options_with(key)}
+    # The recipe's parameters are for its own choice of method, and only those that the method has.
+    known, replaced = (
+        _keys(tree),
+        [group for group in _groups(recipe) if chosen.get(group, recipe[group]) != recipe[group]],
+    )
+    values = {
+        key: value
+        for key, value in recipe.items()
+        if key.partition(".")[0] not in replaced and (key in known or not _options_with(key))
+    }
     values |= {key: value for key, (_, value) in prescribed.items()} | dict(asked)
-    config = _validate(_apply(tree, {key: value for key, value in values.items() if key not in GROUPS}))
-    if "lr" not in asked and (scale := config.optimizer.about.optimizer.rate_scale) != 1:
+    config = _validate(_apply(tree, {k: value for k, value in values.items() if k not in GROUPS}, pinned))
+    if asked.get("lr", "auto") == "auto" and (scale := config.optimizer.about.optimizer.rate_scale) != 1:
         config = config.model_copy(update={"lr": float(f"{scale * config.lr:.6g}")})
-    for key, (method, value) in prescribed.items():
-        if key in asked and config.flat().get(key, value) != value:
+    for key, (source, value) in prescribed.items():
+        if key in asked and asked[key] != value and config.flat().get(key, value) != value:
             notes.append(
-                f"{spell(key, asked[key])} overrides {spell(key, value)}, which {method} prescribes."
+                f"{spell(key, asked[key])} overrides {spell(key, value)}, which {source} prescribes."
             )
     return config
 
@@ -100,7 +117,7 @@ def _groups(settings: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(value) for key, value in settings.items() if key in GROUPS}
 
 
-def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def _apply(tree: Mapping[str, Any], values: Mapping[str, Any], pinned: Mapping[str, Any]) -> dict[str, Any]:
     """Set the values and resolve interpolations. The user's own text stays out of the interpolation."""
     tree = {key: dict(node) if isinstance(node, dict) else node for key, node in tree.items()}
     del tree["_recipe_"]
@@ -112,6 +129,7 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
         elif key not in texts:
             _set(tree, key, value, check_kind=key.partition(".")[0] in METHOD_GROUPS)
     about = {group: tree[group].pop("about") for group in METHOD_GROUPS}
+    _derive(tree, pinned)
     tree = _resolved(tree)
     for key, value in texts.items():
         _set(tree, key, None if value is None else str(value), check_kind=False)
@@ -132,6 +150,25 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]
             "own": own,
         }
     return tree
+
+
+def _derive(tree: dict[str, Any], pinned: Mapping[str, Any]) -> None:
+    """Replace each `auto` by what the recipe pins it to, or else by its rule."""
+    for key in pinned.keys() - derived.RULES.keys():
+        raise ConfigError(
+            f"The recipe gives auto.{key}, but only these can be auto: {', '.join(derived.RULES)}."
+        )
+    settings = dict(flattened(tree))
+    if any(isinstance(settings.get(key), str) for key in ("width", "seq_len")):
+        settings = dict(flattened(_resolved(deepcopy(tree))))
+    # Sizes that validation will refuse must not break a rule first.
+    for key in ("width", "seq_len", "parametrization.base_width"):
+        if key in settings and not (isinstance(settings[key], int | float) and 1 <= settings[key] <= 1 << 20):
+            settings[key] = 1
+    for key, rule in derived.RULES.items():
+        if settings.get(key) == "auto":
+            settings[key] = pinned[key] if key in pinned else rule(settings)
+            _set(tree, key, settings[key], check_kind=False)
 
 
 def _resolved(tree: dict[str, Any]) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def conflicts(config: Config) -> Iterator[str]:
         yield f"attention.kv_heads={kv_heads} does not divide heads={config.heads} into equal groups."
     if config.independent_decay and config.weight_decay >= 1:
         yield "With independent_decay=true, each step removes the fraction weight_decay, so it must be below 1."
-    if config.parametrization.name != "standard" and config.optimizer.about.optimizer.update is None:
+    if not config.parametrization.about.any_optimizer and config.optimizer.about.optimizer.update is None:
         yield (
             f"parametrization={config.parametrization.name} must know what sets the size of the steps of "
             f"optimizer={config.optimizer.name}. Add `optimizer: {{update: sign}}` (or orthogonal, gradient, "

@@ -12,13 +12,14 @@ from normlab.config.probe import ProbeConfig
 from normlab.config.section import Count, NonNegative, Positive, Section, Share, Whole
 from normlab.config.skips import BatchNumbers
 
+NORMAL_INITS = ("normal", "gpt2")
+"""The inits that take `init_std`."""
+
 _TEXT, _CHECKED = Meaning(text=True), Meaning(also_in=("check",))
 _ONCE = Meaning(inherited=False)
 _MASKS = Meaning(void=lambda s: s["objective"] != "mlm" and "objective=clm masks nothing")
 _NORMAL = Meaning(
-    void=lambda s: (
-        s["init"] not in ("normal", "gpt2") and f"init={s['init']} sets its own scale; add init=normal"
-    )
+    void=lambda s: s["init"] not in NORMAL_INITS and f"init={s['init']} sets its own scale; add init=normal"
 )
 _ROTATES = Meaning(void=lambda s: s["positions"] != "rope" and f"positions={s['positions']} does not rotate")
 _PERIODIC = Meaning(
@@ -76,7 +77,7 @@ class Config(Section):
     bias: Annotated[bool, MODEL]
     positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL]
     rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES]
-    init: Annotated[Literal["xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL]
+    init: Annotated[Literal["depth_scaled", "xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL]
     init_std: Annotated[Positive, MODEL, _NORMAL]
     embedding_std: Annotated[Positive, MODEL]
     tie_embeddings: Annotated[bool, MODEL, Meaning(neutral=False)]

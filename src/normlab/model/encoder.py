@@ -76,8 +76,11 @@ class Encoder(nn.Module):
         ]
         self._embedding_scale = 1.0
         self._initialise(site, gain or 1.0)
+        self.scales_branches = False
+        """Whether the parametrisation has a factor for the branches, even if it is 1 at this depth."""
         if type(self.parametrization).branch_scale is not Parametrization.branch_scale:
             scale = self.parametrization.branch_scale(bool(self.stream_norms))
+            self.scales_branches = scale != 1 or not self.stream_norms
             for block in self.blocks:
                 block.branch_scale = scale  # type: ignore[assignment]
 
@@ -197,15 +200,26 @@ class Encoder(nn.Module):
         if config.tie_embeddings:
             # With this factor both the stream and the logits start as large as in the untied model.
             self.embedding.weight, self._embedding_scale = self.head.weight, embedding_std / head_std
+        # DeepNorm's init, for one, must not be shrunk twice.
+        is_own = config.init == "depth_scaled" and self._placement_init_follows_depth()
         for layer, block in enumerate(self.blocks):
             assert isinstance(block, Block)
             seen: list[str] = []
             for role, matrix in block.matrices():
                 std = (
                     site.init_std(role, matrix)
-                    * depth_gain(config, layer, role)
+                    * (1.0 if is_own else depth_gain(config, layer, role))
                     * self.placement.init_gain(role)
                 )
                 fill(matrix, config, layer, f"{role}{seen.count(role)}", std)
                 seen.append(role)
         self.project()
+
+    def _placement_init_follows_depth(self) -> bool:
+        if type(self.placement).init_gain is Placement.init_gain:
+            return False
+        config = self.config.model_copy(update={"depth": 2 * self.config.depth})
+        with torch.random.fork_rng(devices=[]):
+            deeper = instantiate(config.placement, Placement, Site(config, layer=config.depth))
+        roles = ("value", "out", "ffn_in", "ffn_out")
+        return any(deeper.init_gain(role) != self.placement.init_gain(role) for role in roles)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from normlab.config import Config
+from normlab.config.schema import NORMAL_INITS
 from normlab.model.kernels import onednn
 
 OUTSIDE_BLOCKS = -1
@@ -40,12 +41,12 @@ def derived_seed(*parts: object) -> int:
 
 def base_std(shape: Sequence[float], config: Config) -> float:
     """Xavier (Glorot and Bengio 2010) from a matrix's own fans, or one std for all."""
-    return config.init_std if config.init in ("normal", "gpt2") else math.sqrt(2 / sum(shape))
+    return config.init_std if config.init in NORMAL_INITS else math.sqrt(2 / sum(shape))
 
 
 def depth_gain(config: Config, layer: int, role: str) -> float:
     """The factor by which an init shrinks a matrix with depth."""
-    if config.init == "gpt2" and role in ("out", "ffn_out"):
+    if config.init in ("gpt2", "depth_scaled") and role in ("out", "ffn_out"):
         # Radford et al. 2019.
         return float((2 * config.depth) ** -0.5)
     if config.init == "ds_init" and layer != OUTSIDE_BLOCKS:

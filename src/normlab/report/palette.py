@@ -31,8 +31,8 @@ _METHODS = {
     "shortcut": "identity none scaled gated projection dropout",
     "attention": "standard realformer",
     "optimizer": "adamw muon sgd lion adafactor radam",
-    "parametrization": "standard mup depth_mup completep stream_aware",
-    "recipe": "classic modern",
+    "parametrization": "standard mup depth_mup completep stream_aware stream_rates",
+    "recipe": "classic modern stable llama",
 }
 METHOD_KEYS = tuple(_METHODS)
 # Under this luminance a line has a contrast of less than 3 to 1 with the dark theme's background.

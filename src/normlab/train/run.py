@@ -61,7 +61,7 @@ def train(
                 summary.begin(
                     plan, writer, existing, after, tables, machine.describe(world.device, world.size)
                 )
-            writer.update(parameters=sum(p.numel() for p in stepper.model.parameters()))
+            summary.describe_model(writer, config, stepper.model)
             mirrors = open_mirrors(plan.path, listener.note)
             stack.callback(mirrors.close)
             listener.start(Run(plan.path), after)

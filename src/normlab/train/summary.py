@@ -8,6 +8,7 @@ from normlab.config.overrides import key_of
 from normlab.judge import judge
 from normlab.runs import Run, RunWriter
 from normlab.runs.identity import code_hash
+from normlab.runs.labels import altered
 from normlab.runs.plugins import plugins_of
 from normlab.runs.releases import NUMERICS
 from normlab.runs.table import Table
@@ -15,6 +16,7 @@ from normlab.train.plan import Plan
 
 if TYPE_CHECKING:
     # A run that has ended is reported without importing torch.
+    from normlab.model.encoder import Encoder
     from normlab.train.loop import Ending
 
 
@@ -55,7 +57,7 @@ def begin(
         # Only a run that was interrupted at its checkpoint knows what the steps before it took.
         cpu_s=(earlier.get("cpu_s") if earlier.get("steps_done") == after else None) if after else 0.0,
         **{key: earlier.get(key, value) for key, value in at_the_start.items()},
-        labels={method.group: method.about.label or method.name for method in config.methods},
+        labels=_labels(config),
         rate_scale=config.optimizer.about.optimizer.rate_scale,
         data=plan.corpus.description,
         data_path=config.data.path and str(Path(config.data.path).expanduser().absolute()),
@@ -66,6 +68,18 @@ def begin(
         and (not after or source.get("attention_checked", False)),
         notes=list(dict.fromkeys([*earlier.get("notes", []), *notes])),
     )
+
+
+def describe_model(writer: RunWriter, config: Config, model: "Encoder") -> None:
+    writer.update(
+        parameters=sum(p.numel() for p in model.parameters()),
+        scales_branches=model.scales_branches,
+        labels=altered(_labels(config), config.flat(), model.scales_branches),
+    )
+
+
+def _labels(config: Config) -> dict[str, str]:
+    return {method.group: method.about.label or method.name for method in config.methods}
 
 
 def conclude(writer: RunWriter, ending: "Ending", seconds: float) -> None:

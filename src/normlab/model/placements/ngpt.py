@@ -47,9 +47,11 @@ class NGPTConnection(Connection):
 
 
 class NGPT(Placement):
-    def __init__(self, site: Site, alpha: float, logit_scale: float) -> None:
+    def __init__(self, site: Site, alpha: float, logit_scale: float | None) -> None:
         super().__init__(site)
-        self.alpha, self.first_logit_scale = alpha, logit_scale
+        self.alpha = alpha
+        # s_z grows by its initial value * lr * sqrt(width) a step. This keeps the pace of the paper's width.
+        self.first_logit_scale = logit_scale or max(1.0, math.sqrt(1024 / site.width))
         self.sinusoid_scale = math.sqrt(2 / site.width)
 
     def connection(self, site: Site) -> Connection:

@@ -1,0 +1,24 @@
+"""The names under which a run's methods are shown. They say where the recipe has altered a method."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from normlab.config import search_path
+from normlab.config.overrides import flattened
+
+_ATTENTION_OPTIONS = {
+    "attention.qk_norm": "QK-norm",
+    "attention.gate": "gated attention",
+    "attention.value_residual": "value residual",
+    "attention.soft_cap": "capped attention",
+}
+
+
+def altered(labels: Mapping[str, str], settings: Mapping[str, Any], scales_branches: bool) -> dict[str, str]:
+    """For example "Pre-LN (scaled branches, QK-norm)". What the user chose has a column of its own."""
+    path = search_path.options("recipe").get(settings["recipe"])
+    recipe = dict(flattened(search_path.read_yaml(path))) if path else {}
+    in_force = {key for key, value in recipe.items() if value and settings.get(key) == value}
+    changes = ["scaled branches"] * (scales_branches and "parametrization" in in_force)
+    changes += [name for key, name in _ATTENTION_OPTIONS.items() if key in in_force]
+    return {**labels, "placement": labels["placement"] + (f" ({', '.join(changes)})" if changes else "")}
