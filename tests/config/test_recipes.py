@@ -12,8 +12,8 @@ def modern(*settings):
     return configure("recipe=modern", *settings).flat()
 
 
-def test_classic_is_the_default():
-    assert configure("recipe=classic").flat() == configure().flat()
+def test_stable_is_the_default():
+    assert configure("recipe=stable").flat() == configure().flat()
 
 
 def test_the_command_line_wins_without_a_note():

@@ -21,7 +21,13 @@ from support import QUICK, configure
 
 HERE = Path(__file__).parent
 PLACEMENTS = [choice for choice in SHIPPED if choice.startswith("placement=")]
-# Whole runs with today's defaults, so that the data, the schedules, clipping and the probes are covered too.
+# The changelog's settings for the curves that these had before they got their companions.
+AS_IN_0_1 = {
+    "placement=ngpt": "placement.logit_scale=1",
+    "placement=olmo2": "init_std=0.02 embedding_std=0.02",
+}
+# Whole runs, under recipe=classic unless they name another, so that the data, the schedules, clipping and the
+# probes are covered too.
 RUNS = [
     *(choice for choice in SHIPPED if not choice.startswith(("placement=", "norm=batchnorm"))),
     # A bias before BatchNorm has only rounding errors for a gradient. With a tiny eps, Adam would follow them.
@@ -32,15 +38,16 @@ RUNS = [
         "schedule=wsd dropout=0.1 z_loss=0.01 init=normal",
         "schedule=noam block_lr_scale=0.5 clip=0.1 accumulate=2",
     ),
+    *("recipe=stable depth=8", "recipe=stable placement=deep depth=50", "recipe=stable placement=ngpt"),
+    *("recipe=llama", "recipe=modern"),
 ]
 
 
 def curve(settings):
     # Spelt out, so that a new default for training does not move the curves.
     pinned = "depth=4 heads=2 rope_base=100 lr=1e-2"
-    if settings not in ("placement=ngpt", "placement=olmo2"):
-        pinned += " init=xavier embedding_std=1 activation=relu beta2=0.98 weight_decay=0.01"
-    model, losses = small(f"{settings} {pinned}").double(), []
+    own = AS_IN_0_1.get(settings, "init=xavier embedding_std=1 activation=relu beta2=0.98 weight_decay=0.01")
+    model, losses = small(f"{settings} {pinned} {own}").double(), []
     optimizer = Optimizer(model, model.config)
     tokens = (torch.arange(32) ** 3 // 5 % VOCAB).view(4, 8)
     for step in range(6):
@@ -58,7 +65,7 @@ def curve(settings):
 def whole_run(settings):
     with tempfile.TemporaryDirectory() as out:
         small_run = [*QUICK, "steps=6", "warmup=2", "lr=1e-2", f"data.path={HERE / 'text.txt'}", "threads=1"]
-        run = Run(launch(configure(*small_run, *settings.split(), f"out={out}")).path)
+        run = Run(launch(configure("recipe=classic", *small_run, *settings.split(), f"out={out}")).path)
         assert not any("goes on without" in note for note in run.summary["notes"])
         probed = run.layers.query("step == 1 and layer == 1")[
             ["stream_rms", "attn_entropy", "token_similarity"]
