@@ -12,7 +12,7 @@ from normlab.errors import DataError
 from normlab.sweep.pool import map_configs
 from pool_tasks import count_hashing
 from support import ROOT, child_env, configure
-from texts import all_documents, corpus_of, sentences, write
+from texts import all_documents, batches_of, corpus_of, sentences, write
 
 # Says when it starts to tokenise, and then waits for a line.
 JOB = """
@@ -63,10 +63,12 @@ def test_new_content_with_the_old_size_and_date_is_noticed(text):
 def test_a_text_is_hashed_once_for_all_plans_and_workers_until_it_changes(text, monkeypatch):
     monkeypatch.setattr(files, "_CLOCK_TICK_NS", 0, raising=False)
     hashed, real = [], hashlib.file_digest
-    monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: hashed.append(1) or real(*arguments))
+    monkeypatch.setattr(
+        hashlib, "file_digest", lambda file, kind: hashed.append(file.name) or real(file, kind)
+    )
     first, status = corpus_of(text), text.stat()
     corpus_of(text, "seed=1")
-    assert len(hashed) == 1
+    assert hashed.count(str(text)) == 1 and len(set(hashed)) == len(hashed)
     assert list(map_configs(count_hashing, [configure(f"data.path={text}", "device=cpu")], print)) == [(0, 0)]
     time.sleep(0.02)
     text.write_text(text.read_text().replace("deep", "wide"))
@@ -88,6 +90,21 @@ def test_a_file_that_changes_after_it_was_hashed_is_not_cached(text, monkeypatch
 def test_a_damaged_entry_is_built_again(text):
     os.truncate(corpus_of(text).train.token_file, 10)
     assert all_documents(corpus_of(text)) == sorted(sentences())
+
+
+@pytest.mark.parametrize("tokenizer", ["byte", "bpe"])
+def test_any_file_of_an_entry_whose_second_half_is_zeros_is_built_again(text, tmp_path, tokenizer):
+    def contents():
+        batches_of(f"data.path={text}", f"tokenizer={tokenizer}", "seq_len=16")
+        return {
+            path: path.read_bytes() for path in (tmp_path / "cache").rglob("*.*") if path.suffix != ".lock"
+        }
+
+    sound = contents()
+    assert {".tokens", ".ends", ".json", ".npy"} <= {path.suffix for path in sound}
+    for path, data in sound.items():
+        path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+        assert contents() == sound, path.name
 
 
 def test_an_unwritable_cache_names_the_way_out(text, monkeypatch):

@@ -2,6 +2,8 @@
 
 import copy
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -233,15 +235,35 @@ def test_a_value_that_is_not_finite_reaches_its_own_sequence_and_no_other(poison
     assert calls == {"norm", "attention", "ffn"}
 
 
-def test_without_a_compiler_training_goes_on_and_says_why_it_is_slower(monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
+@pytest.mark.parametrize(
+    ("compiler", "reason"),
+    [
+        ("no-such-compiler", "`no-such-compiler` is missing"),
+        ('cc "', "no closing quotation"),
+        ("true", "kernels.so"),
+    ],
+)
+def test_without_a_compiler_training_goes_on_and_says_why_it_is_slower(compiler, reason, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
     monkeypatch.setattr(library, "load", library.load.__wrapped__)
     notes = []
     for settings in ([], ["kernels=false"]):
         with machine.cpu_kernels(configure(*settings), torch.device("cpu"), notes.append):
             assert not library.is_active()
     assert len(notes) == 1
-    assert "`no-such-compiler` is missing" in notes[0]
+    assert reason in notes[0]
+
+
+def test_a_library_whose_second_half_is_zeros_is_built_again(calls, tmp_path, monkeypatch):
+    sound = Path(library.load()._name)
+    damaged = shutil.copytree(sound.parent, tmp_path / "kernels" / sound.parent.name) / sound.name
+    size = sound.stat().st_size
+    damaged.write_bytes(sound.read_bytes()[: size // 2].ljust(size, b"\0"))
+    monkeypatch.setenv("NORMLAB_CACHE", str(tmp_path))
+    # Compiling takes seconds, and loading the damaged file would end the tests.
+    monkeypatch.setattr(library.subprocess, "run", lambda command, **_: shutil.copy(sound, command[-1]))
+    monkeypatch.setattr(library.ctypes, "CDLL", lambda path: Path(path).read_bytes())
+    assert library.load.__wrapped__() == sound.read_bytes()
 
 
 def test_odd_inputs_of_a_users_placement_never_reach_past_a_tensors_end(calls):

@@ -11,16 +11,17 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
+from normlab.data.files import digest
 from normlab.errors import DataError
 
-_SIZES = "sizes.json"
+_DIGESTS = "digests.json"
 
 
 def entry(*parts: object, kind: str = "tokens") -> Path:
     """The folder for whatever these parts decide."""
-    root = Path(os.environ.get("NORMLAB_CACHE") or platformdirs.user_cache_dir("normlab")).expanduser()
+    root = os.environ.get("NORMLAB_CACHE") or platformdirs.user_cache_dir("normlab")
     key = hashlib.sha256(json.dumps([_code_digest(), *parts]).encode()).hexdigest()
-    return root.absolute() / kind / key[:32]
+    return Path(os.path.expanduser(root), kind, key[:32]).absolute()  # noqa: PTH111  (Path's raises for an unknown user)
 
 
 @cache
@@ -50,7 +51,7 @@ def ensure(folder: Path, build: Callable[[Path], None], on_wait: Callable[[], No
             lock.release()
     except OSError as error:
         raise DataError(
-            f"Cannot write the token cache in {folder.parent}: {error.strerror or error}. "
+            f"Cannot write the cache in {folder.parent}: {error.strerror or error}. "
             "Set NORMLAB_CACHE to a writable folder with room."
         ) from None
 
@@ -61,11 +62,11 @@ def _build_aside(folder: Path, build: Callable[[Path], None]) -> None:
     scratch.mkdir()
     try:
         build(scratch)
-        sizes = {path.name: path.stat().st_size for path in scratch.iterdir()}
-        for name in sizes:
+        digests = {path.name: digest(path) for path in scratch.iterdir()}
+        for name in digests:
             with (scratch / name).open("r+b") as file:
                 os.fsync(file.fileno())
-        (scratch / _SIZES).write_text(json.dumps(sizes), encoding="utf-8")
+        (scratch / _DIGESTS).write_text(json.dumps(digests), encoding="utf-8")
         shutil.rmtree(folder, ignore_errors=True)
         scratch.rename(folder)
     finally:
@@ -73,9 +74,9 @@ def _build_aside(folder: Path, build: Callable[[Path], None]) -> None:
 
 
 def _is_whole(folder: Path) -> bool:
-    """A cleaner of scratch disks may have taken single files."""
+    """A cleaner of scratch disks takes single files, and a power loss leaves zeros in files of the right size."""
     try:
-        sizes = json.loads((folder / _SIZES).read_text(encoding="utf-8"))
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError):
+        digests = dict(json.loads((folder / _DIGESTS).read_bytes()))
+        return bool(digests) and all(digest(folder / name) == known for name, known in digests.items())
+    except (OSError, ValueError, TypeError, DataError):
         return False

@@ -37,7 +37,11 @@ class Unavailable(Exception):
 @cache
 def load(instructions: str = INSTRUCTIONS) -> ctypes.CDLL:
     sources = sorted(Path(__file__).parent.glob("*.[ch]"))
-    command = [*shlex.split(os.environ.get("CC", "cc")), *_FLAGS, *_VECTOR_FLAGS.get(instructions, [])]
+    try:
+        compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise Unavailable(f"CC={os.environ['CC']} is not a command ({str(error).lower()})") from error
+    command = [*compiler, *_FLAGS, *_VECTOR_FLAGS.get(instructions, [])]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     folder = disk_cache.entry(digest, command, sys.platform, platform.machine(), kind="kernels")
 
