@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from normlab.config.data import DataConfig
-from normlab.data import formats
+from normlab.data import formats, splits
 from normlab.data.source import Notify, ReadContext, Source
+from normlab.data.splits import WORDS, Splits
 from normlab.errors import DataError
 
 _ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos")
-_VALIDATION_SPLITS = ("validation", "valid", "val", "dev")
 # Some file systems keep times to two seconds, and two writes within one tick look like one.
 _CLOCK_TICK_NS = 2 * 10**9
 
@@ -24,16 +24,31 @@ DIGESTS: dict[tuple[str | int, ...], str] = {}
 """Of the files hashed so far, by their path and state. A sweep hands these to its workers."""
 
 
-def file_source(config: DataConfig, notify: Notify) -> Source:
+def file_source(config: DataConfig, notify: Notify, by_name: bool = True) -> Source:
+    """Without `by_name`, only a saved data set has splits."""
     assert config.path is not None
-    train, validation = _find("data.path", config.path, notify)
+    found = _find("data.path", config.path, notify, by_name)
+    train, validation, unused = found.train, found.validation, found.unused
     if config.validation_path:
-        own, saved = _find("data.validation_path", config.validation_path, notify)
-        validation = saved or own
+        own = _find("data.validation_path", config.validation_path, notify, by_name)
+        if not (validation := own.validation or own.train):
+            raise DataError(f"data.validation_path={config.validation_path} holds only test files.")
         apart = {path.resolve() for path in validation}
-        train = [path for path in train if path.resolve() not in apart]
-        if not train:
+        train, unused = (
+            [path for path in paths if path.resolve() not in apart]
+            for paths in (train, [*found.validation, *unused, *own.unused])
+        )
+        if found.train and not train:
             raise DataError(f"data.validation_path={config.validation_path} leaves no file to train on.")
+    if not train:
+        raise DataError(
+            f"data.path={config.path} holds only validation and test files: {_listed(validation + unused)}. "
+            "To train on one of them, name it alone."
+        )
+    if unused or (validation and not config.validation_path):
+        held = _listed(validation) if validation else "a part held out from that"
+        rest = f", and leaving out {_listed(list(dict.fromkeys(unused)))}" if unused else ""
+        notify(f"By the names of splits: training on {_listed(train)}, validating on {held}{rest}.")
     stamps = {path: _stamp(path) for path in train + validation}
     key = [[(formats.suffix(path), digest(path)) for path in paths] for paths in (train, validation)]
     return Source(
@@ -42,6 +57,11 @@ def file_source(config: DataConfig, notify: Notify) -> Source:
         partial(_documents, train, stamps),
         partial(_documents, validation, stamps) if validation else None,
     )
+
+
+def _listed(paths: list[Path]) -> str:
+    names = [str(Path(*path.parts[-2:])) for path in paths[:3]]
+    return ", ".join(names) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
 
 
 def digest(path: Path) -> str:
@@ -104,8 +124,7 @@ def _documents(paths: list[Path], stamps: dict[Path, tuple[int, int]], context: 
         context.warnings["Empty files skipped"] += empty
 
 
-def _find(key: str, spelled: str, notify: Notify) -> tuple[list[Path], list[Path]]:
-    """The files, and those of a saved data set's own validation split."""
+def _find(key: str, spelled: str, notify: Notify, by_name: bool) -> Splits:
     pattern = os.path.expanduser(spelled)  # noqa: PTH111  (Path.expanduser raises for an unknown user)
     # A name that exists is never a pattern, whatever brackets it holds.
     names = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
@@ -115,18 +134,22 @@ def _find(key: str, spelled: str, notify: Notify) -> tuple[list[Path], list[Path
             spelled.count("/") == 1 and "." not in spelled and not Path(pattern).parent.exists()
         )
         raise DataError(f"{key}={spelled} {problem} (looked from {Path.cwd()}).{hint}")
-    train: list[Path] = []
-    validation: list[Path] = []
+    files: list[Path] = []
+    saved: list[Splits] = []
     for path in sorted(map(Path, names), key=lambda path: path.parts):
         if not os.path.isdir(path):  # noqa: PTH112
-            train.append(path)
+            files.append(path)
         elif os.path.isfile(path / "dataset_dict.json"):  # noqa: PTH113
-            splits = _saved_splits(path)
-            train += splits[0]
-            validation += splits[1]
+            saved.append(_saved_splits(path, by_name))
         else:
-            train += _in_folder(path, notify)
-    return list(dict.fromkeys(train)), validation
+            files += _in_folder(path, notify)
+    files = list(dict.fromkeys(files))
+    parts = [splits.by_name(files) if by_name and files else Splits(files), *saved]
+    return Splits(
+        list(dict.fromkeys(path for part in parts for path in part.train)),
+        [path for part in parts for path in part.validation],
+        [path for part in parts for path in part.unused],
+    )
 
 
 def _in_folder(folder: Path, notify: Notify) -> list[Path]:
@@ -146,13 +169,16 @@ def _in_folder(folder: Path, notify: Notify) -> list[Path]:
     return chosen
 
 
-def _saved_splits(folder: Path) -> tuple[list[Path], list[Path]]:
-    splits = [str(name) for name in _saved_list(folder / "dataset_dict.json", "splits")]
-    if "train" not in splits and len(splits) != 1:
-        raise DataError(f"{folder} has no train split. Name the folder of one of these: {', '.join(splits)}.")
-    train = "train" if "train" in splits else splits[0]
-    held = [name for name in _VALIDATION_SPLITS if name in splits and name != train]
-    return _shards(folder / train), _shards(folder / held[0]) if held else []
+def _saved_splits(folder: Path, by_name: bool) -> Splits:
+    names = [str(name) for name in _saved_list(folder / "dataset_dict.json", "splits")]
+    if "train" not in names and len(names) != 1:
+        raise DataError(f"{folder} has no train split. Name the folder of one of these: {', '.join(names)}.")
+    train = "train" if "train" in names else names[0]
+    held = [
+        name for name in (*WORDS["validation"], *WORDS["eval"] * by_name) if name in names and name != train
+    ][:1]
+    unused = [folder / name for name in names if name not in (train, *held)]
+    return Splits(_shards(folder / train), _shards(folder / held[0]) if held else [], unused)
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -11,12 +11,33 @@ from normlab.data.hub import hub_source
 from normlab.data.pretrained import find_tokenizer
 from normlab.data.source import Notify, Source
 from normlab.data.tokenizer import TokenizerSpec
+from normlab.runs import Run
 
 
-def load_corpus(config: Config, notify: Notify = lambda line: None) -> Corpus:
+def _quiet(line: str) -> None:
+    pass
+
+
+def load_corpus(config: Config, notify: Notify = _quiet) -> Corpus:
     """The tokens that this configuration trains on. `notify` gets lines meant for the user."""
+    corpus = _corpus(config, _source(config.data, notify), notify)
+    if config.resume is None or config.data.path is None:
+        return corpus
+    recorded = Run(config.resume).summary.get("data_hash")
+    if recorded != corpus.data_hash:
+        # Release 0.1 knew no splits by name, and a run must go on with the text that it began with.
+        whole = _corpus(config, file_source(config.data, _quiet, by_name=False), _quiet)
+        if recorded == whole.data_hash:
+            notify(
+                "The resumed run began before those names were honoured, so it goes on with its own split of "
+                "all the files instead. It has trained on the validation and test files."
+            )
+            return whole
+    return corpus
+
+
+def _corpus(config: Config, source: Source, notify: Notify) -> Corpus:
     data, tokenizer = config.data, config.tokenizer
-    source = _source(data, notify)
     spec = TokenizerSpec(tokenizer, find_tokenizer(tokenizer.id, notify) if tokenizer.id else None)
     folder = cache.entry(source.key, data.column, data.encoding, data.document, data.max_tokens, spec.key)
     cache.ensure(
