@@ -1,5 +1,6 @@
 """Turn what the user typed into overrides that Hydra reads as they were meant."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -19,6 +20,9 @@ from normlab.errors import ConfigError
 MOST_RUNS = 10_000
 _NO_RANGE = "a range takes finite numbers, and a step that is not 0"
 _FARTHEST = 1e300
+# Hydra's parser takes a time that grows with the square of a list's length, or of a row of backslashes.
+_LONGEST_NESTED = 4096
+_WHOLE_LIST = r"\[ *(?:0|[1-9][0-9]{0,17}+)(?: *, *(?:0|[1-9][0-9]{0,17}+))*+ *\]"
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 
@@ -57,6 +61,11 @@ def parse(override: str) -> Override:
         raise ConfigError(f"{override}: settings cannot be removed; give {key[1:]} another value instead.")
     # A leading + would make Hydra accept a misspelt key.
     key = key if is_for_hydra(key) else key.lstrip("+")
+    if len(value) > _LONGEST_NESTED and re.search(r"[\[{\\]", value):
+        raise ConfigError(
+            f"The value of {key} has {len(value):,} characters. With brackets or backslashes in it, the limit is "
+            f"{_LONGEST_NESTED:,}, except for skip_batches=[1,2,...]."
+        )
     if (
         meaning_of(key).text
         and value != "null"
@@ -65,7 +74,7 @@ def parse(override: str) -> Override:
         value = quote(value)
     try:
         return _parser().parse_override(f"{key}={value}")
-    except HydraException as error:
+    except (HydraException, RecursionError) as error:
         if _NO_RANGE in str(error):
             raise ConfigError(f"{override}: {_NO_RANGE}.") from None
         raise ConfigError(
@@ -86,6 +95,10 @@ def axes(overrides: Iterable[str]) -> dict[str, list[Any]]:
     """The values of each key: one, or several for a sweep. A later override replaces an earlier one."""
     values = {}
     for text in overrides:
+        name, _, value = text.partition("=")
+        if name.lstrip("+") == "skip_batches" and re.fullmatch(f"{_WHOLE_LIST}(,{_WHOLE_LIST})*", value):
+            values["skip_batches"] = json.loads(f"[{value}]")
+            continue
         override = parse(text)
         key = override.key_or_group
         if is_for_hydra(text):

@@ -1,6 +1,7 @@
 """`skip_batches`: batches that a run leaves out. The later ones move up, so the run keeps its number of steps."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -13,8 +14,7 @@ BatchNumbers = Annotated[
 ]
 
 
-def batch_number(step: int, skipped: Iterable[int]) -> int:
+def batch_number(step: int, skipped: Sequence[int]) -> int:
     """The batch that a step trains on. A batch's number is its step in a run that skips none. `skipped` is sorted."""
-    for number in skipped:
-        step += number <= step
-    return step
+    # Each earlier skip moves a batch up by one, so `skipped[i] - i` is the step that it would have fed.
+    return step + bisect_right(range(len(skipped)), step, key=lambda index: skipped[index] - index)
