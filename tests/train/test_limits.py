@@ -2,6 +2,7 @@
 
 import math
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,8 +11,11 @@ from torch.utils._pytree import tree_leaves
 
 from normlab.cli.main import main
 from normlab.errors import ConfigError
+from normlab.model.encoder import Encoder
 from normlab.probe import gradients, norms, streams
+from normlab.sweep import scan
 from normlab.train import limits, machine
+from normlab.train.step import Stepper
 from stepping import set_up, take
 from support import QUICK, configure
 
@@ -161,3 +165,49 @@ def test_sharding_divides_the_weights_but_each_rank_builds_them_whole(monkeypatc
     # 8 ranks x 4 bytes x 3.146e9 weights.
     with pytest.raises(ConfigError, match="101 GB are for the initial weights"):
         limits.check_memory(configure(*deep, "parallel=fsdp"), 259, 16e9, pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "coord-check width=32,65536",
+        "coord-check depth=2,100000 width=512",
+        "coord-check width=32,64 batch_size=1000000",
+        "scan width=32,65536",
+        "scan depth=1 width=2 heads=1 positions=learned seq_len=30000 batch_size=64 attention.fused=false",
+        "check width=65536",
+        "check depth=20000 width=128",
+    ],
+)
+def test_every_command_refuses_a_model_that_cannot_fit(command, laptop, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Encoder, "__init__", lambda *_: pytest.fail("A model was built."))
+    monkeypatch.setattr(scan, "_WORTH_WORKERS", scan._WORTH_WORKERS if "65536" in command else math.inf)
+    assert main([*command.split(), *["device=cpu"] * (not command.startswith("check"))]) == 2
+    assert " GB" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("group", "lines", "complaint"),
+    [
+        ("schedule", "_target_: normlab.optim.schedules.cosin", "has no attribute 'cosin'"),
+        ("schedule", "_target_: no_such_module.shape", "No module named"),
+        ("schedule", "_target_: normlab.optim.schedules.cosine", "missing 1 required"),
+        ("schedule", "_target_: normlab.optim.schedules.constant\nfinal: 0", "unexpected keyword"),
+        ("schedule", "_target_: normlab.optim.schedules.linear\nfinal: low", "TypeError"),
+        ("schedule", "_target_: normlab.optim.schedules.linear\nfinal: -0.5", "gives the rate -"),
+        ("optimizer", "_target_: torch.optim.Adamm", "cannot load _target_"),
+        ("optimizer", "_target_: torch.optim.SGD\nmomentun: 0.9", "do not fit"),
+        ("optimizer", "_target_: torch.optim.SGD\nmomentum: high", "refuses its settings"),
+    ],
+)
+def test_a_mistyped_schedule_or_optimiser_fails_before_the_first_step(
+    group, lines, complaint, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "configs" / group).mkdir(parents=True)
+    (tmp_path / "configs" / group / "mine.yaml").write_text(lines)
+    monkeypatch.setattr(Stepper, "__call__", lambda *_: pytest.fail("A step was taken."))
+    assert main(["train", *QUICK, "recipe=classic", "warmup=10", f"{group}=mine", "out=runs"]) == 2
+    assert complaint in capsys.readouterr().err
+    assert not list(Path("runs").glob("*"))

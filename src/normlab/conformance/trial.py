@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.model.encoder import Encoder
+from normlab.train.limits import check_room
 
 VOCAB, LENGTH = 23, 12
 Tensors = dict[str, Tensor]
@@ -27,7 +28,10 @@ class NotApplicable(Exception):
 def build(config: Config, **changes: Any) -> Encoder:
     """A model as if in mid-training: at gains of 1 and gates of 0, many faults do not show."""
     changes = {"recompute": False, "seq_len": max(config.seq_len, LENGTH), **changes}
-    model = Encoder(config.model_copy(update=changes), VOCAB)
+    config = config.model_copy(update=changes)
+    # A check compares two models, each with its gradients.
+    check_room(config, VOCAB, "check", copies=4)
+    model = Encoder(config, VOCAB)
     disturb(model)
     model.project()
     model.set_progress(config.steps // 3)

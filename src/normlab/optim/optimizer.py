@@ -10,6 +10,7 @@ from normlab.model.encoder import Encoder
 from normlab.optim.buffers import State
 from normlab.optim.groups import groups
 from normlab.optim.part import Part
+from normlab.optim.schedule_check import check_schedule
 from normlab.optim.shards import Shards
 
 
@@ -17,6 +18,7 @@ class Optimizer:
     """Build it once the model is on its device. A parameter that backward misses has a gradient of zero."""
 
     def __init__(self, model: Encoder, config: Config, shards: Shards | None = None) -> None:
+        check_schedule(config)
         self._config, every = config, groups(model, config, config.optimizer.about.optimizer)
         own, rest = (
             [group for group in every if group.is_adamw_fallback is which] for which in (False, True)

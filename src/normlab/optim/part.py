@@ -96,7 +96,7 @@ def _build(config: Config, params: list[dict[str, Any]], settings: dict[str, Any
         raise ConfigError(f"{label}: normlab's own settings give {taken[0]}. Remove it from the YAML.")
     try:
         optimizer = instantiate(method, torch.optim.Optimizer, params, **settings)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise ConfigError(f"{label} refuses its settings or parameters: {error}") from error
     closure = inspect.signature(optimizer.step).parameters.get("closure")
     if closure and closure.default is closure.empty:

@@ -1,5 +1,6 @@
 """Train many configurations for a few steps, for the coordinate check."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
@@ -10,6 +11,9 @@ from normlab.config import Config
 from normlab.errors import Refused
 from normlab.sweep.pool import map_configs
 from normlab.sweep.run import differing_settings
+from normlab.sweep.slots import slots
+from normlab.sweep.worker import find_hardware
+from normlab.train.limits import BYTE_VOCABULARY, check_memory
 
 
 def coord_check(
@@ -18,6 +22,10 @@ def coord_check(
     keys = [key for key in differing_settings(list(configs)) if key != "seed"]
     if not set(keys) & set(AXES):
         raise Refused("Give several widths or depths, such as width=32,64,128,256 or depth=2,8,32.")
+    # Before the smaller models are trained in vain. Each worker asks again, knowing its text and its device.
+    on_gpu = slots(configs[0], find_hardware(configs[0]))[0].gpu is not None
+    for config in configs:
+        check_memory(config, BYTE_VOCABULARY, math.inf if on_gpu else None, lambda line: None)
     rows, refusals = [], []
     with closing(map_configs(_measure, configs, notify)) as results:
         for done, (index, result) in enumerate(results, 1):

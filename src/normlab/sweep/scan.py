@@ -14,7 +14,7 @@ from normlab.runs.columns import SCAN, SCAN_PROFILE
 from normlab.sweep.pool import Notify, map_configs
 from normlab.sweep.slots import slots, step_cost
 from normlab.sweep.worker import find_hardware
-from normlab.train.limits import memory_needed, usable_memory
+from normlab.train.limits import check_scan, memory_needed, usable_memory
 
 Result = dict[str, Any] | Refused
 
@@ -85,6 +85,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
     device = machine.choose_device(config)
     device = torch.device("cpu") if device.type == "mps" else device
     corpus = load_corpus(config, notify)
+    check_scan(config, corpus.vocab_size, machine.gpu_memory(config))
     batches = Batches(corpus, config)
     first, held_out = (DeviceBatch.of(batch, device) for batch in (batches.train(1), batches.validation()[0]))
     with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):

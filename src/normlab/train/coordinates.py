@@ -12,6 +12,7 @@ from normlab.errors import Refused
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.passes import Traceless
 from normlab.train import machine
+from normlab.train.limits import check_memory
 from normlab.train.step import Stepper
 from normlab.train.world import World
 
@@ -21,6 +22,7 @@ def measure(
 ) -> list[dict[str, float]] | Refused:
     """A row for each step from 0, with the columns of runs.columns.COORDINATES, on one validation batch."""
     device, corpus = machine.choose_device(config), load_corpus(config, notify)
+    check_memory(config, corpus.vocab_size, machine.gpu_memory(config), notify)
     batches = Batches(corpus, config)
     held_out = DeviceBatch.of(batches.validation()[0], device)
     with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):

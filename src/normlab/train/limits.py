@@ -18,7 +18,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 _PROCESS_BYTES = 200e6
 # The Python objects of a layer's modules, parameters and autograd nodes.
 _LAYER_BYTES = 100e3
-_BYTE_VOCABULARY = 259
+BYTE_VOCABULARY = 259
 
 
 def check_steps(config: Config) -> None:
@@ -60,6 +60,7 @@ def check_memory(
     }
     if gpu_bytes:
         _refuse_above(gpu_bytes, "the GPU", parts, config)
+        check_room(config, vocab_size, "build")
     if sharded:
         whole = here * 4 * sum(_parameters(config, vocab_size))
         building = {
@@ -80,12 +81,35 @@ def check_memory(
         )
 
 
-def _refuse_above(total: float, place: str, parts: dict[str, tuple[float, str]], config: Config) -> float:
+def check_room(config: Config, vocab_size: int, purpose: str, copies: int = 1) -> None:
+    """For a command that holds `copies` of the weights in this machine's memory, where every model is built."""
+    parts = {
+        "the weights": (4.0 * copies * sum(_parameters(config, vocab_size)), "Lower depth or width."),
+        "the layers' Python objects": (_PROCESS_BYTES + config.depth * _LAYER_BYTES / 2, "Lower depth."),
+    }
+    _refuse_above(total_memory(), "this machine", parts, config, purpose)
+
+
+def check_scan(config: Config, vocab_size: int, gpu_bytes: float | None) -> None:
+    """A scan holds two float64 copies of the weights, a gradient and a step."""
+    check_room(config, vocab_size, "scan")
+    parts = {
+        "the weights in float64": (28.0 * sum(_parameters(config, vocab_size)), "Lower depth or width."),
+        "activations": (activation_bytes(config, vocab_size), "Lower batch_size or seq_len."),
+    }
+    _refuse_above(
+        gpu_bytes or total_memory(), "the GPU" if gpu_bytes else "this machine", parts, config, "scan"
+    )
+
+
+def _refuse_above(
+    total: float, place: str, parts: dict[str, tuple[float, str]], config: Config, purpose: str = "train"
+) -> float:
     needed = sum(size for size, _ in parts.values())
     if needed > _MOST_SHARE * total:
         what, (size, remedy) = max(parts.items(), key=lambda part: part[1])
         raise ConfigError(
-            f"depth={config.depth} at width={config.width} needs at least {_gigabytes(needed)} of memory to train, "
+            f"depth={config.depth} at width={config.width} needs at least {_gigabytes(needed)} of memory to {purpose}, "
             f"and {place} has {_gigabytes(total)}, of which a run may take {_MOST_SHARE:.0%}. "
             f"Of the memory needed, {_gigabytes(size)} are for {what}. {remedy}"
         )
@@ -98,7 +122,7 @@ def _gigabytes(size: float) -> str:
 
 def memory_needed(config: Config) -> float:
     """Rough bytes of one process on a CPU, before the text has been read."""
-    tensors = weight_bytes(config, _BYTE_VOCABULARY) + activation_bytes(config, _BYTE_VOCABULARY)
+    tensors = weight_bytes(config, BYTE_VOCABULARY) + activation_bytes(config, BYTE_VOCABULARY)
     return _PROCESS_BYTES + config.depth * _LAYER_BYTES + tensors
 
 
@@ -122,7 +146,7 @@ def _parameters(config: Config, vocab_size: int) -> tuple[int, int]:
     """In the blocks' matrices, and in the embeddings and the head."""
     ffn_matrices = 3 if config.activation == "swiglu" else 2
     matrices = config.depth * config.width * (4 * config.width + ffn_matrices * config.ffn_width)
-    return matrices, 2 * vocab_size * config.width
+    return matrices, (2 * vocab_size + config.seq_len * (config.positions == "learned")) * config.width
 
 
 def activation_bytes(config: Config, vocab_size: int) -> float:
