@@ -6,6 +6,7 @@ import json
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -111,9 +112,14 @@ def side_of(rung: str, change: Sequence[str]) -> Side:
 
 
 def fingerprint(config: Config) -> str:
-    """Differs once a default has changed."""
-    settings = json.dumps(deciding_settings(config.flat()), sort_keys=True)
-    return hashlib.sha256(settings.encode()).hexdigest()[:8]
+    """Differs once a default has changed. The probes are off, so theirs do not count."""
+    settings = {key: value for key, value in config.flat().items() if not key.startswith("probe.")}
+    return hashlib.sha256(json.dumps(deciding_settings(settings), sort_keys=True).encode()).hexdigest()[:8]
+
+
+@cache
+def _ratio(change: Side) -> float:
+    return rate_ratio((*PLAN["shared"], *change), tuple(PLAN["shared"]))
 
 
 class Ladder:
@@ -146,8 +152,7 @@ class Ladder:
             return [self._result(rung, trial) for trial in trials]
 
         def tuned(change: Sequence[str]) -> Tuned:
-            side = side_of(rung, change)
-            ratio = rate_ratio(side, baseline.side)
+            side, ratio = side_of(rung, change), _ratio(tuple(change))
             return tune_beside(train, side, baseline, ratio, TUNING_SEEDS[:1]) if change else baseline
 
         [baseline] = tune(train, [(side_of(rung, ()), PLAN["first_rate"])], TUNING_SEEDS[:1])
