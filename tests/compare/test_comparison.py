@@ -75,7 +75,7 @@ def test_each_method_competes_at_its_own_best_rate(tmp_path):
     assert pre.sensitivity == pytest.approx((0.5 + 0.2) / 3)
     assert post.sensitivity == pytest.approx((0.5 + 5.6 - 2.3) / 3)
     (found,) = comparison.differences
-    assert (found.group, found.against) == (pre.best, post.best)
+    assert (found.group.runs, found.against.runs) == (pre.best.runs, post.best.runs)
     (warning,) = comparison.warnings
     assert "placement=pre" in warning and "edge" in warning
 

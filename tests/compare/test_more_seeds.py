@@ -1,30 +1,16 @@
+import csv
+import itertools
 import shlex
 
-import numpy as np
 import pytest
-from scipy import stats
 
 from histories import write_cell
 from normlab.cli.main import main
 from normlab.compare import compare
-from normlab.compare.more_seeds import more_seeds, seeds_needed
-from normlab.report.tables import seed_advice
+from normlab.compare.more_seeds import seed_advice
+from normlab.report.tables import to_csv
 from normlab.runs import load_runs
 from support import QUICK
-
-
-@pytest.mark.parametrize("effect", [0.5, 0.9, 1.5, 2.5])
-def test_the_seeds_needed_are_the_fewest_that_settle_four_of_five_simulated_studies(effect):
-    def settled(pairs):
-        studies = np.random.default_rng(0).normal(effect, 1, (40_000, pairs))
-        return (stats.ttest_1samp(studies, 0, axis=1).pvalue < 0.05).mean()
-
-    needed = seeds_needed(-effect / 100, 1 / 100)
-    assert settled(needed - 1) < 0.8 <= settled(needed)
-
-
-def test_extreme_differences():
-    assert [seeds_needed(0, 0), seeds_needed(0.01, 1), seeds_needed(1, 0, 3)] == [None, None, 3]
 
 
 def write(folder, **losses):
@@ -37,12 +23,33 @@ def write(folder, **losses):
 
 def test_only_unsettled_differences_get_seeds_and_one_command_trains_both_sides(tmp_path):
     runs = write(tmp_path, pre=[2, 2.1, 2.2], post=[2, 2.2, 2.4], deep=[3, 3.11, 3.2], keel=[2.3, 2.1, 1.93])
-    comparison = compare(runs)
-    # Post-LN's mean difference equals its deviation, for which the tables of power give 10 pairs.
-    assert [more_seeds(one) for one in comparison.differences] == [None, None, 7]
-    (keel, post, _), (command,) = seed_advice(comparison)
-    assert "too small for 50 seeds" in keel and "about 7 more seeds" in post
-    assert shlex.split(command)[2:] == ["-m", "placement=pre,post", f"out={tmp_path}", "seed=3,4,5,6,7,8,9"]
+    _, (command,) = seed_advice(compare(runs))
+    assert shlex.split(command)[2:] == ["-m", "placement=pre,keel,post", f"out={tmp_path}", "seed=3,4,5"]
+
+
+def test_no_number_of_seeds_is_promised_to_settle_a_difference(tmp_path):
+    comparison = compare(write(tmp_path, pre=[2, 2.1], post=[2.00515, 2.10685]))
+    assert f"{comparison.differences[0].delta:+.3f}" == "+0.006 ± 0.011"
+    (sentence,), _ = seed_advice(comparison)
+    assert "settle" not in sentence and not any(map(str.isdigit, sentence))
+    assert {row["more_seeds"] for row in csv.DictReader(to_csv(comparison).splitlines())} == {""}
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_the_seeds_promised_for_an_interval_give_one_after_a_sweep_of_rates(tmp_path, seeds):
+    def train(placement, lr, seed):
+        loss = 2.5 + lr + (placement == "post") * (0.1 + seed / 1000)
+        write_cell(tmp_path, loss, placement=placement, lr=lr, seed=seed)
+
+    for cell in itertools.product(("pre", "post"), (0.01, 0.1), range(seeds)):
+        train(*cell)
+    (sentence,), (command,) = seed_advice(compare(load_runs(tmp_path)))
+    assert "3 new ones at the best rate give an interval" in sentence
+    asked = {key: values.split(",") for key, values in (one.split("=") for one in shlex.split(command)[3:])}
+    for cell in itertools.product(asked["placement"], map(float, asked["lr"]), map(int, asked["seed"])):
+        train(*cell)
+    (found,) = compare(load_runs(tmp_path)).differences
+    assert (list(found.group.losses), found.verdict) == ([seeds, seeds + 1, seeds + 2], "worse")
 
 
 @pytest.mark.slow

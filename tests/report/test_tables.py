@@ -55,7 +55,11 @@ def test_markdown_renders_names_as_they_are(comparison):
     cells = [tokens[index + 1].children for index, token in enumerate(tokens) if token.type == "td_open"]
     assert {part.type for cell in cells for part in cell} == {"text", "strong_open", "strong_close"}
     bold = [cell for cell in cells if any(part.type == "strong_open" for part in cell)]
-    assert {"".join(part.content for part in cell) for cell in bold} == {f"{comparison.best[0].loss}"}
+    loss = comparison.best[0].loss
+    assert ["".join(part.content for part in cell) for cell in bold] == [
+        f"{loss}",
+        f"{loss.mean:.3f} (not held out)",
+    ]
     assert {"".join(part.content for part in cell) for cell in cells} > set(NAMES)
 
 

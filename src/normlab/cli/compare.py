@@ -41,6 +41,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_intermixed_args(argv)
 
     from normlab.compare import compare
+    from normlab.compare.more_seeds import seed_advice
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
     from normlab.report import latex, tables
@@ -59,7 +60,7 @@ def main(argv: list[str]) -> int:
         print(render(comparison), end="")
     if arguments.format != "markdown":
         # CSV has no place for them, and nobody reads LaTeX's comments.
-        lines, to_run = tables.seed_advice(comparison)
+        lines, to_run = seed_advice(comparison)
         for remark in [*tables.remarks(comparison), *lines, *to_run]:
             print(printable(remark), file=sys.stderr)
     return 0

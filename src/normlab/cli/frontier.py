@@ -118,6 +118,8 @@ def _table(runs: list["Run"], searches: dict[str, "Search"]) -> "TextTable":
     from normlab.compare import differing_keys, settings_table
     from normlab.compare.factors import shown
     from normlab.compare.frontier import brackets
+    from normlab.compare.groups import RECOVERED
+    from normlab.compare.names import typed_names
     from normlab.report.tables import TextTable
 
     keys = [key for key in differing_keys(runs) if key not in ("lr", "seed")]
@@ -134,6 +136,10 @@ def _table(runs: list["Run"], searches: dict[str, "Search"]) -> "TextTable":
         cell = bracket.runs[0].config | settings[bracket.runs[0]]
         found = (bracket.learned, bracket.fails, bracket.collapsed, *[bracket.best] * with_best)
         rates = ["-" if rate is None else f"{rate:.3g}" for rate in found]
-        rows.append([*(shown(cell.get(key)) for key in keys), *rates, str(len(bracket.runs)), remark])
+        if bracket.blew_up:
+            remark = "; ".join(filter(None, [RECOVERED, remark]))
+        names = typed_names(bracket.runs)
+        method = [names.get((key, text := shown(cell.get(key))), text) for key in keys]
+        rows.append([*method, *rates, str(len(bracket.runs)), remark])
     header = [*keys, "learns at", "fails at", "collapses at", *["best"] * with_best, "trials", "remark"]
     return TextTable("The highest rate that learns lies between 'learns at' and 'fails at'", header, rows)

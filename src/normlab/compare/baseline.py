@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from normlab.compare.factors import SEED, frozen, label, shown
-from normlab.compare.groups import Group, best_of
-from normlab.compare.names import Names
+from normlab.compare.groups import Group
+from normlab.compare.names import Names, plain_name
 from normlab.errors import ConfigError
 
 
@@ -26,7 +26,9 @@ def baseline_settings(
         if not values:
             raise ConfigError(f"--baseline {term}: the runs have no setting {key}.")
         found = [text for text in values if text == typed] or [
-            text for text in values if _is_spelled(text, typed) or _is_spelled(names.get((key, text)), typed)
+            text
+            for text in values
+            if any(_is_spelled(one, typed) for one in (text, *_spellings(names.get((key, text), text))))
         ]
         if not found:
             raise ConfigError(
@@ -45,15 +47,18 @@ def matches(settings: Mapping[str, Any], baseline: Mapping[str, Any]) -> bool:
     return all(frozen(settings.get(key)) == frozen(value) for key, value in baseline.items())
 
 
-def closest(group: Group, candidates: list[Group], keys: Sequence[str]) -> Group:
-    """The candidate that agrees with the group in the most keys; of several such, the best."""
+def nearest(group: Group, candidates: list[Group], keys: Sequence[str]) -> list[Group]:
+    """The candidates that agree with the group in the most keys."""
     agreeing = [sum(matches(one.settings, {key: group.settings[key]}) for key in keys) for one in candidates]
     most = max(agreeing)
-    nearest = [one for one, count in zip(candidates, agreeing, strict=True) if count == most]
-    return best_of(nearest) or nearest[0]
+    return [one for one, count in zip(candidates, agreeing, strict=True) if count == most]
 
 
-def _is_spelled(text: str | None, typed: str) -> bool:
+def _spellings(name: str) -> tuple[str, str]:
+    return name, plain_name(name)
+
+
+def _is_spelled(text: str, typed: str) -> bool:
     with suppress(ValueError):
-        return float(text or "") == float(typed)
-    return text is not None and text.lower() == typed.lower()
+        return float(text) == float(typed)
+    return text.lower() == typed.lower()

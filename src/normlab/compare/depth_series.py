@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from normlab.compare.factors import BRANCH, SEED, SOURCE, Settings, factors, frozen, label, settings_table
+from normlab.compare.factors import BRANCH, SEED, SOURCE, Settings, factors, frozen, settings_table
 from normlab.compare.frontier import Bracket, brackets, final_loss, varies_within_a_cell
+from normlab.compare.names import typed_label
 from normlab.compare.trend import Measured
 from normlab.config.overrides import key_of, spell
 from normlab.judge.record import thresholds_of
@@ -62,7 +63,11 @@ def depth_series(runs: Iterable[Run]) -> list[DepthSeries]:
     firsts = [group[0] for group in groups.values()]
     keys = factors([run for run, _ in firsts], [shared for _, shared in firsts])
     found = [
-        DepthSeries(shared, label(shared, keys), sorted(brackets(run for run, _ in group), key=_place))
+        DepthSeries(
+            shared,
+            typed_label({key: shared.get(key) for key in keys}, (run for run, _ in group)),
+            sorted(brackets(run for run, _ in group), key=_place),
+        )
         for group, (_, shared) in zip(groups.values(), firsts, strict=True)
     ]
     return sorted((one for one in found if one.cells), key=lambda one: one.label)

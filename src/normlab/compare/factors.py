@@ -7,6 +7,7 @@ from typing import Any
 from normlab.config import GROUPS
 from normlab.config.keys import recorded_by
 from normlab.config.overrides import key_of
+from normlab.judge.record import number
 from normlab.runs import Run
 
 SEED = "seed"
@@ -118,6 +119,11 @@ def frozen(value: Any) -> Hashable:
     return (
         value if value is None or (isinstance(value, str | int | float) and value == value) else repr(value)
     )
+
+
+def order(value: Any) -> tuple[bool, bool, float, str]:
+    """Numbers by size, then text, then what is missing."""
+    return value is None, number(value) is None, number(value) or 0.0, str(value)
 
 
 def shown(value: Any) -> str:

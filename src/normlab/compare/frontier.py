@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from normlab.compare.groups import RECOVERED, shown_ending
 from normlab.config import meaning_of
 from normlab.judge.collapse import collapsed
 from normlab.judge.record import number, thresholds_of
@@ -46,14 +47,20 @@ class Bracket:
         learned = [run for run in self.runs if run.summary["outcome"] == "learned"]
         return min(learned, key=final_loss).config["lr"] if learned else None
 
+    @property
+    def blew_up(self) -> bool:
+        """Whether the highest rate that learned did so only after a blow-up."""
+        return any(run.config["lr"] == self.learned and shown_ending(run) == RECOVERED for run in self.runs)
+
     def describe(self) -> str:
         if self.learned is None and self.collapsed is None:
             return "no rate learned, and none collapsed"
         if self.learned is None:
             return f"no rate learned; collapses at {self.collapsed:.3g}"
+        learns = f"learns at {self.learned:.3g}" + " after a blow-up" * self.blew_up
         if self.collapsed is None:
-            return f"learns at {self.learned:.3g}; no higher rate collapsed"
-        return f"learns at {self.learned:.3g}, collapses at {self.collapsed:.3g}"
+            return f"{learns}; no higher rate collapsed"
+        return f"{learns}, collapses at {self.collapsed:.3g}"
 
 
 def brackets(runs: Iterable[Run]) -> list[Bracket]:

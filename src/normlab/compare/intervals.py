@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 CONFIDENCE = 0.95
@@ -14,12 +14,36 @@ Seed = TypeVar("Seed", bound=Hashable)
 class Interval:
     mean: float
     half_width: float | None
-    """Of the 95% interval; None for a single value."""
+    """None for a single value."""
     n: int
+    welch_degrees: float | None = None
+    """The degrees of freedom, where they are not n - 1."""
+    level: float = 1 - CONFIDENCE
+    """How often such an interval misses the true mean."""
 
     @property
     def excludes_zero(self) -> bool:
         return self.half_width is not None and abs(self.mean) > self.half_width
+
+    @property
+    def p_value(self) -> float:
+        """Of the two-sided t test of a mean of zero."""
+        from scipy.special import stdtr
+
+        if not self.half_width:
+            return float(not self.excludes_zero)
+        error = self.half_width / t_quantile(self._degrees, self.level)
+        return 2 * float(stdtr(self._degrees, -abs(self.mean) / error))
+
+    def at_level(self, level: float) -> "Interval":
+        if self.half_width is None:
+            return self
+        ratio = t_quantile(self._degrees, level) / t_quantile(self._degrees, self.level)
+        return replace(self, half_width=self.half_width * ratio, level=level)
+
+    @property
+    def _degrees(self) -> float:
+        return self.welch_degrees or self.n - 1
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".3f"
@@ -27,11 +51,11 @@ class Interval:
         return f"{self.mean:{spec}}{spread}"
 
 
-def t_quantile(degrees: float) -> float:
+def t_quantile(degrees: float, level: float = 1 - CONFIDENCE) -> float:
     """What a standard error is multiplied by to give the interval's half width."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, (1 + CONFIDENCE) / 2))
+    return float(stdtrit(degrees, 1 - level / 2))
 
 
 def interval(values: Iterable[float]) -> Interval | None:
@@ -58,4 +82,4 @@ def unpaired_difference(first: list[float], second: list[float]) -> Interval:
     if variance == 0:
         return Interval(mean, 0.0, n)
     degrees = 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts)
-    return Interval(mean, t_quantile(degrees) * math.sqrt(variance), n)
+    return Interval(mean, t_quantile(degrees) * math.sqrt(variance), n, degrees)

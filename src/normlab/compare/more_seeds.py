@@ -1,62 +1,60 @@
-"""How many more seeds would settle a difference that cannot be told apart, and the commands that train them."""
+"""The commands that train more seeds for the differences that the seeds so far leave open.
 
-import math
-import statistics
+No number of seeds is promised to settle one: its interval includes zero, and then no number may.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
+from normlab.compare.comparison import Comparison
 from normlab.compare.factors import SEED
 from normlab.compare.groups import NOT_APART, Difference, Group
-from normlab.compare.intervals import t_quantile
 from normlab.config.overrides import command, key_of, spell
 from normlab.judge.settings import own_overrides
 
 POWER = 0.8
-MOST_SEEDS = 50
 # One seed shows no spread, and so many give a first estimate of it.
 FIRST_SEEDS = 3
 
 
-def seeds_needed(difference: float, spread: float, at_least: int = 2) -> int | None:
-    """The fewest pairs with which the interval excludes zero with probability POWER; None past MOST_SEEDS.
-
-    `spread` is the standard deviation of one pair's difference. The t statistic then has a noncentral t law.
-    """
-    from scipy.special import nctdtr
-
-    for pairs in range(at_least, MOST_SEEDS + 1) if difference else ():
-        # Far out, the power is 1 and the library's series does not converge.
-        shift = min(abs(difference) * math.sqrt(pairs) / (spread or math.ulp(0)), 30)
-        if 1 - nctdtr(pairs - 1, shift, t_quantile(pairs - 1)) >= POWER:
-            return pairs
-    return None
-
-
-def more_seeds(one: Difference) -> int | None:
-    """For each side. None if the difference is settled, has no losses, or is too small for MOST_SEEDS."""
-    if not one.delta or not one.verdict.startswith(NOT_APART):
+def seeds_for_an_interval(one: Difference) -> int | None:
+    """How many each side needs for a first interval. None if the difference has one, or needs none."""
+    if not one.delta or one.delta.half_width is not None or not one.verdict.startswith(NOT_APART):
         return None
-    if one.delta.half_width is None:
-        return FIRST_SEEDS - one.delta.n
-    ours, theirs = one.group.losses, one.against.losses
-    if one.paired:
-        variance = statistics.variance([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
-    else:
-        variance = statistics.variance(ours.values()) + statistics.variance(theirs.values())
-    needed = seeds_needed(one.delta.mean, math.sqrt(variance), at_least=one.delta.n + 1)
-    return needed and needed - one.delta.n
+    return FIRST_SEEDS - (0 if one.group.chose_rate or one.against.chose_rate else one.delta.n)
 
 
-def commands(differences: Iterable[Difference], keys: Sequence[str]) -> list[str]:
+def seed_advice(comparison: Comparison) -> tuple[list[str], list[str]]:
+    """Sentences on the differences that are left open, and the commands that train more seeds for them."""
+    unsettled = [one for one in comparison.differences if one.verdict.startswith(NOT_APART)]
+    lines = []
+    if any(one.group.chose_rate or one.against.chose_rate for one in unsettled):
+        lines.append(
+            f"Seeds that chose a rate cannot also judge it. {FIRST_SEEDS} new ones at the best rate give an interval."
+        )
+    elif any(map(seeds_for_an_interval, unsettled)):
+        lines.append(f"One seed gives no interval. {FIRST_SEEDS} seeds give a first one.")
+    if any(one.verdict == NOT_APART for one in unsettled):
+        lines.append(
+            "Where an interval includes zero, there may be no difference for any number of seeds to find. "
+            "Twice the seeds would measure it more closely."
+        )
+        if not comparison.baseline and comparison.comparisons > len(comparison.differences):
+            lines.append("With --baseline there are fewer comparisons to correct for than among all pairs.")
+    return lines, _commands(unsettled, comparison.keys)
+
+
+def _commands(differences: Iterable[Difference], keys: Sequence[str]) -> list[str]:
     """Sweeps that give both sides of each difference the same new seeds, beside the runs that they have."""
     wanted: dict[Group, int] = defaultdict(int)
     for one in differences:
-        if (more := more_seeds(one)) and _overrides(one.group) and _overrides(one.against):
-            for group in (one.against, one.group):
-                wanted[group] = max(wanted[group], more)
+        if one.delta and _overrides(one.group) and _overrides(one.against):
+            for group in (side.tuned or side for side in (one.against, one.group)):
+                wanted[group] = max(wanted[group], seeds_for_an_interval(one) or one.delta.n)
     taken = {run.config.get(SEED) for group in wanted for run in group.runs}
-    new = [str(seed) for seed in islice((seed for seed in count() if seed not in taken), MOST_SEEDS)]
+    unused = (str(seed) for seed in count() if seed not in taken)
+    new = list(islice(unused, max(wanted.values(), default=0)))
     sweeps = [_overrides(group) | {SEED: ",".join(new[:more])} for group, more in wanted.items()]
     for key in keys:
         sweeps = _merged(sweeps, key)

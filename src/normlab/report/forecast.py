@@ -66,7 +66,7 @@ def remarks(found: Forecast) -> Iterator[str]:
     for cell in found.held_out:
         fails = f"fails at {cell.fails:g}" if cell.fails else "no higher rate was tried"
         result = (
-            f"learns at {cell.learned:g}, {fails}; best at {cell.best:g}"
+            f"learns at {cell.learned:g}{' after a blow-up' * cell.blew_up}, {fails}; best at {cell.best:g}"
             if cell.learned
             else "no rate learned"
         )

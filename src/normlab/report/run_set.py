@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from normlab.compare import Group, compare, differing_keys, ending, settings_table
-from normlab.compare.comparison import RATE
-from normlab.compare.factors import SEED, shown
+from normlab.compare import Group, compare, differing_keys, settings_table
+from normlab.compare.factors import SEED, Settings, follows, shown
 from normlab.compare.frontier import Bracket, brackets, varies_within_a_cell
-from normlab.compare.names import Names, display_label, display_names
+from normlab.compare.groups import RECOVERED, shown_ending
+from normlab.compare.names import Names, display_label, display_names, names_in
+from normlab.compare.rates import RATE
 from normlab.errors import RunError
 from normlab.judge.formatting import printable
 from normlab.judge.record import number
@@ -30,25 +31,37 @@ class Entry:
     """The differing settings, as text."""
     colour: str
     ending: str
+    """In the words of `shown_ending`."""
     loss: float | None
     """The final loss that comparisons use; none for a run that diverged, crashed or still goes on."""
     floor: float | None
     names: Names
+    """Those of this run alone."""
+    shared_names: Names
+    """Those that hold for all runs of the set."""
+    naming_keys: set[str]
+    """Runs that agree on these have the same names."""
 
     def describe(self, keys: Iterable[str]) -> str:
         return "  ".join(f"{key}={self.settings[key]}" for key in keys)
 
     def title(self, keys: Iterable[str]) -> str:
-        """As `describe`, with the methods' display names."""
-        return printable(display_label(self.settings, keys, self.names))
+        """As `describe`, with the methods' display names. It stands for all runs that agree on the keys."""
+        keys = list(keys)
+        names = self.names if self.naming_keys <= set(keys) else self.shared_names
+        return printable(display_label(self.settings, keys, names))
 
     @property
     def label(self) -> str:
         return self.describe(self.settings) or printable(self.run.name)
 
     @property
+    def has_learned(self) -> bool:
+        return self.ending in ("learned", RECOVERED)
+
+    @property
     def is_judged(self) -> bool:
-        return self.ending in ("learned", "stalled", "diverged")
+        return self.has_learned or self.ending in ("stalled", "diverged")
 
 
 @dataclass(frozen=True)
@@ -83,7 +96,7 @@ class RunSet:
 
         self.names = display_names(runs)
         self.colours = {key: _colours(key, self.values[key], runs) for key in self.swept}
-        entries = []
+        entries, naming_keys = [], _naming_keys(runs, table, self.keys)
         for run, row in zip(runs, table, strict=True):
             settings = {key: _text(row.get(key)) for key in self.keys}
             placement = str(run.config.get("placement", "pre"))
@@ -94,10 +107,12 @@ class RunSet:
                     run=run,
                     settings=settings,
                     colour=self.colours[key][settings[key]] if (key := self.colour_key) else own,
-                    ending=ending(run),
+                    ending=shown_ending(run),
                     loss=next(iter(losses.values()), None),
                     floor=number(run.summary.get("floor_loss")),
-                    names=self.names,
+                    names=names_in([run], self.names),
+                    shared_names=self.names,
+                    naming_keys=naming_keys,
                 )
             )
         self.entries = self._sorted(entries, self.keys)
@@ -184,6 +199,15 @@ class RunSet:
 
     def _ranks(self, entry: Entry, keys: Sequence[str]) -> list[int]:
         return [self.values[key].index(entry.settings[key]) for key in keys]
+
+
+def _naming_keys(runs: list[Run], table: list[Settings], keys: list[str]) -> set[str]:
+    named = [row | {"labels": run.summary.get("labels")} for run, row in zip(runs, table, strict=True)]
+    needed = set(keys)
+    for key in reversed(keys):
+        if follows(named, "labels", list(needed - {key})):
+            needed.remove(key)
+    return needed
 
 
 def _colours(key: str, values: list[str], runs: list[Run]) -> dict[str, str]:

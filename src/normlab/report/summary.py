@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations, product
 
-from normlab.compare import ENDINGS, Group, ending
-from normlab.compare.groups import NOT_APART, best_of, difference
+from normlab.compare import Group, ending
+from normlab.compare.differences import against_best
+from normlab.compare.groups import NOT_APART, RECOVERED, best_of, count_endings
+from normlab.compare.names import typed_label
 from normlab.judge import Explanation, name_layers
-from normlab.judge.formatting import count
+from normlab.judge.formatting import count, listed
 from normlab.judge.record import Record, number
 from normlab.report.findings import findings_of
 from normlab.report.run_set import Entry, RunSet
@@ -24,11 +26,12 @@ def sentences(run_set: RunSet, explanations: Mapping[Run, Explanation]) -> list[
     if len(entries) < 2:
         told = [explanations[entry.run] for entry in entries]
         return [line for one in told for line in (one.headline, *one.notes)]
-    keys = f" that differ in {_listed(run_set.keys)}" if run_set.keys else ""
+    keys = f" that differ in {listed(run_set.keys)}" if run_set.keys else ""
     return [
         f"{len(entries)} runs{keys}: {outcome_counts(entries)}.",
         *_best(run_set),
         *_failures(run_set, explanations),
+        *_blow_ups(entries),
         *_undecided(entries),
         *_early_calls([explanations[entry.run] for entry in entries if entry.run in explanations]),
         *_crashes(entries),
@@ -36,9 +39,7 @@ def sentences(run_set: RunSet, explanations: Mapping[Run, Explanation]) -> list[
 
 
 def outcome_counts(entries: Iterable[Entry]) -> str:
-    """For example "2 learned, 1 stalled"."""
-    counts = Counter(entry.ending for entry in entries)
-    return ", ".join(f"{counts[name]} {name}" for name in ENDINGS if counts[name])
+    return count_endings(entry.ending for entry in entries)
 
 
 def why_undecided(run: Run) -> str | None:
@@ -70,33 +71,42 @@ def describe_loss(run_set: RunSet, group: Group) -> str:
     return f"{run_set.loss_label.lower()} {group.loss}{seeds}{floor}"
 
 
-def _listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
 def _best(run_set: RunSet) -> Iterator[str]:
     comparison = run_set.comparison
-    best = best_of(comparison.groups)
+    best = best_of(comparison.rivals)
     floors = {round(entry.floor, 6) for entry in run_set.entries if entry.floor is not None}
     # Losses on different texts or tasks have no best.
     if not best or not best.loss or not best.counts["learned"] or len(floors) > 1 or not run_set.swept:
         return
-    sentence = f"The best is {best.label}: {describe_loss(run_set, best)}."
-    # Against every group: the comparison's own differences stay within one scale, and at the best rates.
-    others = [group for group in comparison.groups if group is not best and group.counts["learned"]]
-    close = [group.label for group in others if difference(group, best).verdict.startswith(NOT_APART)]
-    if close and best.loss.n == 1:
+    outcomes = f" ({best.outcomes})" * (set(best.shown_endings) != {"learned"})
+    sentence = (
+        f"The best is {typed_label(best.settings, best.runs)}{outcomes}: {describe_loss(run_set, best)}."
+    )
+    # Against every rival: the tables' differences stay within one scale. Where they have a pair, theirs holds.
+    in_tables = {frozenset((one.group, one.against)): one for one in comparison.differences}
+    close = [
+        one
+        for one in against_best([comparison.rivals]).differences
+        if one.group.counts["learned"]
+        and not one.group.counts["diverged"]
+        and not in_tables.get(frozenset((one.group, best)), one).is_apart
+    ]
+    if close and best.chose_rate:
+        sentence += " Its seeds also chose its rate, so its lead over the others that learned may be chance."
+    elif close and best.loss.n == 1:
         sentence += " With one seed, its lead over the others that learned may be chance."
     elif close:
-        rivals = _listed(close) if len(close) <= _MOST_NAMED else f"{len(close)} others"
-        sentence += f" It {NOT_APART} from {rivals}."
+        names = [typed_label(one.group.settings, one.group.runs) for one in close]
+        rivals = listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} others"
+        alike = all(one.group.outcomes == best.outcomes for one in close)
+        sentence += f" It {NOT_APART} from {rivals}{' by its loss' * (not alike)}."
     yield sentence
 
 
 def _failures(run_set: RunSet, explanations: Mapping[Run, Explanation]) -> Iterator[str]:
     """The simplest conditions under which no run learned, widest first."""
     judged = {entry for entry in run_set.entries if entry.is_judged}
-    failed = {entry for entry in judged if entry.ending != "learned"}
+    failed = {entry for entry in judged if not entry.has_learned}
     if failed and failed == judged:
         which = "" if len(judged) == len(run_set.entries) else " with a verdict"
         yield f"No run{which} has learned.{_first_finding(failed, explanations)}"
@@ -164,6 +174,12 @@ def _first_finding(entries: set[Entry], explanations: Mapping[Run, Explanation])
         when += f" and later reaches {reached}"
     share = "The" if len(same) == len(entries) else f"In {len(same)} of the {len(entries)}, the"
     return f" {share} first finding is {kind}, which starts at {when}."
+
+
+def _blow_ups(entries: list[Entry]) -> Iterator[str]:
+    if names := [entry.label for entry in entries if entry.ending == RECOVERED]:
+        which = f": {listed(names)}" * (len(names) <= _MOST_NAMED)
+        yield f"{count(len(names), 'run')} learned only after the loss had blown up{which}."
 
 
 def _undecided(entries: list[Entry]) -> Iterator[str]:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from normlab.compare import ENDINGS, Comparison, Difference, Group, Interval, RateSweep
-from normlab.compare.comparison import RATE
-from normlab.compare.factors import label, shown
-from normlab.compare.groups import NOT_APART
+from normlab.compare.factors import shown
+from normlab.compare.groups import RECOVERED
 from normlab.compare.intervals import CONFIDENCE
-from normlab.compare.more_seeds import FIRST_SEEDS, MOST_SEEDS, POWER, commands, more_seeds
-from normlab.compare.names import Names, display_label, display_names
+from normlab.compare.more_seeds import seed_advice, seeds_for_an_interval
+from normlab.compare.names import Names, display_label, display_names, names_in, typed_label, typed_names
+from normlab.compare.rates import RATE
 from normlab.judge.formatting import count, printable
 from normlab.runs import Run
 
@@ -66,14 +66,16 @@ def _groups_table(comparison: Comparison, names: Names | None) -> TextTable:
 
 def _rates_table(comparison: Comparison, names: Names | None) -> TextTable:
     sweeps, keys = comparison.rates, [key for key in comparison.keys if key != RATE]
-    header = [*keys, "rates", "best lr", "loss", "LR sensitivity"]
+    header = [*keys, "rates", "best lr", "outcomes", "loss", "LR sensitivity"]
     rows = [_rate_row(sweep, keys, names) for sweep in sweeps]
     bold = [
         (at, len(header) - 2) for at, one in enumerate(sweeps) if one.best in comparison.best and sweeps[1:]
     ]
     title = (
-        f"Each method's {_metric(comparison)} at its own best rate: "
-        f"{describe_intervals(sweep.best.loss for sweep in sweeps if sweep.best)}"
+        f"Each method's {_metric(comparison)} at its own best rate"
+        + ", chosen for each seed by other seeds"
+        * any(one.judged.tuned and not one.judged.chose_rate for one in sweeps)
+        + f": {describe_intervals(sweep.judged.loss for sweep in sweeps)}"
     )
     runs = [[run for group in sweep.groups for run in group.runs] for sweep in sweeps]
     return TextTable(title + _bold_means(comparison) * bool(bold), header, rows, bold, runs)
@@ -85,21 +87,20 @@ def _differences_table(comparison: Comparison, names: Names | None) -> TextTable
         [
             *_cells(one.group, keys, names),
             _other_side(one, names),
-            f"{one.delta:+.3f}" if one.delta else "-",
+            _delta(one.delta) if one.delta else "-",
             f"{one.delta.n} {'paired' if one.paired else 'unpaired'}" if one.delta else "-",
-            one.verdict,
+            one.words,
         ]
         for one in differences
     ]
-    against = (
-        f"the baseline ({_label(baseline, list(baseline), names)})"
-        if baseline
-        else "the best comparable group"
-    )
+    theirs = [run for one in differences for run in one.against.runs]
+    against = f"the baseline ({_label(baseline, theirs, names)})" if baseline else "the best comparable group"
     title = f"Difference in {_metric(comparison)} from {against}: "
     title += describe_intervals(one.delta for one in differences)
-    kinds = {one.paired for one in differences if one.delta and one.delta.n > 1}
+    kinds = {one.paired for one in differences if one.delta and one.delta.half_width is not None}
     title += ", paired by seed" * (True in kinds) + "; unpaired rows have Welch's interval" * (False in kinds)
+    if comparison.comparisons > 1:
+        title += f", widened by Holm's correction for {count(comparison.comparisons, 'comparison')}"
     header = [*keys, "against", "difference", "seeds", "verdict"]
     return TextTable(
         f"{title}. A negative difference is better",
@@ -111,10 +112,13 @@ def _differences_table(comparison: Comparison, names: Names | None) -> TextTable
 
 def describe_intervals(intervals: Iterable[Interval | None]) -> str:
     """For a caption or a legend, as in "mean ± 95% t interval over 3 seeds"."""
-    seeds = sorted({interval.n for interval in intervals if interval})
+    known = [interval for interval in intervals if interval]
+    seeds = sorted({interval.n for interval in known})
     if not seeds or seeds == [1]:
         return "one seed each, so no interval" if seeds else "none is on record"
     span = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]}"
+    if all(interval.half_width is None for interval in known):
+        return f"mean over {span} seeds, with no interval because they chose the rate"
     return f"mean ± {CONFIDENCE:.0%} t interval over {span} seeds"
 
 
@@ -129,30 +133,6 @@ def _bold_means(comparison: Comparison) -> str:
         f". The best{within} is in bold"
         + "; in choosing it, a diverged seed counts with its initial loss" * died
     )
-
-
-def seed_advice(comparison: Comparison) -> tuple[list[str], list[str]]:
-    """Sentences on the differences that more seeds may settle, and the commands that train those seeds."""
-    unsettled = [one for one in comparison.differences if one.verdict.startswith(NOT_APART)]
-    lines = []
-    for one in (one for one in unsettled if one.verdict == NOT_APART):
-        pair = f"{one.group.label} against {_other_side(one, None)}"
-        if more := more_seeds(one):
-            lines.append(f"{pair}: about {count(more, 'more seed')} for each would be likely to settle it.")
-        else:
-            lines.append(
-                f"{pair}: the difference is too small for {MOST_SEEDS} seeds to be likely to settle it."
-            )
-    if lines:
-        lines.append(
-            f"These estimates aim at a power of {POWER:.0%}, and assume that the true differences and their spread "
-            "are the measured ones. With few seeds they are rough."
-        )
-    if any(one.verdict != NOT_APART for one in unsettled):
-        lines.append(
-            f"One seed gives no interval. With {FIRST_SEEDS} seeds, compare can estimate how many are needed."
-        )
-    return lines, commands(unsettled, comparison.keys)
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -217,11 +197,13 @@ def markdown_table(table: TextTable) -> str:
 
 def to_csv(comparison: Comparison) -> str:
     """One row per group, with numbers in full. An empty cell is a number that does not exist."""
-    differences = {one.group: one for one in comparison.differences}
+    differences = {one.group.tuned or one.group: one for one in comparison.differences}
     sweeps = {group: sweep for sweep in comparison.rates for group in sweep.groups}
     header = [*comparison.keys, "runs", *ENDINGS, comparison.metric, "ci95", "n", "floor_loss"]
     header += ["against", "difference", "difference_ci95", "difference_n", "paired", "verdict"]
     header += ["best_lr", "grid_edge", "lr_sensitivity", "parameters", "more_seeds"]
+    header += ["learned_after_blow_up", "held_out_loss", "held_out_ci95", "held_out_n", "label"]
+    names = display_names(run for group in comparison.groups for run in group.runs)
     rows = []
     for group in comparison.groups:
         one, sweep = differences.get(group), sweeps.get(group)
@@ -236,7 +218,11 @@ def to_csv(comparison: Comparison) -> str:
         row += (
             [sweep.best.settings[RATE], sweep.edge, sweep.sensitivity] if sweep and sweep.best else [None] * 3
         )
-        rows.append([*row, group.parameters, one and more_seeds(one)])
+        row += [group.parameters, one and seeds_for_an_interval(one), group.shown_endings.count(RECOVERED)]
+        row += _parts(
+            sweep.judged.loss if sweep and group is sweep.best and not sweep.judged.chose_rate else None
+        )
+        rows.append([*row, _label(group.settings, group.runs, names)])
     return csv_text([header, *rows])
 
 
@@ -246,30 +232,36 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def _cells(group: Group | RateSweep, keys: Sequence[str], names: Names | None) -> list[str]:
-    return [(names or {}).get((key, text := shown(group.settings[key])), text) for key in keys]
+def _cells(group: Group, keys: Sequence[str], names: Names | None) -> list[str]:
+    own = typed_names(group.runs) if names is None else names_in(group.runs, names)
+    return [own.get((key, text := shown(group.settings[key])), text) for key in keys]
 
 
-def _label(settings: Mapping[str, Any], keys: Sequence[str], names: Names | None) -> str:
-    return label(settings, keys) if names is None else display_label(settings, keys, names)
+def _label(settings: Mapping[str, Any], runs: Sequence[Run], names: Names | None) -> str:
+    if names is None:
+        return typed_label(settings, runs)
+    return display_label(settings, settings, names_in(runs, names))
 
 
 def _other_side(one: Difference, names: Names | None) -> str:
-    theirs = one.against.settings
-    return (
-        _label(theirs, [key for key in theirs if theirs[key] != one.group.settings[key]], names)
-        or one.against.label
-    )
+    theirs = {key: value for key, value in one.against.settings.items() if value != one.group.settings[key]}
+    return _label(theirs, one.against.runs, names) or one.against.label
 
 
 def _rate_row(sweep: RateSweep, keys: Sequence[str], names: Names | None) -> list[str]:
-    best = (
-        shown(sweep.best.settings[RATE]) + (f" (edge: {sweep.edge})" if sweep.edge else "")
-        if sweep.best
-        else "-"
-    )
-    loss = _loss(sweep.best) if sweep.best else "-"
-    return [*_cells(sweep, keys, names), str(len(sweep.groups)), best, loss, _fixed(sweep.sensitivity)]
+    best = shown(sweep.best.settings[RATE]) if sweep.best else "-"
+    best += f" (edge: {sweep.edge})" if sweep.edge else ""
+    loss = _loss(sweep.judged) + " (not held out)" * sweep.judged.chose_rate
+    cells = [str(len(sweep.groups)), best, sweep.judged.outcomes, loss, _fixed(sweep.sensitivity)]
+    return [*_cells(sweep.judged, keys, names), *cells]
+
+
+def _delta(delta: Interval) -> str:
+    """With as many digits as it takes to see that the interval excludes zero, if it does."""
+    digits = 3
+    while delta.excludes_zero and round(abs(delta.mean), digits) <= round(delta.half_width or 0, digits):
+        digits += 1
+    return f"{delta:+.{digits}f}"
 
 
 def _loss(group: Group) -> str:

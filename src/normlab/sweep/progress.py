@@ -10,8 +10,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from normlab.compare import ending
 from normlab.compare.factors import label
+from normlab.compare.groups import RECOVERED, shown_ending
 from normlab.config import Config
 from normlab.judge.formatting import count, printable
 from normlab.loggers.console import OUTCOME_STYLES, plain_console
@@ -90,14 +90,14 @@ class SweepProgress:
         self._over += 1
         word, detail = "skipped" if job.refused else "failed" if job.error else "interrupted", ""
         if run and not job.refused:
-            word = run.summary["status"] if job.error else ending(run)
+            word = run.summary["status"] if job.error else shown_ending(run)
             word = "failed" if job.error and word not in ("crashed", "interrupted") else word
             if not job.error and run.summary.get("val_loss") is not None:
                 detail = f"  loss {run.summary['val_loss']:.3f}"
         # A setting that every run refuses leaves no folder, and is reported once, at the end.
         if job.error and job.path.exists():
             detail = f"  {printable(job.error.splitlines()[0])}"
-        style = OUTCOME_STYLES.get(word, "bold red" if job.error else "bold")
+        style = (OUTCOME_STYLES | {RECOVERED: "bold yellow"}).get(word, "bold red" if job.error else "bold")
         left = "" if self.console.is_terminal or self._growing else self._time_left()
         total = self._over + len(self._open)
         position = f"[{self._over}] " if self._growing else f"[{self._over:>{len(str(total))}}/{total}] "

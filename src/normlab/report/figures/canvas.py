@@ -120,6 +120,17 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def wrapped(text: str, letters: int) -> str:
+    """`plain`, in lines of at most so many letters."""
+    return plain(textwrap.fill(text, letters, break_on_hyphens=False))
+
+
+def extent(labels: Sequence[str]) -> tuple[int, int]:
+    """The most letters in a line, and the most lines."""
+    lines = [label.split("\n") for label in labels]
+    return max(len(line) for one in lines for line in one), max(map(len, lines))
+
+
 def cell(entry: Entry, keys: Iterable[str]) -> dict[str, Any]:
     """The columns that name a run or a group in a CSV."""
     return {key: entry.settings[key] for key in keys} or {"run": entry.run.name}
@@ -139,7 +150,7 @@ def panels(count: int, across: int = 4, **share: Any) -> tuple[Figure, list[Axes
 def split(run_set: RunSet, key: str | None, entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
     """A title and its entries for each panel."""
     keys = [key] if key else []
-    return [(plain(part[0].title(keys)), part) for part in run_set.by(keys, entries)]
+    return [(wrapped(part[0].title(keys), 32), part) for part in run_set.by(keys, entries)]
 
 
 def label_axes(axes: Axes, x: str, y: str, log: bool) -> None:
@@ -230,7 +241,7 @@ class Styles:
 
 def _add_legend(figure: Figure, handles: dict[str, Line2D]) -> None:
     """In as few rows as fit the figure's width."""
-    labels = list(map(plain, handles))
+    labels = [wrapped(label, int(12 * figure.get_figwidth())) for label in handles]
     for columns in dict.fromkeys(math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1)):
         legend = figure.legend(
             handles.values(), labels, loc="outside upper center", ncols=columns, columnspacing=1.4
@@ -239,4 +250,5 @@ def _add_legend(figure: Figure, handles: dict[str, Line2D]) -> None:
             break
         legend.remove()
     # The panels leave room for two rows; more would squeeze them.
-    figure.set_figheight(figure.get_figheight() + 0.19 * max(0, math.ceil(len(labels) / columns) - 2))
+    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    figure.set_figheight(figure.get_figheight() + 0.19 * max(0, rows - 2))

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from normlab.compare import Interval, interval
-from normlab.compare.comparison import RATE
+from normlab.compare.groups import RECOVERED
+from normlab.compare.rates import RATE
 from normlab.errors import RunError
 from normlab.judge.record import number
 from normlab.report.figures import canvas
@@ -20,9 +22,11 @@ from normlab.report.palette import SURVIVAL
 from normlab.report.run_set import Entry
 from normlab.report.summary import outcome_counts
 from normlab.report.tables import describe_intervals
+from normlab.runs import Run
 
 _AXIS_LABELS = {RATE: "Learning rate", "depth": "Depth (layers)", "width": "Width"}
 _MOST_TICKS = 8
+_LONGEST_NAME = 48
 
 
 @canvas.style()
@@ -32,7 +36,7 @@ def loss_against(
     """The final loss against a swept number: the mean over seeds with its 95% t interval, as in the tables.
 
     `lines` is a setting to give a colour for each value of; the methods then get the panels.
-    With `best_rate`, each point is at the rate that was best for it.
+    With `best_rate`, each point is at its own best rate, which other seeds choose for each seed, as in the tables.
     """
     run_set = canvas.run_set_of(runs)
     if best_rate and key == RATE:
@@ -46,7 +50,7 @@ def loss_against(
     chosen = best_rate and bool(run_set.comparison.rates)
     if chosen:
         # Where no rate has a loss, the lowest shows that the method diverged.
-        best = {run for sweep in run_set.comparison.rates for run in (sweep.best or sweep.groups[0]).runs}
+        best = {run for sweep in run_set.comparison.rates for run in sweep.judged.runs}
         ended = [entry for entry in ended if entry.run in best]
     x_of = {entry: x for entry in ended if (x := number(entry.run.config.get(key))) is not None}
     others = run_set.distinguishing(other for other in run_set.swept if other not in (key, *pooled))
@@ -55,7 +59,11 @@ def loss_against(
     split = run_set.panel_key(split, besides=[key, *pooled])
     parts, styles = canvas.split(run_set, split, list(x_of)), Styles(run_set, split, key, pooled)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
-    intervals = [_interval(seeds) for seeds in run_set.by(run_set.swept, x_of)]
+    flattered = {
+        run for one in run_set.comparison.rates if chosen and one.judged.chose_rate for run in one.judged.runs
+    }
+    by_point = run_set.by([*others, key], x_of)
+    intervals = [_interval(seeds, flattered) for seeds in by_point]
     lowest, highest = _value_range(x_of, intervals)
     stride, top, rows = 0.06 * (highest - lowest or 1), highest, []
     for panel, (title, entries) in zip(axes, parts, strict=True):
@@ -66,7 +74,7 @@ def loss_against(
         styles.floors(panel, [entry.floor for entry in entries])
         level = highest + stride
         for series in run_set.by(others, entries):
-            points = [_point(seeds) | {"x": x_of[seeds[0]]} for seeds in run_set.by([key], series)]
+            points = [_point(seeds, flattered) | {"x": x_of[seeds[0]]} for seeds in run_set.by([key], series)]
             _draw_series(panel, styles, series[0], points)
             level += stride * any(point["diverged"] for point in points)
             for seeds, point in zip(run_set.by([key], series), points, strict=True):
@@ -74,7 +82,8 @@ def loss_against(
                 if point["diverged"]:
                     styles.mark(panel, x, level, seeds[0], "X", "diverged (no loss)")
                     top = max(top, level)
-                rows.append(canvas.cell(seeds[0], run_set.swept) | point)
+                rates = {RATE: "/".join(dict.fromkeys(one.settings[RATE] for one in seeds))} if chosen else {}
+                rows.append(canvas.cell(seeds[0], run_set.swept) | rates | point)
     for panel in axes:
         panel.set_ylim(lowest - stride, top + stride)
         if top > highest:
@@ -89,8 +98,10 @@ def loss_against(
     return Plot(figure, rows)
 
 
-def _interval(seeds: list[Entry]) -> Interval | None:
-    return interval(entry.loss for entry in seeds if entry.loss is not None)
+def _interval(seeds: list[Entry], flattered: set[Run]) -> Interval | None:
+    """Runs that chose their own rate give none."""
+    found = interval(entry.loss for entry in seeds if entry.loss is not None)
+    return replace(found, half_width=None) if found and seeds[0].run in flattered else found
 
 
 def _ends(intervals: list[Interval | None]) -> list[float]:
@@ -106,24 +117,25 @@ def _value_range(entries: Iterable[Entry], intervals: list[Interval | None]) -> 
     return max(min(reached), min(known) - room), min(max(reached), max(known) + room)
 
 
-def _point(seeds: list[Entry]) -> dict[str, float]:
-    losses, estimate = [entry.loss for entry in seeds if entry.loss is not None], _interval(seeds)
-    counts = {ending: sum(entry.ending == ending for entry in seeds) for ending in ("learned", "diverged")}
+def _point(seeds: list[Entry], flattered: set[Run]) -> dict[str, float]:
+    losses, estimate = [entry.loss for entry in seeds if entry.loss is not None], _interval(seeds, flattered)
     return {
         "runs": len(seeds),
-        **counts,
+        "learned": sum(entry.has_learned for entry in seeds),
+        "diverged": sum(entry.ending == "diverged" for entry in seeds),
         "mean": estimate.mean if estimate else np.nan,
         "lowest": min(losses, default=np.nan),
         "highest": max(losses, default=np.nan),
         "ci95": estimate.half_width if estimate and estimate.half_width is not None else np.nan,
         "n": len(losses),
+        "learned_after_blow_up": sum(entry.ending == RECOVERED for entry in seeds),
     }
 
 
 def _draw_series(axes: Axes, styles: Styles, entry: Entry, points: list[dict[str, float]]) -> None:
     line = styles.line(entry)
     x, mean, reach = ([point[name] for point in points] for name in ("x", "mean", "ci95"))
-    whole = [point["learned"] == point["runs"] for point in points]
+    whole = [point["learned"] - point["learned_after_blow_up"] == point["runs"] for point in points]
     axes.plot(x, mean, **line)
     if not np.isnan(reach).all():
         axes.errorbar(x, mean, reach, fmt="none", color=line["color"], elinewidth=0.8, capsize=2.5)
@@ -131,7 +143,7 @@ def _draw_series(axes: Axes, styles: Styles, entry: Entry, points: list[dict[str
     axes.scatter(x, mean, 22, fills, edgecolors=line["color"], zorder=3.5)
     if not all(whole):
         hollow = Line2D([], [], marker="o", linestyle="", color=SOFT, markerfacecolor="white", markersize=5)
-        styles.extra["a seed did not learn"] = hollow
+        styles.extra["a seed did not learn, or blew up"] = hollow
 
 
 def _swept_axis(axes: Axes, values: Iterable[float]) -> None:
@@ -159,37 +171,49 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
         )
     rows = run_set.distinguishing(key for key in run_set.swept if key != columns) if rows is None else rows
     across, down, table = run_set.values[columns], run_set.by(rows), []
-    names = [canvas.plain(part[0].title(rows)) for part in down]
-    size = (1.15 * len(across) + 0.075 * max(map(len, names)) + 0.3, 0.58 * len(down) + 0.6)
+    names = [canvas.wrapped(part[0].title(rows), _LONGEST_NAME) for part in down]
+    headings = [canvas.wrapped(run_set.names.get((columns, one), one), 15) for one in across]
+    letters, lines = canvas.extent(names)
+    size = (
+        1.15 * len(across) + 0.075 * letters + 0.3,
+        max(0.58, 0.16 * lines) * len(down) + 0.45 + 0.15 * canvas.extent(headings)[1],
+    )
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     for y, part in enumerate(down):
         for entries in run_set.by([columns], part):
             x = across.index(entries[0].settings[columns])
             judged = [entry for entry in entries if entry.is_judged]
-            learned = [entry for entry in judged if entry.ending == "learned"]
+            learned = [entry for entry in judged if entry.has_learned]
             losses = [entry.loss for entry in learned or judged if entry.loss is not None]
             loss = statistics.fmean(losses) if losses else None
-            shade = SURVIVAL[bool(learned) + (learned == judged)] if judged else "#eceef1"
+            smooth = [entry for entry in learned if entry.ending != RECOVERED]
+            shade = SURVIVAL[bool(learned) + (smooth == judged)] if judged else "#eceef1"
             axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=shade, lw=0))
-            rest = outcome_counts([entry for entry in entries if entry not in learned])
-            lines = [f"loss {loss:.3f}" if loss is not None else "", rest if len(rest) < 22 else ""]
+            rest = outcome_counts([entry for entry in entries if entry not in smooth])
+            words = [
+                f"loss {loss:.3f}" if loss is not None else "",
+                _remark(rest, len(learned) - len(smooth)),
+            ]
             axes.text(
                 x, y - 0.12, f"{len(learned)} of {len(judged)}" if judged else "–", ha="center", weight="bold"
             )
-            axes.text(x, y - 0.04, "\n".join(filter(None, lines)), ha="center", va="top", size=7)
+            axes.text(x, y - 0.04, "\n".join(filter(None, words)), ha="center", va="top", size=7)
             numbers = {"learned": len(learned), "judged": len(judged), "loss": loss, "others": rest}
             table.append(canvas.cell(entries[0], [*rows, columns]) | numbers)
     axes.set(xlim=(-0.5, len(across) - 0.5), ylim=(len(down) - 0.5, -0.5), frame_on=False)
     axes.set_xlabel(canvas.plain(columns))
-    axes.set_xticks(
-        range(len(across)), [canvas.plain(run_set.names.get((columns, one), one)) for one in across]
-    )
+    axes.set_xticks(range(len(across)), headings)
     axes.set_yticks(range(len(down)), names)
     axes.tick_params(length=0)
     axes.grid(False)
     axes.set_title("Runs that learned")
     return Plot(figure, table)
+
+
+def _remark(rest: str, blown: int) -> str:
+    """What a cell has room for: the other outcomes if they are few, and always the blow-ups."""
+    return f"{blown} after a blow-up" if blown else rest if len(rest) < 22 else ""
 
 
 @canvas.style()
@@ -198,8 +222,9 @@ def frontier(runs: Runs) -> Plot:
     run_set = canvas.run_set_of(runs)
     if not (cells := run_set.frontier()):
         raise RunError("No configuration ran at several learning rates.")
-    names = [canvas.plain(row.title) for row in cells]
-    figure = Figure((4.6 + 0.075 * max(map(len, names)), 0.24 * len(cells) + 1), layout="constrained")
+    names = [canvas.wrapped(row.title, _LONGEST_NAME) for row in cells]
+    letters, lines = canvas.extent(names)
+    figure = Figure((4.6 + 0.075 * letters, (0.1 + 0.14 * lines) * len(cells) + 1), layout="constrained")
     axes = figure.subplots()
     looks: dict[str, dict[str, Any]] = {
         "tried": {"marker": ".", "markersize": 4},
@@ -219,7 +244,14 @@ def frontier(runs: Runs) -> Plot:
         ):
             rates = list(filter(None, rates))
             axes.add_line(Line2D(rates, [y] * len(rates), linestyle="", color=colour, **look))
-        table.append({"configuration": row.label, "highest_learned": learned, "lowest_collapsed": collapsed})
+        if learned and row.bracket.blew_up:
+            axes.annotate(
+                "after a blow-up", (learned, y), (0, 4), textcoords="offset points", ha="center", size=6.5
+            )
+        rates_found = {"highest_learned": learned, "lowest_collapsed": collapsed}
+        table.append(
+            {"configuration": row.label, **rates_found, "learned_after_blow_up": row.bracket.blew_up}
+        )
     _swept_axis(axes, [entry.run.config[RATE] for row in cells for entry in row.entries])
     axes.autoscale_view()
     axes.set(xlabel=_AXIS_LABELS[RATE], ylim=(len(cells) - 0.5, -0.5))

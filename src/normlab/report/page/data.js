@@ -45,6 +45,9 @@ const statisticMenu = () => Object.entries(facts.statistics).map(([name, about])
 const setting = (run, key) => run.settings[facts.keys.indexOf(key)];
 const valuesOf = (key) => facts.values[facts.keys.indexOf(key)];
 const displayName = (key, value) => facts.names.find((name) => name[0] === key && name[1] === value)?.[2];
+// Without what a recipe altered: "Pre-LN" for "Pre-LN (scaled branches)".
+const plainName = (key, value) =>
+  key === "placement" ? displayName(key, value)?.replace(/ \([^()]*\)$/, "") : undefined;
 const shownSetting = (run, key) => displayName(key, setting(run, key)) ?? setting(run, key);
 // As a filter has it: "placement=pre  depth=6".
 const describe = (run, keys) => keys.map((key) => `${key}=${setting(run, key)}`).join("  ");
@@ -52,7 +55,9 @@ const describe = (run, keys) => keys.map((key) => `${key}=${setting(run, key)}`)
 const titleOf = (run, keys) =>
   keys.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key])).join(", ");
 const runTitle = (run) => titleOf(run, facts.keys) || run.label;
-const ending = (run) => (run.ended ? run.outcome : run.status);
+const RECOVERED = "learned after a blow-up";
+const hasRecovered = (run) => run.outcome === "learned" && run.headline.startsWith("Learned after its loss blew up");
+const ending = (run) => (!run.ended ? run.status : hasRecovered(run) ? RECOVERED : run.outcome);
 
 function inOrder(some, keys) {
   const rank = (run, key) => valuesOf(key).indexOf(setting(run, key));

@@ -14,7 +14,7 @@ const ORDERINGS = {
   ">=": (a, b) => a >= b,
   "≥": (a, b) => a >= b,
 };
-const ENDINGS = ["learned", "undecided", "running", "interrupted", "stalled", "diverged", "crashed"];
+const ENDINGS = ["learned", RECOVERED, "undecided", "running", "interrupted", "stalled", "diverged", "crashed"];
 
 // `matching` pass the filter, `listed` are also in the chosen cell, and `chosen` are also ticked.
 let view;
@@ -47,7 +47,7 @@ function wordTerm(words) {
   if (words.join() === "and") return {};
   if (words.join() === "or") return { problem: "write alternatives with a comma, as in depth=2,6" };
   const text = (run) =>
-    [run.name, run.label, runTitle(run), run.outcome, run.status, ...run.findings.map((found) => found.kind)]
+    [run.name, run.label, runTitle(run), run.outcome, run.status, ending(run), ...run.findings.map(({ kind }) => kind)]
       .join(" ")
       .toLowerCase();
   const test = (run) => words.some((word) => text(run).includes(word));
@@ -72,7 +72,7 @@ function settingTerm(typed, operator, values) {
     return { test: (run) => held(run).some((value) => ORDERINGS[operator](asNumber(value), bound)) };
   }
   const same = (value, wanted) =>
-    [value, displayName(key, value)].some((text) => text?.toLowerCase() === wanted) ||
+    [value, displayName(key, value), plainName(key, value)].some((text) => text?.toLowerCase() === wanted) ||
     asNumber(value) === asNumber(wanted);
   const has = (run) => held(run).some((value) => [values.join(), ...values].some((one) => same(value, one)));
   const absent = values.filter((one) => !known.some((value) => same(value, one) || same(value, values.join())));

@@ -7,7 +7,8 @@ function mapCell(cell, keys) {
   const judged = cell.filter((run) => run.ended && run.outcome !== "undecided");
   const learned = judged.filter((run) => run.outcome === "learned");
   const losses = (learned.length ? learned : judged).map((run) => run.loss).filter(Number.isFinite);
-  const share = !judged.length ? "unjudged" : learned.length === judged.length ? "all" : learned[0] ? "some" : "none";
+  const smooth = learned.filter((run) => !hasRecovered(run));
+  const share = !judged.length ? "unjudged" : smooth.length === judged.length ? "all" : learned[0] ? "some" : "none";
   const terms = keys.map((key) => describe(cell[0], [key])).sort();
   const pressed = JSON.stringify(terms) === JSON.stringify(readAll("cell"));
   const onclick = () => update({ cell: pressed ? null : terms });
@@ -16,7 +17,7 @@ function mapCell(cell, keys) {
     { id: `cell-${terms}`, class: share, "aria-pressed": String(pressed), onclick },
     el("b", {}, judged.length ? `${learned.length} of ${judged.length}` : "–"),
     losses.length > 0 && el("span", {}, `loss ${nats(mean(losses))}`),
-    el("span", {}, outcomeCounts(cell.filter((run) => !learned.includes(run)))),
+    el("span", {}, outcomeCounts(cell.filter((run) => !smooth.includes(run)))),
   );
   return el("td", {}, button);
 }

@@ -27,7 +27,7 @@ const plotlyDash = (pattern) => pattern?.replace(/\d+/g, "$&px") || "solid";
 const pill = (run) =>
   el(
     "span",
-    { class: `pill ${ending(run)}`, title: run.call?.text ?? run.reason },
+    { class: `pill ${ending(run) === RECOVERED ? "recovered" : ending(run)}`, title: run.call?.text ?? run.reason },
     run.call ? `${ending(run)}: ${run.call.words}` : ending(run),
   );
 const dot = (run) => el("span", { class: "dot", style: `background: ${themed(run.colour)}` });

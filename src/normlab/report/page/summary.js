@@ -23,7 +23,7 @@ function listedSentences() {
   const isOneTask = unique(some.map((run) => run.floor?.toFixed(6))).length === 1;
   const isCut = facts.groups.some((group) => group.runs.some(isListed) && !group.runs.every(isListed));
   if (whole.length > 1 && isOneTask && !isCut && best.runs.some((index) => runs[index].outcome === "learned")) {
-    lines.push(`Of these, the best is ${best.text}.`);
+    lines.push(`Of these, the lowest loss is that of ${best.text}. Its lead may be chance.`);
   }
   const failed = some.filter((run) => run.failure && run.ended && run.findings.length);
   const firsts = failed.map((run) => run.findings.toSorted((a, b) => a.step - b.step)[0]);

@@ -15,27 +15,52 @@ function sweptAxis(key, all) {
 }
 
 // The mean over the seeds and the half width of its 95% t interval, as in the tables.
-function sweepPoint(seeds, key) {
+function sweepPoint(seeds, key, flattered) {
   const losses = seeds.filter(hasLoss).map((run) => run.loss);
   const [n, y] = [losses.length, losses.length ? mean(losses) : null];
   const reach =
-    n > 1 ? facts.tQuantiles[n - 2] * Math.sqrt(mean(losses.map((loss) => (loss - y) ** 2)) / (n - 1)) : null;
-  const count = (outcome) => seeds.filter((run) => run.outcome === outcome).length;
+    n > 1 && !flattered.has(seeds[0])
+      ? facts.tQuantiles[n - 2] * Math.sqrt(mean(losses.map((loss) => (loss - y) ** 2)) / (n - 1))
+      : null;
+  const count = (outcome) => seeds.filter((run) => ending(run) === outcome).length;
   return { seeds, x: numberOf(seeds[0], key), y, reach, n, learned: count("learned"), diverged: count("diverged") };
 }
 
-// The group that `normlab compare` would rank first: a diverged seed counts as its first loss.
-function bestOf(groups) {
-  const rank = (seeds) => mean(seeds.map((run) => run.cappedLoss).filter(Number.isFinite));
-  return groups.filter((seeds) => seeds.some(hasLoss)).sort((a, b) => rank(a) - rank(b))[0];
+// The choice of a rate, as in compare/rates.py. It is made here because the reader's filter decides the rates on offer.
+const seedOf = (run) => setting(run, "seed");
+const cappedAt = (rate, seed) => rate.find((run) => seedOf(run) === seed)?.cappedLoss;
+const lowest = (rates, rank) => rates.toSorted((a, b) => rank(a) - rank(b))[0];
+const chosenBy = (seeds, rates) => lowest(rates, (rate) => mean(seeds.map((seed) => cappedAt(rate, seed))));
+const withLosses = (tried) => tried.filter((rate) => rate.some(hasLoss));
+const completeSeeds = (rates) =>
+  (valuesOf("seed") ?? [undefined]).filter((seed) => rates.every((rate) => Number.isFinite(cappedAt(rate, seed))));
+
+function bestOf(tried) {
+  const rates = withLosses(tried);
+  const complete = completeSeeds(rates);
+  if (complete.length) return chosenBy(complete, rates);
+  return lowest(rates, (rate) => mean(rate.map((run) => run.cappedLoss).filter(Number.isFinite)));
+}
+
+// Each seed's run at the rate that other seeds chose. Null if there are too few seeds for that.
+function heldOut(tried) {
+  const rates = withLosses(tried);
+  if (rates.length < 2) return rates[0] ?? tried[0];
+  const complete = completeSeeds(rates);
+  const judged = complete.length ? bestOf(rates).filter((run) => !complete.includes(seedOf(run))) : [];
+  for (const [place, seed] of complete.length < 3 ? [] : complete.entries()) {
+    const following = [...complete.slice(place + 1), ...complete.slice(0, place)];
+    judged.push(chosenBy(following.slice(0, following.length >> 1), rates).find((run) => seedOf(run) === seed));
+  }
+  return judged.length ? judged : null;
 }
 
 function lossLine(points, styles) {
   const [run] = points[0].seeds;
   const colour = styles.colour(run);
-  const hover = ({ seeds, y, reach, learned }) =>
+  const hover = ({ seeds, y, reach }) =>
     `${asText(titleOf(seeds[0], swept))}<br>loss ${nats(y)}${reach == null ? "" : ` ± ${nats(reach)}`}; ` +
-    `${learned} of ${seeds.length} learned`;
+    outcomeCounts(seeds);
   return {
     name: "loss",
     mode: "lines+markers",
@@ -87,9 +112,15 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
   let some = view.chosen.filter((run) => run.ended && facts.keys.includes(key) && Number.isFinite(numberOf(run, key)));
   const along = atBestRate ? [key, "lr"] : [key];
   const rest = swept.filter((other) => !along.includes(other));
+  // Runs that chose their own rate give no interval.
+  const flattered = new Set();
   if (atBestRate) {
-    const rates = groupsOf(some, [key, ...rest]).map((part) => groupsOf(part, ["lr"]));
-    some = rates.flatMap((tried) => bestOf(tried) ?? tried[0]);
+    some = groupsOf(some, [key, ...rest]).flatMap((part) => {
+      const tried = groupsOf(part, ["lr"]);
+      const judged = heldOut(tried);
+      if (!judged) bestOf(tried).forEach((run) => flattered.add(run));
+      return judged ?? bestOf(tried);
+    });
   }
   const others = distinguishing(some, rest);
   // A setting that follows from the x axis, such as a rate that a method prescribes, is no sweep of it.
@@ -98,7 +129,9 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
   const panelKeys = fitting(some, distinguishing(some, rest, colourKey ? [colourKey] : []), MOST_SWEEP_PANELS);
   const parts = groupsOf(some, panelKeys).map((part) => ({
     part,
-    lines: groupsOf(part, others).map((series) => groupsOf(series, [key]).map((seeds) => sweepPoint(seeds, key))),
+    lines: groupsOf(part, others).map((series) =>
+      groupsOf(series, [key]).map((seeds) => sweepPoint(seeds, key, flattered)),
+    ),
   }));
   host.classList.toggle("wide", parts.length > 1);
   const styles = lineStyles(some, [...along, ...panelKeys], colourKey);
@@ -121,11 +154,11 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
     }
     return { id: describe(part[0], panelKeys), title: titleOf(part[0], panelKeys), traces, layout };
   });
-  const seeds = points.map((point) => point.n).filter(Boolean);
+  const seeds = points.filter((point) => point.reach != null).map((point) => point.n);
   const legend = [
     ...styles.legend,
     ...floorLegend(some.map((run) => run.floor)),
-    seeds.some((n) => n > 1) && {
+    seeds.length > 0 && {
       sign: "⌶",
       symbol: "line-ns",
       text: `mean ± 95% t interval over ${span(seeds)} seeds`,
@@ -133,7 +166,7 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
     points.some((one) => one.n && one.learned < one.seeds.length) && {
       sign: "○",
       symbol: "circle-open",
-      text: "a seed did not learn",
+      text: "a seed did not learn, or blew up",
     },
     key === "lr" && { sign: "◇", symbol: "diamond-open", text: "best rate" },
     rows > 0 && { ...FAILURES.diverged, text: "diverged, so no loss" },

@@ -40,7 +40,10 @@ function columns() {
     ...facts.keys.map((key, index) => ({
       title: key,
       kind: "setting",
-      cell: (run) => [key === (facts.colourKey ?? facts.keys[0]) && dot(run), shownSetting(run, key)],
+      cell: (run) => [
+        key === (facts.colourKey ?? facts.keys[0]) && dot(run),
+        el("span", { class: "name" }, shownSetting(run, key)),
+      ],
       rank: (run) => facts.values[index].indexOf(run.settings[index]),
     })),
     { title: "Outcome", cell: pill, rank: (run) => ENDINGS.indexOf(ending(run)) },
