@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import subprocess
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from normlab.compare import compare
 from normlab.compare.frontier import brackets
 from normlab.judge import explain
 from normlab.report import figures
+from normlab.report.latex import to_latex
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.report.tables import comparison_tables, to_csv
@@ -90,7 +92,7 @@ def test_each_row_says_whether_its_method_was_altered(recipes, capsys, form):
 def test_a_legend_never_has_the_plain_name_for_altered_runs(recipes):
     runs = load_runs(recipes)
     plot = figures.loss_against(runs)
-    assert f"{ALTERED[:-1]} if recipe=modern)" in texts(plot) and "Pre-LN" not in texts(plot)
+    assert ALTERED.replace("(", "(if recipe=modern: ") in texts(plot) and "Pre-LN" not in texts(plot)
     assert {f"{ALTERED}, recipe=modern", "Pre-LN, recipe=classic"} < set(texts(figures.stability_map(runs)))
 
 
@@ -99,6 +101,16 @@ def test_long_names_stay_inside_the_figure(recipes, draw):
     figure = draw(load_runs(recipes)).figure
     figure.draw_without_rendering()
     assert figure.get_tightbbox().width <= figure.get_figwidth()
+
+
+@pytest.mark.usefixtures("latex")
+def test_long_names_and_outcomes_stay_inside_the_page_of_a_paper(recipes, blown, tmp_path):
+    tables = "".join(to_latex(compare(load_runs(folder))) for folder in (recipes, blown))
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\begin{document}" + tables + r"\end{document}"
+    )
+    log = subprocess.check_output(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, text=True)
+    assert "Overfull" not in log and "too large" not in log, log
 
 
 def test_the_page_and_the_figure_hold_the_same_seeds_out_as_the_table(tmp_path, show):

@@ -13,6 +13,7 @@ from normlab.compare.groups import NOT_APART, Difference, Group
 from normlab.config.overrides import command, key_of, spell
 from normlab.judge.settings import own_overrides
 
+# What a study aims at when it plans its seeds.
 POWER = 0.8
 # One seed shows no spread, and so many give a first estimate of it.
 FIRST_SEEDS = 3
@@ -36,12 +37,12 @@ def seed_advice(comparison: Comparison) -> tuple[list[str], list[str]]:
     elif any(map(seeds_for_an_interval, unsettled)):
         lines.append(f"One seed gives no interval. {FIRST_SEEDS} seeds give a first one.")
     if any(one.verdict == NOT_APART for one in unsettled):
+        if not comparison.baseline and comparison.comparisons > len(comparison.differences):
+            lines.append("With --baseline there are fewer comparisons to correct for than among all pairs.")
         lines.append(
             "Where an interval includes zero, there may be no difference for any number of seeds to find. "
             "Twice the seeds would measure it more closely."
         )
-        if not comparison.baseline and comparison.comparisons > len(comparison.differences):
-            lines.append("With --baseline there are fewer comparisons to correct for than among all pairs.")
     return lines, _commands(unsettled, comparison.keys)
 
 

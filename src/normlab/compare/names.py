@@ -66,7 +66,7 @@ def _recorded(runs: Iterable[Run]) -> dict[tuple[str, str], dict[Run, str]]:
 
 
 def _shared_name(key: str, named: Mapping[Run, str]) -> str:
-    """For example "Pre-LN (scaled branches if recipe=modern)"."""
+    """For example "Pre-LN (if recipe=modern: scaled branches)"."""
     names = sorted(set(named.values()))
     plain = plain_name(names[0])
     if len(names) == 1 or {*map(plain_name, names)} != {plain}:
@@ -78,7 +78,7 @@ def _shared_name(key: str, named: Mapping[Run, str]) -> str:
         values = sorted({shown(row.get(cause or key)) for row in table if row[key] == name})
         return f"if {cause}={','.join(values)}" if cause else "in some runs"
 
-    altered = (f"{name[len(plain) + 2 : -1]} {where(name)}" for name in names if name != plain)
+    altered = (f"{where(name)}: {name[len(plain) + 2 : -1]}" for name in names if name != plain)
     return f"{plain} ({'; '.join(altered)})"
 
 

@@ -1,6 +1,7 @@
 """Tables as LaTeX that needs no package. Users' text stays text."""
 
 import re
+import textwrap
 import unicodedata
 import warnings
 
@@ -38,7 +39,11 @@ _SIGNS = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 # A table cannot break across pages.
 _MOST_LINES = 44
-_LONGEST_CELL = 26
+# An article's line at this size, in digits. The gap between two columns takes one and a half.
+_LINE_LETTERS = 81
+_GAP_LETTERS = 1.5
+_LONGEST_CELL = 40
+_RAGGED = r"\rightskip0pt plus1fil"
 _FLOAT = r"""% Inside a table or a box of your own, only the tabular is set.
 \par\ifinner\def\normlabend{}\else\def\normlabend{\end{table}}
 \begin{table}[htbp]\centering\footnotesize\setlength{\tabcolsep}{3pt}
@@ -55,19 +60,22 @@ def to_latex(comparison: Comparison) -> str:
 
 def latex_table(table: TextTable) -> str:
     """A table with its caption; several, if it is too long for a page."""
-    columns = [_alignment(cells) for cells in zip(*table.rows, strict=True)]
-    header = _row([_escaped(_heading(name)) for name in table.header])
+    widths = _widths(table)
+    columns = list(map(_alignment, zip(*table.rows, strict=True), widths))
+    header = _row([_escaped(_heading(name)) for name in table.header], widths)
     pages: list[list[str]] = [[]]
     lines = 0
     for at, row in enumerate(table.rows):
-        height = max(len(cell) // _LONGEST_CELL + 1 for cell in row)
+        height = max(
+            len(textwrap.wrap(cell, width)) if width else 1 for cell, width in zip(row, widths, strict=True)
+        )
         if lines and lines + height > _MOST_LINES:
             pages.append([])
             lines = 0
         lines += height
         cells = enumerate(map(_escaped, row))
         pages[-1].append(
-            _row([_bold(cell) if (at, column) in table.bold else cell for column, cell in cells])
+            _row([_bold(cell) if (at, column) in table.bold else cell for column, cell in cells], widths)
         )
     blocks = [
         [
@@ -81,10 +89,22 @@ def latex_table(table: TextTable) -> str:
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
-def _alignment(cells: tuple[str, ...]) -> str:
-    if all(re.fullmatch(r"[-+\d,.± e]+", cell) for cell in cells):
-        return "r"
-    return "l" if max(map(len, cells)) <= _LONGEST_CELL else r"p{0.27\linewidth}"
+def _widths(table: TextTable) -> list[int | None]:
+    """The letters at which each column wraps, if it does. The longest give way until the table fits the line."""
+    columns = list(zip(table.header, *table.rows, strict=True))
+    whole = [max(map(len, cells)) for cells in columns]
+    words = [max(map(len, re.split(r"(?<!±) (?!±)", " ".join(cells)))) for cells in columns]
+    for most in range(_LONGEST_CELL, 0, -1):
+        widths = [min(length, max(most, word)) for length, word in zip(whole, words, strict=True)]
+        if sum(widths) + _GAP_LETTERS * (len(widths) - 1) <= _LINE_LETTERS:
+            break
+    return [width if width < length else None for width, length in zip(widths, whole, strict=True)]
+
+
+def _alignment(cells: tuple[str, ...], width: int | None) -> str:
+    if width:
+        return rf"p{{{width / _LINE_LETTERS:.2f}\linewidth}}"
+    return "r" if all(re.fullmatch(r"[-+\d,.± e]+", cell) for cell in cells) else "l"
 
 
 def _heading(name: str) -> str:
@@ -93,8 +113,11 @@ def _heading(name: str) -> str:
     return name[0].upper() + name[1:] if re.fullmatch(r"[A-Za-z ]+", name) else name
 
 
-def _row(cells: list[str]) -> str:
-    return " & ".join(cells) + r" \\"
+def _row(cells: list[str], widths: list[int | None]) -> str:
+    # A narrow column that is justified has gaps between its words.
+    return (
+        " & ".join(cell + _RAGGED * bool(width) for cell, width in zip(cells, widths, strict=True)) + r" \\"
+    )
 
 
 def _bold(cell: str) -> str:
