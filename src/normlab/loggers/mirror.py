@@ -11,6 +11,7 @@ from normlab.config.overrides import key_of
 from normlab.loggers.scalars import Rows, ScalarReader
 from normlab.loggers.verdict import Verdict
 from normlab.runs import Run
+from normlab.runs.private import without_paths
 
 Notify = Callable[[str], None]
 
@@ -41,7 +42,7 @@ class Mirrors:
         for name in loggers:
             with self._guard(name):
                 _completion_marker(path, name).unlink(missing_ok=True)
-                run = Run(path)
+                run = without_paths(Run(path))
                 run.config.update({**_project_of_environment(run), **(place or {})})
                 sink = import_module(f"normlab.loggers.{name}").Sink(run, notify)
                 self._open[name] = sink, ScalarReader(run, sink.after)
@@ -57,7 +58,7 @@ class Mirrors:
         for name, (sink, scalars) in list(self._open.items()):
             with self._guard(name):
                 sink.write(scalars.take(everything=True))
-                run = Run(self._path)
+                run = without_paths(Run(self._path))
                 verdict = Verdict.of(run) if run.summary["status"] in _ENDED else None
                 del self._open[name]
                 sink.finish(verdict)

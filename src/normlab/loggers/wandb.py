@@ -102,12 +102,19 @@ def _init(run: Run, mode: Any) -> Any:
         entity=run.config.get("wandb.entity"),
         group=run.config.get("wandb.group"),
         # W&B reads a dot as nesting, and `norm` cannot be both a name and a section.
-        config={key.replace(".", "_"): value for key, value in run.config.items()},
+        config={key.replace(".", "_"): value for key, value in run.config.items()}
+        | {"data_hash": run.summary.get("data_hash")},
         # A W&B run of the user's own stays open, and stays the current one.
         reinit="create_new",
         settings=wandb.Settings(
             silent=True,
             console="off",
+            # Or the client sends the command line, the program's path, the git remote and the machine's name.
+            x_disable_meta=True,
+            disable_git=True,
+            disable_code=True,
+            x_save_requirements=False,
+            host="",
             init_timeout=_CONNECT_PATIENCE_S,
             finish_timeout=wandb.setup().settings.finish_timeout or _FINISH_TIMEOUT_S,
             finish_timeout_raises=True,

@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 
 from normlab.errors import ConfigError, NormlabError, RunError
+from normlab.judge.formatting import count
 from normlab.judge.loading import survey
 from normlab.report.payload import payload
 from normlab.report.run_data import RunData, rows_for
@@ -17,6 +18,7 @@ from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.runs import Run
 from normlab.runs.log_columns import ColumnChoice
+from normlab.runs.private import shareable
 
 # They share one scope, in this order.
 _SCRIPTS = (
@@ -54,16 +56,18 @@ class Dashboard:
         """Look at the folders again, and say whether anything has changed."""
         runs, skipped = survey(*self.folders, columns=self._columns)
         known: dict[Hashable, RunData] = {}
-        rows, self._data = rows_for(runs), {}
+        rows, self._data, self.runs = rows_for(runs), {}, []
         for run in runs:
             try:
                 stamp = (run.path, rows, repr(run.summary), *(len(table) for table in run.tables))
-                known[stamp] = self._data[run] = self._known.get(stamp) or RunData.of(run, rows)
+                shared = shareable(run)
+                known[stamp] = self._data[shared] = self._known.get(stamp) or RunData.of(shared, rows)
+                self.runs.append(run)
             except Exception as error:
                 # A folder may hold anything, or change under our hands. It must not cost the page.
                 skipped.append(f"{run.path} cannot be read: {type(error).__name__}: {error}")
         changed = known.keys() != self._known.keys() or skipped != self.skipped
-        self.runs, self.skipped, self._known = list(self._data), skipped, known
+        self.skipped, self._known = skipped, known
         return changed
 
     def write(self, output: Path, watcher: Watcher | None = None) -> Path:
@@ -87,27 +91,25 @@ class Dashboard:
 
     def _render(self, watcher: Watcher | None) -> str:
         try:
-            run_set = RunSet(self.runs, self._baseline)
+            run_set = RunSet(self._data, self._baseline)
         except ConfigError as error:
             if not watcher:
                 raise
             # The baseline's runs may be yet to come.
-            run_set = RunSet(self.runs)
+            run_set = RunSet(self._data)
             run_set.comparison.warnings.append(str(error))
         comparison = run_set.comparison
-        # A sweep names each of its runs, which would make a heading of hashes.
-        listed = {run.path for run in self.runs} if len(self.runs) > 1 else set()
-        homes = list(dict.fromkeys(folder.parent if folder in listed else folder for folder in self.folders))
         text = {
             "sentences": sentences(run_set, {run: data.explanation for run, data in self._data.items()}),
             "cautions": [*comparison.warnings, *comparison.notes],
-            "skipped": self.skipped,
+            "skipped": [
+                "A folder cannot be read. `normlab report` prints which, and why." for _ in self.skipped
+            ],
         }
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
         return environment.from_string(_asset("page.html")).render(
-            title=", ".join(dict.fromkeys(folder.resolve().name for folder in homes[:3]))
-            + ", …" * (len(homes) > 3),
-            folders=", ".join(map(str, homes)),
+            title=_title(run_set),
+            folders=count(len(run_set.entries), "run"),
             stamp={
                 "written": time.strftime("%Y-%m-%d %H:%M:%S"),
                 "time": time.time(),
@@ -120,6 +122,13 @@ class Dashboard:
             plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
             **payload(run_set, self._data, text),
         )
+
+
+def _title(run_set: RunSet) -> str:
+    """From what was run, since the page names no folder."""
+    runs = [entry.run for entry in run_set.entries]
+    names = {str(run.config.get("experiment") or (run.name if len(runs) == 1 else "")) for run in runs}
+    return (names.pop() if len(names) == 1 else "") or ", ".join(run_set.keys) or "Runs"
 
 
 def _asset(name: str) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from normlab.compare.coord_check import AXES, Series, series_of
 from normlab.config import Config
 from normlab.errors import Refused
+from normlab.runs.private import shareable_settings
 from normlab.sweep.pool import map_configs
 from normlab.sweep.run import differing_settings
 from normlab.sweep.slots import slots
@@ -32,7 +33,7 @@ def coord_check(
             if isinstance(result, Refused):
                 refusals.append(str(result))
             else:
-                settings = configs[index].flat()
+                settings = shareable_settings(configs[index].flat())
                 rows += [{"order": index} | {key: settings.get(key) for key in keys} | row for row in result]
             progress(done)
     found = series_of(pd.DataFrame(rows).sort_values(["order", "step"]), keys) if rows else []

@@ -11,6 +11,7 @@ from normlab.config.overrides import key_of
 from normlab.data import Batches, load_corpus
 from normlab.errors import ConfigError, Refused
 from normlab.runs.columns import SCAN, SCAN_PROFILE
+from normlab.runs.private import shareable_settings
 from normlab.sweep.pool import Notify, map_configs
 from normlab.sweep.slots import slots, step_cost
 from normlab.sweep.worker import find_hardware
@@ -42,7 +43,7 @@ def scan(
             progress(len(results))
     keys = _telling_keys(configs)
     rows = [
-        {key: config.flat().get(key) for key in keys} | measured
+        shareable_settings({key: config.flat().get(key) for key in keys}) | measured
         for index, config in enumerate(configs)
         if isinstance(measured := results[index], dict)
     ]
