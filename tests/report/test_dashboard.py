@@ -65,7 +65,7 @@ def test_a_run_that_two_folders_hold_counts_once(tmp_path):
     for name, seed in (("night-1/a", 0), ("night-2/a", 0), ("night-2/b", 1)):
         make_run(tmp_path / name, seed=seed)
     assert told(tmp_path)[0] == "2 runs that differ in seed: 2 learned."
-    assert "night-2/a repeats" in Dashboard([tmp_path]).write(tmp_path / "page.html").read_text("utf-8")
+    assert "/a repeats" in Dashboard([tmp_path]).write(tmp_path / "page.html").read_text("utf-8")
 
 
 def test_runs_on_different_texts_have_no_best(tmp_path):

@@ -126,7 +126,9 @@ def test_a_run_in_progress_shows_its_early_call_and_how_reliable_that_is(tmp_pat
 
 
 def test_odd_folders_are_shown_or_skipped_and_users_text_stays_text(tmp_path, show):
-    make_run(tmp_path / "a & <i>b", name=HOSTILE, depth=1, summary={"source": "probe", "floor_loss": None})
+    make_run(
+        tmp_path / "a & <i>b", name=HOSTILE, depth=1, gain=3, summary={"source": "probe", "floor_loss": None}
+    )
     make_run(tmp_path / "crashed", name="c", summary={"status": "crashed", "error": HOSTILE})
     make_run(tmp_path / "damaged", summary={"findings": "none"})
     make_run(tmp_path / "thousand", name="t", depth=1000, steps=5)

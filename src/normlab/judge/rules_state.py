@@ -100,4 +100,4 @@ def _highest_drop_costs(record: Record, depth: int) -> Floats:
         # Too few targets, or a release that kept no errors: the cost could be anything.
         return np.full(depth, np.inf)
     with np.errstate(invalid="ignore"):
-        return np.add(costs[-1], 2 * errors[0])
+        return np.asarray(costs[-1] + 2 * errors[0], np.float64)
