@@ -57,12 +57,26 @@ def test_a_torn_table_opens_and_can_be_continued(tmp_path_factory, lost, back_to
     assert Run(path).series("grad_norm")[1].tolist() == [*range(1, kept + 1), 7]
 
 
-def test_a_table_keeps_its_columns_when_a_later_release_has_others(tmp_path):
-    with RunWriter(write(tmp_path / "run")) as writer:
+def test_a_column_that_is_new_to_a_table_is_recorded_from_then_on(tmp_path):
+    path = write(tmp_path / "run")
+    with RunWriter(path) as writer:
         writer.begin({}, 5)
-        writer.append("steps", ["new", "loss"], [6], [[9, 8]])
-    last = Run(tmp_path / "run").metrics.iloc[-1]
-    assert last.loss == 8 and math.isnan(last.grad_norm)
+        vouched_for = writer.sync()
+        writer.append("steps", ["new", "loss"], [6, 7], [[9, 8], [0, 0]])
+        writer.append("layers", ["grad_norm", "newer"], [6], [[[1, 2], [3, 4], [5, 6]]])
+        writer.sync()
+    with RunWriter(path) as writer:
+        writer.begin({}, 7)
+        writer.append("steps", ["loss", "newest", "new"], [7], [[3, 2, 1]])
+        writer.sync()
+    run = Run(path)
+    rows = run.metrics.set_index("step")[["loss", "grad_norm", "new", "newest"]].loc[5:]
+    np.testing.assert_equal(
+        rows.to_numpy(), [[0.2, 5, np.nan, np.nan], [8, np.nan, 9, np.nan], [3, np.nan, 1, 2]]
+    )
+    assert [part.tolist() for part in run.grid("newer")] == [[6], [[2, 4, 6]]]
+    # A checkpoint from before the new columns still finds its history.
+    assert run.tables_through(5, vouched_for).keys() == vouched_for.keys()
 
 
 def test_folders_that_are_not_runs_are_skipped_with_a_note(tmp_path):

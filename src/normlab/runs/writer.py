@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import yaml
 from filelock import FileLock, Timeout
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from normlab.errors import Damaged, RunError
 from normlab.runs import folder as names
@@ -23,6 +23,7 @@ from normlab.runs.table import SUFFIX, Table
 
 # Readers take the lock for an instant to see whether a run lives.
 _LOCK_PATIENCE_S = 1.0
+_ADDED = "-added-"
 _FOLDERS = (names.HISTORY, names.CHECKPOINTS, names.PLUGINS)
 
 
@@ -153,18 +154,29 @@ class RunWriter:
     def append(self, table: str, columns: Sequence[str], steps: ArrayLike, values: ArrayLike) -> None:
         """Add rows: values are [steps, columns], or [steps, layers, columns] for a per-layer table.
 
-        They replace any rows from their first step on.
+        They replace any rows from their first step on. A column that the table has and they lack is NaN.
         """
         steps, values = np.ravel(steps), np.asarray(values)
+        layers = values.shape[1] if values.ndim == 3 else None
         if table not in self._tables:
-            layers = values.shape[1] if values.ndim == 3 else None
             self._create(table, columns, layers)
-        stored = self._tables[table].columns
-        if stored != tuple(columns):
-            # A run begun by another release keeps the columns that it has.
-            given = dict(zip(columns, np.moveaxis(values, -1, 0), strict=True))
-            absent = np.full(values.shape[:-1], np.nan)
-            values = np.stack([given.get(name, absent) for name in stored], axis=-1)
+        # Checkpoints vouch for a table's bytes, so it cannot be widened: new columns get a table beside it.
+        parts = [name for name in self._tables if name == table or name.startswith(table + _ADDED)]
+        stored = {column for name in parts for column in self._tables[name].columns}
+        if new := [column for column in columns if column not in stored]:
+            parts.append(f"{table}{_ADDED}{len(parts)}")
+            self._create(parts[-1], new, layers)
+        # The first table goes last, so that a reader who sees a step there also finds the added columns.
+        for name in sorted(parts, reverse=True):
+            own = self._tables[name].columns
+            if own == tuple(columns):
+                self._append(name, steps, values)
+            else:
+                given = dict(zip(columns, np.moveaxis(values, -1, 0), strict=True))
+                absent = np.full(values.shape[:-1], np.nan)
+                self._append(name, steps, np.stack([given.get(column, absent) for column in own], axis=-1))
+
+    def _append(self, table: str, steps: NDArray[Any], values: NDArray[Any]) -> None:
         if len(steps):
             if steps[0] <= self._last_steps.get(table, -1):
                 self._cut_after(table, int(steps[0]) - 1)
