@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from normlab.errors import ConfigError, NormlabError
+from normlab.errors import ConfigError
+from normlab.report.own_files import OwnFiles
 
 if TYPE_CHECKING:
     from normlab.report.figures import Plot
@@ -40,7 +41,12 @@ def parse(
     existing = next(parent for parent in stem.absolute().parents if parent.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise ConfigError(f"-o {output}: cannot write into {existing}. Choose another place.")
+    _own_files(stem).refuse_others(f"{stem.name}.{suffix}" for suffix in _FORMATS)
     return stem, overrides
+
+
+def _own_files(stem: Path) -> OwnFiles:
+    return OwnFiles(stem.parent, ".normlab-figures.json", "-o")
 
 
 def measure_and_show(grid: "Grid", measure: Callable[..., Any], report: Any, stem: Path) -> None:
@@ -72,8 +78,5 @@ def measure_and_show(grid: "Grid", measure: Callable[..., Any], report: Any, ste
 def save(plot: "Plot", stem: Path) -> None:
     from normlab.judge.formatting import printable
 
-    try:
-        paths = plot.save(stem, _FORMATS)
-    except OSError as error:
-        raise NormlabError(f"Cannot write {stem}.png: {error.strerror}. Choose another -o.") from error
+    paths = _own_files(stem).write(lambda scratch: plot.save(scratch / stem.name, _FORMATS))
     print("Wrote", printable(", ".join(map(str, paths))))

@@ -32,9 +32,11 @@ def main(argv: list[str]) -> int:
 
     from normlab.judge.formatting import printable
     from normlab.report.dashboard import Dashboard
+    from normlab.report.own_files import refuse_other_page
 
     dashboard = Dashboard(arguments.folders, chosen_columns(arguments), arguments.baseline)
     output = (arguments.output or _default_folder(dashboard) / "report.html").expanduser()
+    refuse_other_page(output)
     recorded = sorted({name for run in dashboard.runs for name in run.layer_columns})
     if dashboard.runs and (unknown := [name for name in arguments.statistic if name not in recorded]):
         choices = ", ".join(recorded) or "nothing per layer"

@@ -1,20 +1,17 @@
 """Write every figure that the runs allow as PDF, PNG and CSV, and the tables as LaTeX and CSV."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from normlab.errors import NormlabError, RunError
+from normlab.errors import RunError
 from normlab.report import figures, latex, tables
 from normlab.report.figures.canvas import cell, save_rows
+from normlab.report.own_files import OwnFiles
 from normlab.report.run_set import Entry, RunSet
 from normlab.report.tables import TextTable
 from normlab.runs import Run
-from normlab.runs.folder import write_json
 
-_MANIFEST = ".normlab-export.json"
 _MOST_HEAT_MAPS = 24
 _MOST_LINES_IN_OVERVIEW = 16
 
@@ -22,37 +19,10 @@ _MOST_LINES_IN_OVERVIEW = 16
 def export(
     runs: Sequence[Run], folder: Path, statistics: Sequence[str] = (), baseline: Sequence[str] = ()
 ) -> Iterator[Path]:
-    """Yields each file once it is written. `statistics` are per-layer columns to draw besides the gradient."""
+    """Yields the files that it writes. `statistics` are per-layer columns to draw besides the gradient."""
+    files = OwnFiles(folder, ".normlab-export.json", "--export")
     run_set = RunSet(runs, baseline)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        earlier, written = _manifest(folder), {}
-        for path in _write(run_set, folder, statistics):
-            written[path.name] = _hash(path)
-            # At once, so that an export that is cut short still knows its files.
-            write_json(folder / _MANIFEST, earlier | written)
-            yield path
-        for path in list(folder.iterdir()):
-            # Left in place, it would pass for a figure of these runs.
-            is_stale = path.name in earlier and path.name not in written
-            if is_stale and path.is_file() and _hash(path) == earlier[path.name]:
-                path.unlink()
-        write_json(folder / _MANIFEST, written)
-    except OSError as error:
-        raise NormlabError(
-            f"Cannot write into {folder}: {error.strerror}. Choose another --export."
-        ) from error
-
-
-def _manifest(folder: Path) -> dict[str, str]:
-    try:
-        return dict(json.loads((folder / _MANIFEST).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return {}
-
-
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    yield from files.write(lambda scratch: _write(run_set, scratch, statistics), remove_stale=True)
 
 
 def _write(run_set: RunSet, folder: Path, statistics: Sequence[str]) -> Iterator[Path]:
