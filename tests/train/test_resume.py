@@ -100,11 +100,10 @@ def test_a_poisoned_state_never_replaces_a_good_one(tmp_path, monkeypatch, fault
     run = only_run(tmp_path / "runs")
     for path in run.checkpoints.values():
         assert all(tensor.isfinite().all() for tensor in torch.load(path)["model"].values())
-    good, losses = min(run.checkpoints), run.series("loss")[1]
     if fault == "huge":
-        # The last weights whose next loss had not blown up, and at most one later state.
-        assert losses[good] < 2 * losses[0] < losses[good + 1]
-        assert len(run.checkpoints) <= 2
+        # The weights from before the fault, the last whose next loss had not blown up, and at most one later state.
+        (healthy, sound, *later), losses = run.checkpoints, run.series("loss")[1]
+        assert healthy == 14 and losses[sound] < 2 * losses[0] < losses[sound + 1] and len(later) <= 1
     else:
         assert max(run.checkpoints) == 14
 

@@ -14,7 +14,6 @@ from torch.utils._pytree import tree_leaves
 
 from normlab.config import Config
 from normlab.errors import Damaged, RunError
-from normlab.judge.record import Record
 from normlab.probe.norms import norms
 from normlab.runs import Run
 from normlab.runs import folder as names
@@ -93,7 +92,7 @@ def path_of(run_folder: Path, step: int) -> Path:
     return run_folder / names.CHECKPOINTS / f"step-{step:07d}.pt"
 
 
-def save(run_folder: Path, state: State, keep: int) -> None:
+def save(run_folder: Path, state: State) -> None:
     path = path_of(run_folder, state["step"])
     path.parent.mkdir(exist_ok=True)
     with names.atomic_file(path) as file:
@@ -102,28 +101,6 @@ def save(run_folder: Path, state: State, keep: int) -> None:
         except RuntimeError as error:
             # PyTorch wraps the error of a full disk in one of its own.
             raise error.__context__ or error from None
-    _prune(Run(run_folder), state["step"], keep)
-
-
-def _prune(run: Run, now: int, keep: int) -> None:
-    """Finite weights can be ruined too. So the newest that have since scored a sound loss always stay."""
-    # Later ones remain from before the run went back to an earlier step.
-    paths = {step: path for step, path in run.checkpoints.items() if step <= now}
-    level = Record(run, after=now - 1).blow_up_level()
-    sound = set()
-    # A step's training loss is that of the weights from the step before.
-    for column, lag in (("val_loss", 0), ("loss", 1)):
-        steps, losses = run.series(column, after=min(paths) - 1)
-        sound |= set((steps[losses <= level] - lag).tolist())
-    proven = max(sound & set(paths), default=None)
-    for step in list(paths)[:-keep]:
-        if step != proven:
-            paths[step].unlink()
-    for partial in (run.path / names.CHECKPOINTS).glob("*" + names.PARTIAL_SUFFIX):
-        partial.unlink()
-    for shards in (run.path / names.CHECKPOINTS).glob("step-*" + names.SHARDS_SUFFIX):
-        if not any(shards.with_suffix(suffix).exists() for suffix in (".pt", ".unusable")):
-            shutil.rmtree(shards, ignore_errors=True)
 
 
 def copy(source: Path, run_folder: Path) -> None:

@@ -15,6 +15,7 @@ from normlab.runs.watch import Watch
 from normlab.train import checkpoints
 from normlab.train.evaluate import Evaluator
 from normlab.train.metrics_queue import MetricsQueue
+from normlab.train.pruning import Pruner
 from normlab.train.step import Stepper
 from normlab.train.stop import StopRequest
 
@@ -43,6 +44,9 @@ class Loop:
     mirrors: Mirrors | None
     listener: Listener
     stop: StopRequest
+
+    def __post_init__(self) -> None:
+        self._pruner = Pruner(self.stepper.config)
 
     def run(self, after: int) -> Ending:
         config, world = self.stepper.config, self.stepper.world
@@ -77,6 +81,9 @@ class Loop:
             if ending:
                 break
             tokens, since, flushed_at = 0, time.perf_counter(), step
+        if self.writer is not None and ending != "interrupted":
+            run = Run(self.writer.path)
+            self._pruner.prune(run, run.last_step, ended=True)
         speed = statistics.median(speeds) if speeds else None
         return Ending(ending or "finished", speed, time.process_time() - cpu_before)
 
@@ -114,7 +121,7 @@ class Loop:
         return self.stepper.world.any(self.writer is not None and is_dead(Run(self.writer.path)))
 
     def _save(self, step: int) -> None:
-        writer, world, policy = self.writer, self.stepper.world, self.stepper.config.checkpoint
+        writer, world = self.writer, self.stepper.world
         state = checkpoints.snapshot(self.stepper, step)
         # A poisoned state would push the good ones out.
         if world.any(not checkpoints.is_finite(state) or bool(writer and has_blown_up(Run(writer.path)))):
@@ -124,4 +131,5 @@ class Loop:
         if writer is not None:
             self._record_loaded()
             state["history"] = writer.sync()
-            checkpoints.save(writer.path, state, policy.keep if policy.every else 1)
+            checkpoints.save(writer.path, state)
+            self._pruner.prune(Run(writer.path), step, ended=False)
