@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
 from normlab.runs import Run
+from normlab.runs.handover import continued, for_model, handover_of
 from normlab.runs.resume import recorded_config
 from normlab.sweep.grid import expand
 from normlab.train import checkpoints
@@ -32,6 +33,8 @@ def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> E
         raise RunError(
             f"{run.path} has no such checkpoint. Kept steps: {', '.join(map(str, kept)) or 'none'}."
         )
-    model = Encoder(recorded_config(run), run.summary["vocab_size"])
+    config = continued(recorded_config(run), handover_of(run))
+    model = Encoder(for_model(config), run.summary["vocab_size"])
+    model.config = for_model(config, chosen)
     checkpoints.restore_weights(model, checkpoints.load(kept[chosen]))
     return model.eval()

@@ -4,9 +4,26 @@ import math
 import pkgutil
 
 from normlab.config import Config
+from normlab.runs.handover import Continued
 
 
 def learning_rate(config: Config, step: int) -> float:
+    rate = _scheduled(config, step)
+    return rate * _bridge(config, step) if isinstance(config, Continued) else rate
+
+
+def _bridge(config: Continued, step: int) -> float:
+    """A factor that starts a branch at its parent's rate, and moves in a straight line to 1."""
+    start, left = config.handover.step, config.steps - config.handover.step
+    parents, own = config.handover.rate * config.lr, _scheduled(config, start)
+    if not own or math.isclose(parents, own):
+        return 1.0
+    # Going up is a second warm-up (Ibrahim et al. 2024, arXiv:2403.08763). Going down has all the steps left.
+    length = max(config.warmup_steps, left / 4) if parents < own else left
+    return 1 + (parents / own - 1) * max(0.0, 1 - (step - 1 - start) / length)
+
+
+def _scheduled(config: Config, step: int) -> float:
     warmup = config.warmup_steps
     if step <= warmup:
         return config.lr * step / warmup

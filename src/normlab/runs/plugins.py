@@ -63,7 +63,7 @@ def _home(package: str) -> Path | None:
     if package in ("normlab", "torch") or not package.isidentifier():
         return None
     spec = sys.modules[package].__spec__ if package in sys.modules else importlib.util.find_spec(package)
-    return spec and Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
+    return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))) if spec else None
 
 
 @cache

@@ -59,6 +59,10 @@ def compose_resumed(asked: Mapping[str, Any]) -> Config:
     if (text := run.summary.get("data_path")) and Path(text).exists():
         places["data.path"] = text
     config = recorded_config(run, {**places, **asked})
+    if config.steps != run.config["steps"] and "warmup" not in asked and 0 < config.warmup < 1:
+        # The warm-up keeps its length in steps, or the branch could fall back into it.
+        length = config.model_copy(update={"steps": run.config["steps"]}).warmup_steps
+        config = config.model_copy(update={"warmup": float(min(length, config.steps))})
     notes = [
         f"Changed from {run.name}: {spell(key, value)}, was {run.config.get(key, 'not set')}."
         for key, value in changed_settings(config, run).items()

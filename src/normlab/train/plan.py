@@ -14,6 +14,7 @@ from normlab.data import Batches, Corpus, load_corpus
 from normlab.errors import ConfigError, RunError
 from normlab.runs import Run
 from normlab.runs.folder import SUMMARY
+from normlab.runs.handover import Continued, continued, hand_over, handover_of
 from normlab.runs.identity import run_folder
 from normlab.train.limits import check_steps
 
@@ -35,7 +36,12 @@ class Plan:
 
     @property
     def lineage(self) -> dict[str, Any] | None:
-        return {"run": self.parent.name, "step": self.parent_step} if self.parent else None
+        return _lineage(self.config, self.parent, self.parent_step) if self.parent else None
+
+
+def _lineage(config: Config, parent: Run, step: int) -> dict[str, Any]:
+    handover = {"handover": config.handover.model_dump()} if isinstance(config, Continued) else {}
+    return {"run": parent.name, "step": step, **handover}
 
 
 def rank() -> int:
@@ -84,10 +90,12 @@ def make_plan(config: Config, notify: Callable[[str], None], corpus: Corpus | No
             raise ConfigError(
                 f"out={out} has no effect: with no setting changed, the run resumes in its own folder."
             )
+        config = continued(config, handover_of(parent))
         return Plan(config, corpus, parent.path, row_offset=parent.summary.get("row_offset", 0))
 
     step = config.resume_step or (kept[-1] if kept else 0)
-    path = run_folder(out, config, corpus.data_hash, {"run": parent.name, "step": step}, notify)
+    config = continued(config, hand_over(parent, step, config.steps))
+    path = run_folder(out, config, corpus.data_hash, _lineage(config, parent, step), notify)
     # A branch that has begun has checkpoints of its own, so its parent may have been pruned since.
     if config.fresh or not (path / SUMMARY).exists():
         checkpoint_before(parent, step)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from normlab.data import Batches
 from normlab.errors import RunError
+from normlab.runs.handover import continued, handover_of
 from normlab.runs.resume import recorded_config
 from normlab.train import checkpoints
 from normlab.train.plan import Plan
@@ -22,6 +23,7 @@ def replay(
     parent, until, after = plan.parent, plan.parent_step, state["step"] if state else 0
     notify(f"The parent has no checkpoint at step {until}, so its steps {after + 1} to {until} are replayed.")
     config = recorded_config(parent, {"device": plan.config.device, "parallel": plan.config.parallel})
+    config = continued(config, handover_of(parent))
     batches = Batches(plan.corpus, config, parent.summary.get("row_offset", 0))
     stepper = Stepper(config, plan.corpus.vocab_size, world)
     if state:

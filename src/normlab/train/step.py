@@ -20,6 +20,7 @@ from normlab.probe.details import Details
 from normlab.probe.failures import Failures
 from normlab.probe.gradients import GRADIENT_COLUMNS
 from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
+from normlab.runs.handover import for_model
 from normlab.train import machine
 from normlab.train.exact_attention import ExactAttention
 from normlab.train.half_batches import HalfBatches
@@ -48,7 +49,7 @@ class Stepper:
     def __init__(self, config: Config, vocab_size: int, world: World) -> None:
         self.config, self.world = config, world
         spread = _spread(config, world)
-        self.model = Encoder(config, vocab_size)
+        self.model = Encoder(for_model(config), vocab_size)
         # Traced while the model is still on the CPU and not compiled.
         _ = self.model.stream_norms
         self.guard = GUARDS[config.spike_guard](config, world.device)
@@ -70,6 +71,7 @@ class Stepper:
 
     def __call__(self, step: int, batch: Batch) -> Measured:
         config, world = self.config, self.world
+        self.model.config = for_model(config, step - 1)
         self.model.set_progress(step - 1)
         loss, log_z, streams = self._take_gradient(batch, step)
 
@@ -91,6 +93,8 @@ class Stepper:
             largest = world.largest(self._qk_clip.take_largest())
             record = record | self._qk_clip.clip(largest, skip, self.weights.changing)
         self.weights.project()
+        # For an evaluation, which sets the progress itself.
+        self.model.config = for_model(config, step)
 
         skipped = (loss.isfinite() & ~total.isfinite() & (skip is not None)).float()
         scalars = torch.stack([loss, log_z, total, self._gradients.outside(norms), guard.factor, skipped])
