@@ -45,9 +45,9 @@ def write(tmp_path, monkeypatch):
     return write
 
 
-def test_the_name_of_the_default_run_never_changes():
+def test_the_name_of_the_classic_run_never_changes():
     """A new setting without a neutral value would rename every stored run."""
-    assert run_name(configure(), "text") == "pre-layernorm-d6-lr0.001-s0-3fa23233"
+    assert run_name(configure("recipe=classic"), "text") == "pre-layernorm-d6-lr0.001-s0-3fa23233"
 
 
 def test_any_edit_of_the_methods_file_renames_its_runs(write):
@@ -55,9 +55,8 @@ def test_any_edit_of_the_methods_file_renames_its_runs(write):
 
 
 def test_the_default_recipe_has_no_word_in_the_slug():
-    config = configure("recipe=modern", "objective=mlm")
-    assert run_name(config, "").startswith("pre-layernorm-modern-d6-")
-    assert run_name(config.model_copy(update={"recipe": "stable"}), "").startswith("pre-layernorm-d6-")
+    assert run_name(configure(), "").startswith("pre-layernorm-d6-")
+    assert "-modern-d6-" in run_name(configure("recipe=modern"), "")
 
 
 def test_a_run_keeps_its_plugin_and_compare_tells_versions_apart(write, tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""Runs that release 0.1 made are found, resumed, branched and pooled by the commands that made them.
+"""Runs that release 0.1 made are found, resumed, branched and pooled by their commands with recipe=classic.
 
 Their absolute paths were made relative; nothing else in them has been touched. Never remake them.
 """
@@ -8,29 +8,16 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from normlab import Run, load_runs
-from normlab.cli.main import main
 from normlab.compare import compare
 from normlab.runs import identity
+from stored_runs import TYPED, assert_same_history, files, train
 from support import ROOT
 
 HERE = Path(__file__).parent
-SETTINGS = [
-    *(
-        "depth=2",
-        "width=8",
-        "ffn_mult=1",
-        "seq_len=16",
-        "batch_size=4",
-        "steps=8",
-        "warmup=2",
-        "tokenizer=char",
-    ),
-    *("data.path=text.txt", "checkpoint.every=4", "eval.every=4", "logger=none", "threads=1", "out=runs"),
-]
+SETTINGS = [*TYPED, "recipe=classic"]
 FINISHED = Path("runs/pre-layernorm-d2-lr5e05-s0-af103c66")
 INTERRUPTED = Path("runs/deep-layernorm-d2-lr0.01-s0-bef86eca")
 BRANCH = Path("runs/pre-layernorm-d2-lr0.01-s0-from4-c624cf42")
@@ -43,22 +30,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def train(*settings):
-    """The runs that the command adds."""
-    before = set(Path("runs").glob("*/summary.json"))
-    assert main(["train", *settings]) == 0
-    return [Run(path.parent) for path in set(Path("runs").glob("*/summary.json")) - before]
-
-
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
-
-
-def assert_same_history(run, expected):
-    for ours, theirs in ((run.metrics, expected.metrics), (run.layers, expected.layers)):
-        np.testing.assert_allclose(ours[theirs.columns], theirs, rtol=2e-3, atol=1e-5)
-
-
 @pytest.mark.parametrize("code", ["7a8f48679f2163e6", "c0d75f8028cb3bc9", "7488555ae0bf569f"])
 def test_a_finished_run_is_found_whichever_python_made_it(code, capsys):
     summary = json.loads((FINISHED / "summary.json").read_text())
@@ -67,6 +38,11 @@ def test_a_finished_run_is_found_whichever_python_made_it(code, capsys):
     assert train(*SETTINGS, "lr=5e-5") == []
     assert f"Run: {FINISHED}" in capsys.readouterr().out
     assert files(FINISHED) == before
+
+
+def test_the_command_without_the_recipe_is_not_handed_the_old_run():
+    [new] = train(*TYPED, "lr=5e-5")
+    assert new.config["recipe"] != "classic"
 
 
 def test_a_sweep_finds_its_runs(capsys):

@@ -16,7 +16,7 @@ def _bridge(config: Continued, step: int) -> float:
     """A factor that starts a branch at its parent's rate, and moves in a straight line to 1."""
     start, left = config.handover.step, config.steps - config.handover.step
     parents, own = config.handover.rate * config.lr, _scheduled(config, start)
-    if not own or math.isclose(parents, own):
+    if step <= start or not own or math.isclose(parents, own):
         return 1.0
     # Going up is a second warm-up (Ibrahim et al. 2024, arXiv:2403.08763). Going down has all the steps left.
     length = max(config.warmup_steps, left / 4) if parents < own else left

@@ -80,4 +80,4 @@ def for_model(config: Config, steps_done: int | None = None) -> Config:
     handover, steps = config.handover, config.handover.first_steps
     if steps_done is not None and steps_done >= handover.step:
         steps = round(steps_done / handover.progress_at(steps_done, config.steps))
-    return config.model_copy(update={"steps": steps})
+    return Config.model_validate({key: vars(config)[key] for key in Config.model_fields} | {"steps": steps})

@@ -54,11 +54,11 @@ def run_folder(
     alike = []
     while (path := out / next(names)).exists() and any(item.name != LOCK for item in path.iterdir()):
         alike.append(path)
-    # Release 0.1 named its folders otherwise.
+    # Release 0.1 named its folders otherwise, and a setting of 1 gives another hash than one of 1.0.
     folders = _folders_by_slug(out.absolute(), out.stat().st_mtime_ns)
-    slugs = [_slug(config, parent, _USUAL, f"{config.lr:.3g}".replace("-", "")), *[slug] * own]
+    slugs = dict.fromkeys([slug, _slug(config, parent, _USUAL, f"{config.lr:.3g}".replace("-", ""))])
     if namesakes := [out / name for one in slugs for name in folders.get(one, ())]:
-        key = _key(config.flat(), data_hash, parent)
+        key = json.loads(_key(config.flat(), data_hash, parent))
         alike += [folder for folder in namesakes if _recorded(folder.absolute())[0] == key]
     notes = {}
     for folder in dict.fromkeys(alike):
@@ -111,12 +111,11 @@ def _folders_by_slug(out: Path, modified: int) -> dict[str, list[str]]:
 
 
 @lru_cache(maxsize=1 << 14)
-def _recorded(folder: Path) -> tuple[str | None, str | None]:
+def _recorded(folder: Path) -> tuple[Any, str | None]:
     """A folder's key and code hash. Only the hash of a run with the user's own methods can change."""
     try:
         run = Run(folder)
     except RunError:
         return None, None
-    return _key(run.config, run.summary.get("data_hash"), run.summary.get("parent")), run.summary.get(
-        "code_hash"
-    )
+    key = _key(run.config, run.summary.get("data_hash"), run.summary.get("parent"))
+    return json.loads(key), run.summary.get("code_hash")
