@@ -39,12 +39,13 @@ study:
       refuted_if: it gets 0.1 nats under the floor no sooner, or ends no lower after the same steps.
       comment: >
         The paper measures its speed-up on models of 0.5B and 1B parameters, over thousands of steps.
-      depends: >
-        The scale of nGPT's logits starts at 1 here, and takes much of a run this short to grow. With a larger initial
-        scale nGPT ends ahead of Pre-LN, as [leaderboard_ngpt](../leaderboard_ngpt/README.md) shows.
       hindsight: >
         The steps are counted to 0.1 nats under the floor. To the first margin of 0.25, nGPT took 8 ± 2 steps more than
         Pre-LN, which also refutes the claim.
+      depends: >
+        The scale of nGPT's logits starts at its paper's 1 here, and takes much of a run this short to grow. With about
+        the larger scale that normlab gives it at this width by default, nGPT ends ahead of Pre-LN, as
+        [leaderboard_ngpt](../leaderboard_ngpt/README.md) shows.
       checks:
         - {label: Pre-LN learned, measure: learned, of: {placement: pre}, above: 0, premise: true}
         - label: Steps to learn, nGPT minus Pre-LN
@@ -83,4 +84,4 @@ parts:
     embedding_std: 1.0
     grid:
       placement: post,mixln
-  ngpt: {placement: ngpt}
+  ngpt: {placement: ngpt, placement.logit_scale: 1.0}

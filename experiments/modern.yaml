@@ -13,6 +13,7 @@ study:
     - claim: Pre-LN improves from 2 to 6 to 24 layers under recipe=modern, with up to 8 times the parameters
       refuted_if: a deeper model ends no lower than a shallower one.
       depends: >
+        At equal parameters, 24 layers end 0.07 ± 0.04 nats above 6 ([equal_parameters](../equal_parameters/README.md)).
         Under AdamW with no parametrisation, Pre-LN is no better at 18 layers than at 6 ([depth](../depth/README.md)).
       checks:
         - {label: "Loss, 6 layers minus 2", of: {placement: pre, depth: 6}, minus: {depth: 2}, below: 0}

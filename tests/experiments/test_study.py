@@ -237,7 +237,7 @@ def test_the_write_up_names_texts_a_lone_rate_and_a_figure_that_is_left_out(tmp_
     environment = dict.fromkeys(["hardware", "threads", "python", "torch"], "")
     trials = []
     for text in "ab":
-        config = configure(*QUICK, f"data.path={text}.txt")
+        config = configure(*QUICK, "lr=1e-3", f"data.path={text}.txt")
         summary = {"environment": environment, "code_hash": "", "data_hash": text}
         trials.append((config, normlab.Run(make_run(tmp_path / text, summary=summary, **config.flat()))))
     drawing = Drawing(kind="over_time", caption="", options={"column": "lose"})
