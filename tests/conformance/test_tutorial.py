@@ -24,7 +24,8 @@ def wording(text):
 
 def best_losses(text):
     return {
-        name: float(loss) for name, loss in re.findall(r"^(\w+) +3 +0\.02 +([\d.]+) ±", text, re.MULTILINE)
+        name: float(loss)
+        for name, loss in re.findall(r"^(\w+) \(.*\) +3 +0\.02 +3 learned +([\d.]+) ±", text, re.MULTILINE)
     }
 
 
