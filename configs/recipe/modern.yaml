@@ -1,4 +1,4 @@
-# Settings under which deeper models reach a lower loss, tuned at size=tiny.
+# Settings under which more layers of the same width reach a lower loss, tuned at size=tiny.
 # A setting is left out if the chosen method prescribes another value or refuses this one.
 optimizer: muon
 optimizer.momentum: 0.9
