@@ -12,7 +12,8 @@ from pathlib import Path
 from normlab.config import Config, Method
 
 NORMLAB = str(Path(__file__).parents[1])
-_LIBRARIES = (NORMLAB, sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
+_ZIPPED_STDLIB = [entry for entry in sys.path if Path(entry).match("python3*.zip")]
+_LIBRARIES = (NORMLAB, sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), *_ZIPPED_STDLIB)
 
 
 @dataclass(frozen=True)
