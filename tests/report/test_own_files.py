@@ -42,9 +42,11 @@ def publish(**texts):
         (["scan", "-o", "paper/main"], "paper/main.pdf"),
         (["coord-check", "-o", "paper"], "paper/coord-check.csv"),
         (["forecast", "runs", "depth=9"], "forecast.png"),
+        (["train", "experiment=warmup", "out=."], "warmup/README.md"),
     ],
 )
 def test_a_command_names_the_file_in_its_way_and_writes_nothing(command, theirs, capsys):
+    Path(theirs).parent.mkdir(exist_ok=True)
     Path(theirs).write_text("mine")
     before = contents()
     assert main(command) == 2

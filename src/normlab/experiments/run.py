@@ -18,7 +18,7 @@ from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Study
 from normlab.experiments.tuning import Trial, best_rates, cell_of
 from normlab.experiments.verdicts import conclude
-from normlab.experiments.writeup import Evidence, listed, write_study
+from normlab.experiments.writeup import CONCLUSION, Evidence, listed, write_study
 from normlab.judge.formatting import count
 from normlab.loggers.console import plain_console
 from normlab.sweep import run as sweep
@@ -51,6 +51,11 @@ def run_study(grid: Grid, experiment: Experiment, typed: Sequence[str]) -> int:
     # A study run with other settings must not overwrite the study itself.
     variant = f"-{hashlib.sha256(repr(sorted(changes)).encode()).hexdigest()[:8]}" if changes else ""
     folder = root / (experiment.name + variant)
+    if not (folder / CONCLUSION).exists() and (theirs := sorted(folder.glob("[!.]*.*"))):
+        raise ConfigError(
+            f"The study is written into {folder}, which is no study's folder and holds {theirs[0].name}. "
+            "Move that away, or choose another out=."
+        )
     try:
         samples, evidence = (_scan if study.scan else _train)(study, grid, folder)
     except _Unfinished as unfinished:
