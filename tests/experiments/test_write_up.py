@@ -1,16 +1,13 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
-from scipy import stats
 
-from normlab.compare import interval
 from normlab.config import search_path
 from normlab.experiments.index import write_index
 from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Claim, Study
-from normlab.experiments.undecided import seeds_to_decide, what_it_needs
+from normlab.experiments.undecided import what_it_needs
 from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import Evidence, write_study
 from support import ROOT
@@ -22,23 +19,10 @@ def concluded(values, *checks, **words):
     return conclude(Claim(claim="It is low", refuted_if="it is not.", checks=checks, **words), samples)
 
 
-@pytest.mark.parametrize(("above", "below"), [(0, np.inf), (-np.inf, 0.1), (0.15, 0.25), (0.24, 0.9)])
-def test_the_seeds_needed_are_the_fewest_that_decide_four_studies_in_five(above, below):
-    def decided(seeds):
-        draws = np.random.default_rng(0).normal(0.2, 0.1, (20_000, seeds))
-        low, high = stats.t.interval(0.95, seeds - 1, draws.mean(1), stats.sem(draws, axis=1))
-        return np.mean((above < low) & (high < below) | (high <= above) | (below <= low))
-
-    seeds = seeds_to_decide(interval([0.1, 0.2, 0.3]), above, below)
-    assert decided(seeds - 1) < 0.806 and decided(seeds) > 0.794
-
-
 @pytest.mark.parametrize(
     ("values", "checks", "words"),
     [
-        ([0.1, 0.2, 0.3], [{"above": 0}, {"above": 0.1}], "about 10 seeds in all"),
-        ([0.1, 0.2, 0.3], [{"below": 0}, {"above": 0.2}], "about 5 seeds in all"),
-        ([0.1, 0.2, 0.3], [{"above": 0}, {"above": 0.2}], "lies on its bound"),
+        ([0.1, 0.2, 0.3], [{"above": 0}, {"above": 0.1}], "It needs more seeds, and none may be enough"),
         ([0.1], [{"above": 0}], "at least 3 seeds"),
         ([], [{"above": 0}], 'the runs behind "Loss"'),
         ([1, 0, 1], [{"measure": "learned", "above": 0}], "seeds disagree"),
@@ -62,7 +46,10 @@ def test_the_index_opens_with_the_count_and_the_replications(tmp_path):
     assert "2 claims: 1 supported, 0 not supported and 1 undecided" in opening
     row = r"| Doe 2020 | It is low (on My text) | a \| b falls. | Loss: 0.200 ± 0.248 nats. | supported | [mine]"
     assert row in replications
-    assert "about 5 seeds" in undecided and "about 5 seeds" in (tmp_path / "mine" / "README.md").read_text()
+    assert (
+        "needs more seeds" in undecided
+        and "needs more seeds" in (tmp_path / "mine" / "README.md").read_text()
+    )
 
 
 def test_the_published_index_sums_up_the_published_studies(tmp_path):

@@ -10,7 +10,6 @@ from normlab.compare.factors import CODE, Settings, identity, label, order
 from normlab.compare.groups import Difference, Group, best_of, ending, seed_of, split
 from normlab.compare.names import display_names
 from normlab.compare.rates import RATE, RateSweep, rate_sweep, rate_warnings
-from normlab.compare.rates import edge_of as edge_of
 from normlab.judge.record import number
 from normlab.runs import Run
 

@@ -13,8 +13,6 @@ from normlab.compare.groups import NOT_APART, Difference, Group
 from normlab.config.overrides import command, key_of, spell
 from normlab.judge.settings import own_overrides
 
-# What a study aims at when it plans its seeds.
-POWER = 0.8
 # One seed shows no spread, and so many give a first estimate of it.
 FIRST_SEEDS = 3
 

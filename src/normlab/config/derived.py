@@ -44,13 +44,12 @@ def _std(settings: Settings) -> float:
     return float(f"{_PAPERS_STD * max(1, _shrunk_from(768, settings)):.2g}")
 
 
-# In the order in which they are worked out.
+# In the order in which they are worked out. Where one has no effect it is constant, and so tells no runs apart.
 RULES: dict[str, Callable[[Settings], float]] = {
     "heads": _heads,
-    "rope_base": lambda s: 10 if s["seq_len"] <= _SHORT else 10_000,
-    "mask_rate": lambda s: 0.25 if s["seq_len"] <= _SHORT else 0.15,
+    "rope_base": lambda s: 10_000 if s["seq_len"] > _SHORT and s["positions"] == "rope" else 10,
+    "mask_rate": lambda s: 0.15 if s["seq_len"] > _SHORT and s["objective"] == "mlm" else 0.25,
     "eval.tokens": lambda s: max(16_384, 256 * s["seq_len"]),
-    # Where it has no effect it stays constant, so that it tells no two runs apart.
     "init_std": lambda s: _std(s) if s["init"] in NORMAL_INITS else _PAPERS_STD,
     "embedding_std": lambda s: s["init_std"] if s["init"] in NORMAL_INITS else _std(s),
     # For AdamW, and times the optimiser's factor. At width 768 this is GPT-2's usual 6e-4.

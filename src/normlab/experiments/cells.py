@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from normlab.compare import Group
-from normlab.compare.comparison import edge_of
+from normlab.compare.rates import edge_of
 from normlab.config import Config
 from normlab.experiments.writeup import listed
 

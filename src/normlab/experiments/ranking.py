@@ -1,15 +1,17 @@
 """A study's leaderboard: every model sorted by loss, against a baseline, with its rates, size and step time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from normlab.compare import Group, compare, difference
+from normlab.compare import Group, compare, corrected, difference
 from normlab.compare.factors import shown
 from normlab.compare.groups import best_of
 from normlab.experiments import timing
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell
 from normlab.experiments.tuning import Trial, cell_of, rates_by_cell
+from normlab.judge.formatting import count
 from normlab.report import tables
 from normlab.report.figures.ranking import Ranked, ranking
 
@@ -26,9 +28,15 @@ def leaderboard(
     keys = _identifying([key for key in (*(baseline or ()), *comparison.keys) if key != "lr"], groups)
     title = _name(against, keys) if named else "the best"
     tried, rows, ranked = rates_by_cell(tuning), [], []
+    others = [group for group in groups if group is not against]
+    # Without a baseline any model could have come out best, so every pair counts.
+    family = corrected(
+        [difference(group, against) for group in others], len(others) if named else math.comb(len(groups), 2)
+    )
+    differences = dict(zip(others, family.differences, strict=True)) | {against: difference(against, against)}
     times = timing.step_ms([configs[group.runs[0].path] for group in groups])
     for group, ms in zip(groups, times, strict=True):
-        run, found = group.runs[0], difference(group, against)
+        run, found = group.runs[0], differences[group]
         config, delta = configs[run.path], None if group is against else found.delta
         learned_at = learned_by_rate(tried.get(cell_of(config), []))
         verdict = "-" if group is against else f"{delta:+.3f}, {found.verdict}" if delta else found.verdict
@@ -41,7 +49,8 @@ def leaderboard(
     ranking(ranked, title).save(folder / "ranking", formats=("png", "csv"))
     return (
         f"![ranking](ranking.png)\n\n{tables.markdown_table(tables.TextTable('', header, rows))}\n\n"
-        f"The floor is {against.floor:.3f}. Differences are paired by seed, and are not corrected for their number. "
+        f"The floor is {against.floor:.3f}. Differences are paired by seed, and their intervals are corrected for "
+        f"{count(family.size, 'comparison')} (Holm 1979). "
         f"The time of a step is {timing.DEFINITION}."
     )
 

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from normlab.compare import Group, compare
-from normlab.compare.comparison import edge_of
 from normlab.compare.factors import shown
 from normlab.compare.groups import best_of
+from normlab.compare.rates import edge_of
 from normlab.config import Config
 from normlab.errors import RunError
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell

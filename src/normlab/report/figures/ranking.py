@@ -35,7 +35,7 @@ def ranking(models: Sequence[Ranked], baseline: str) -> Plot:
     losses.set_yticks(range(len(models)), [plain(model.name) for model in models])
     losses.set_ylim(len(models) - 0.4, -0.6)
     losses.axvline(0, color=INK, linewidth=0.8)
-    losses.set_xlabel(plain(f"Validation loss minus that of {baseline} (nats), with its 95% interval"))
+    losses.set_xlabel(plain(f"Validation loss minus that of {baseline} (nats), with its corrected interval"))
     losses.set_title("Blue is better, orange worse, grey cannot be told apart")
     for place, model in enumerate(models):
         _draw_loss(losses, place, model)
