@@ -122,3 +122,24 @@ def test_a_run_with_no_record_of_what_its_method_loaded_is_trained_again(capsys)
     [new] = train(*TYPED, "recipe=classic", "norm=meanabs")
     assert f"{OWN_METHOD} has the same settings and text" in capsys.readouterr().out
     assert_same_history(new, Run(Path("runs", OWN_METHOD)))
+
+
+def test_a_modern_run_is_labelled_as_a_new_one_is():
+    old, [new] = Run(Path("runs", FINISHED["recipe=modern"][0])), train(*TYPED, "recipe=modern", "seed=1")
+    assert (
+        old.summary["labels"] == new.summary["labels"]
+        and "scaled branches" in old.summary["labels"]["placement"]
+    )
+
+
+def test_a_setting_without_effect_makes_no_branch_when_its_default_has_moved():
+    run = Run(Path("runs", FINISHED["recipe=modern"][0]))
+    text = (run.path / "config.yaml").read_text()
+    assert "init_std: 0.02" in text
+    (run.path / "config.yaml").write_text(text.replace("init_std: 0.02", "init_std: 0.03"))
+    assert train(f"resume={run.path}") == []
+
+
+def test_a_branch_that_turns_independent_decay_on_gets_its_decay():
+    [new] = train(f"resume=runs/{FINISHED['seed=0'][0]}", "resume_step=4", "independent_decay=true")
+    assert new.config["weight_decay"] == 1e-4

@@ -10,12 +10,24 @@ import yaml
 
 from normlab.config import METHOD_GROUPS
 from normlab.config.keys import NEUTRAL
+from normlab.runs.labels import altered
 
 # Raise it when a change makes the same settings and text give another record. Every run is then trained anew.
 NUMERICS = 1
 
 # Release 0.1 hashed its own syntax trees: these are the results under Python 3.11, 3.12, and 3.13 or 3.14.
 _FIRST_RELEASE = ("7a8f48679f2163e6", "c0d75f8028cb3bc9", "7488555ae0bf569f")
+_NORMED_STREAMS = [
+    "post",
+    "deep",
+    "admin",
+    "keel",
+    "resi_dual",
+    "mixln",
+    "hybridnorm",
+    "spannorm",
+    "siamesenorm",
+]
 
 
 def code_hash_of(numerics: int, plugins: Mapping[str, str]) -> str:
@@ -32,6 +44,21 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
         labels = {group: _shipped_labels(group).get(str(config.get(group))) for group in METHOD_GROUPS}
         summary.update(numerics=1, plugins={}, code_hash=code_hash_of(1, {}))
         summary["labels"] = {group: label or config.get(group) for group, label in labels.items()}
+    if (
+        "scales_branches" not in summary
+        and config["recipe"] != "classic"
+        and "placement" in summary.get("labels", {})
+    ):
+        summary["scales_branches"] = _scaled_branches(config, summary)
+        summary["labels"] = altered(summary["labels"], config, summary["scales_branches"])
+
+
+def _scaled_branches(config: Mapping[str, Any], summary: Mapping[str, Any]) -> bool:
+    """Release 0.1 did not record it. For a placement of the user's own under stream_aware, it cannot be known."""
+    if config["parametrization"] != "stream_aware":
+        return config["parametrization"] in ("completep", "depth_mup")
+    is_normed = config.get("placement") in _NORMED_STREAMS and config.get("norm") != "none"
+    return not is_normed and "placement" not in summary.get("plugins", {})
 
 
 def last_setting(summary: Mapping[str, Any]) -> str | None:

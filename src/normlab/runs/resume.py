@@ -8,6 +8,7 @@ from typing import Any
 
 from normlab.config import GROUPS, Config, meaning_of, rules
 from normlab.config.compose import cautions, compose
+from normlab.config.derived import companions
 from normlab.config.keys import recorded_by
 from normlab.config.overrides import spell
 from normlab.errors import ConfigError, Damaged, Refused
@@ -26,10 +27,12 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
     replaced = [
         group for group in GROUPS if changes.get(group, run.config.get(group)) != run.config.get(group)
     ]
+    switched = {key: value for key, value in changes.items() if value != run.config.get(key)}
+    prescribed = {key for _, settings in companions(switched) for key in settings}
     inherited = {
         key: value
         for key, value in run.config.items()
-        if meaning_of(key).inherited and key.partition(".")[0] not in replaced
+        if meaning_of(key).inherited and key.partition(".")[0] not in replaced and key not in prescribed
     }
     config = compose({**inherited, **changes}, collapse=True)
     for group, plugin in run.summary.get("plugins", {}).items():
@@ -82,7 +85,9 @@ def compose_resumed(asked: Mapping[str, Any]) -> Config:
 
 def changed_settings(config: Config, run: Run) -> dict[str, Any]:
     """What decides the record and is not as the run has it, be it a setting that the run lacks."""
-    settings = recorded_by(config.flat())
+    # A setting with no effect takes today's default, which need not be the recorded one.
+    inert = rules.inert_keys(config)
+    settings = {key: value for key, value in recorded_by(config.flat()).items() if key not in inert}
     return {
         key: value for key, value in settings.items() if key not in run.config or run.config[key] != value
     }
