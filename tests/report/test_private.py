@@ -7,11 +7,15 @@ import shutil
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from tokenizers import Tokenizer, models
 
 from normlab.cli.main import main
+from normlab.compare.depth_series import depth_series
 from normlab.runs import Run, load_runs
 from normlab.sweep import coord_check
 from support import QUICK, child_env
@@ -134,3 +138,39 @@ def test_the_measuring_commands(command, home, tmp_path, monkeypatch):
     table = (tmp_path / "out.csv").read_text()
     assert len(set(re.findall(r"folder-\w+", table))) == 2
     assert_private(table)
+
+
+@pytest.mark.parametrize("form", ["markdown", "latex", "csv"])
+def test_compare(form, home, capsys):
+    table = Run(next(home.glob("*_runs/*/wandb")).parent).config["norm.table"]
+    assert main(["compare", str(home), "--format", form, "--baseline", f"norm.table={table}"]) == 0
+    printed = capsys.readouterr().out
+    assert "text.txt" in printed and re.search("folder-[0-9a-f]{6}(?!/)", printed)
+    assert_private(printed)
+
+
+def test_the_export(home, tmp_path, monkeypatch):
+    words = []
+
+    def note_the_words(figure, path, **_):
+        words.extend(text.get_text() for text in figure.findobj(Text))
+        Path(path).touch()
+
+    # In a PDF or a PNG the letters are shapes, so they are read before they are drawn.
+    monkeypatch.setattr(Figure, "savefig", note_the_words)
+    assert (
+        main(["report", str(home), "-o", str(tmp_path / "page.html"), "--export", str(tmp_path / "paper")])
+        == 0
+    )
+    assert "text.txt" in " ".join(words) and (tmp_path / "paper" / "runs.csv").exists()
+    assert_private(" ".join(words))
+    for file in (tmp_path / "paper").iterdir():
+        assert_private(file.read_bytes())
+
+
+def test_the_labels_of_a_forecast(home):
+    labels = " ".join(
+        one.label for one in depth_series(Run(path.parent) for path in home.glob("*_runs/*/summary.json"))
+    )
+    assert "text.txt" in labels
+    assert_private(labels)

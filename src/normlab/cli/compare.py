@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 
 from normlab.cli.log_flags import add_log_flags, chosen_columns
 from normlab.cli.warnings import printed_once
@@ -45,22 +46,25 @@ def main(argv: list[str]) -> int:
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
     from normlab.report import latex, tables
+    from normlab.runs.private import shareable
 
     runs, skipped = survey(*arguments.folders, columns=chosen_columns(arguments))
     for note in skipped:
         print(f"Skipped: {printable(note)}", file=sys.stderr)
     if not runs:
         raise RunError(f"There are no runs in {', '.join(arguments.folders)}. `normlab train` makes some.")
-    comparison = compare(runs, pool_code=arguments.pool_code, baseline=arguments.baseline)
+    compared = partial(compare, pool_code=arguments.pool_code, baseline=arguments.baseline)
     if arguments.format == "terminal":
-        tables.print_comparison(comparison)
+        tables.print_comparison(compared(runs))
         return 0
     render = {"csv": tables.to_csv, "markdown": tables.to_markdown, "latex": latex.to_latex}[arguments.format]
+    shared = compared(list(map(shareable, runs)))
     with printed_once():
-        print(render(comparison), end="")
+        print(render(shared), end="")
     if arguments.format != "markdown":
         # CSV has no place for them, and nobody reads LaTeX's comments.
-        lines, to_run = seed_advice(comparison)
-        for remark in [*tables.remarks(comparison), *lines, *to_run]:
+        for remark in [*tables.remarks(shared), *seed_advice(shared)[0]]:
             print(printable(remark), file=sys.stderr)
+    if seed_advice(shared)[1]:
+        print("Without --format, this command also prints how to train more seeds.", file=sys.stderr)
     return 0

@@ -8,6 +8,7 @@ from normlab.compare.factors import SEED, frozen, label, shown
 from normlab.compare.groups import Group
 from normlab.compare.names import Names, plain_name
 from normlab.errors import ConfigError
+from normlab.runs.private import shareable_settings
 
 
 def baseline_settings(
@@ -25,7 +26,8 @@ def baseline_settings(
         values = {shown(row[key]): row[key] for row in table if key in row}
         if not values:
             raise ConfigError(f"--baseline {term}: the runs have no setting {key}.")
-        found = [text for text in values if text == typed] or [
+        hidden = shareable_settings({key: typed})[key]
+        found = [text for text in values if text in (typed, hidden)] or [
             text
             for text in values
             if any(_is_spelled(one, typed) for one in (text, *_spellings(names.get((key, text), text))))

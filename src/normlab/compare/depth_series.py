@@ -17,6 +17,7 @@ from normlab.config.overrides import key_of, spell
 from normlab.judge.record import thresholds_of
 from normlab.judge.settings import own_overrides
 from normlab.runs import Run
+from normlab.runs.private import without_paths
 
 MARGIN = "judge.margin"
 # How far a suggested search may go from its first rate. Going down costs whole runs, and going up only short ones.
@@ -54,7 +55,8 @@ def depth_series(runs: Iterable[Run]) -> list[DepthSeries]:
     """Branches, and runs that normlab did not train, are left out."""
     runs = [run for run in runs if run.summary.get(SOURCE) == "train" and not run.summary.get("parent")]
     groups: dict[Hashable, list[tuple[Run, Settings]]] = defaultdict(list)
-    for run, settings in zip(runs, settings_table(runs), strict=True):
+    # The labels go into a figure.
+    for run, settings in zip(runs, settings_table(list(map(without_paths, runs))), strict=True):
         apart = ("depth", SEED, BRANCH, SOURCE)
         shared = {k: v for k, v in settings.items() if k not in apart and not varies_within_a_cell(k)}
         # The margin leaves a run as it is, but decides which rates count as having learned.

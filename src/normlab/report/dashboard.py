@@ -109,7 +109,7 @@ class Dashboard:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
         return environment.from_string(_asset("page.html")).render(
             title=_title(run_set),
-            folders=count(len(run_set.entries), "run"),
+            size=count(len(run_set.entries), "run"),
             stamp={
                 "written": time.strftime("%Y-%m-%d %H:%M:%S"),
                 "time": time.time(),

@@ -17,6 +17,7 @@ from normlab.judge.formatting import printable
 from normlab.judge.record import number
 from normlab.report.palette import INK, METHOD_KEYS, colours_of
 from normlab.runs import Run
+from normlab.runs.private import shareable
 
 # `name` is what a user calls a run of their own model.
 _METHOD_KEYS = (*METHOD_KEYS, "name")
@@ -76,7 +77,7 @@ class FrontierRow:
 
 class RunSet:
     def __init__(self, runs: Iterable[Run], baseline: Sequence[str] = ()) -> None:
-        runs = list(runs)
+        runs = list(map(shareable, runs))
         self.comparison = compare(runs, baseline=baseline)
         # A copy of a run is not another seed; the comparison's warnings name it.
         counted = {run for group in self.comparison.groups for run in group.runs}

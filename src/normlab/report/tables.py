@@ -181,10 +181,9 @@ def to_markdown(comparison: Comparison) -> str:
         f"**{_markdown(table.title)}**\n\n{markdown_table(table)}"
         for table in comparison_tables(comparison, names)
     ]
-    lines, to_run = seed_advice(comparison)
+    lines, _ = seed_advice(comparison)
     listed = "\n".join(f"- {_markdown(remark)}" for remark in [*remarks(comparison), *lines])
-    code = "\n".join(["~~~", *map(printable, to_run), "~~~"]) if to_run else ""
-    return "\n\n".join([*blocks, listed, code]).rstrip() + "\n"
+    return "\n\n".join([*blocks, listed]).rstrip() + "\n"
 
 
 def markdown_table(table: TextTable) -> str:
