@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable
 
+import torch
+
 from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
 from normlab.runs import Run
@@ -10,6 +12,7 @@ from normlab.runs.handover import continued, for_model, handover_of
 from normlab.runs.resume import recorded_config
 from normlab.sweep.grid import expand
 from normlab.train import checkpoints
+from normlab.train.limits import check_room
 
 
 def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
@@ -21,6 +24,8 @@ def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
     [config] = grid.configs
     if config.resume is not None:
         raise Refused("resume= has no effect on build_model, whose weights are new. Use normlab.load_model.")
+    if torch.get_default_device().type == "cpu":
+        check_room(config, vocab_size, "build")
     return Encoder(config, vocab_size)
 
 
@@ -34,6 +39,7 @@ def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> E
             f"{run.path} has no such checkpoint. Kept steps: {', '.join(map(str, kept)) or 'none'}."
         )
     config = continued(recorded_config(run), handover_of(run))
+    check_room(config, run.summary["vocab_size"], "load", copies=2)
     model = Encoder(for_model(config), run.summary["vocab_size"])
     model.config = for_model(config, chosen)
     checkpoints.restore_weights(model, checkpoints.load(kept[chosen]))

@@ -18,3 +18,15 @@ def test_build_model_follows_an_experiment(tmp_path, monkeypatch):
 def test_build_model_refuses_what_is_not_one_new_model(setting, complaint):
     with pytest.raises(normlab.NormlabError, match=complaint):
         normlab.build_model([setting], vocab_size=9)
+
+
+@pytest.mark.parametrize(("settings", "vocab_size"), [(["width=65536", "depth=100"], 9), ([], 10**12)])
+def test_build_model_refuses_what_cannot_fit(settings, vocab_size):
+    with pytest.raises(normlab.NormlabError, match="GB of memory to build"):
+        normlab.build_model(settings, vocab_size=vocab_size)
+
+
+def test_load_model_refuses_what_cannot_fit(monkeypatch):
+    monkeypatch.setattr("normlab.train.limits.total_memory", lambda: 1e6)
+    with pytest.raises(normlab.NormlabError, match="GB of memory to load"):
+        normlab.load_model(ROOT / "tests/stored/format1")

@@ -40,6 +40,7 @@ def test_other_values_stay_as_they_are():
         "resume": None,
     }
     settings |= {"wandb.group": "a/b/c", "name": "left/version_0", "metric": "eval/loss", "lr": 0.1}
+    settings |= {"remark": "w/o norm", "legend": r"$\alpha$ = 1 / 2"}
     assert shareable_settings(settings) == settings
     assert shareable_override("resume=null") == "resume=null"
 

@@ -17,8 +17,8 @@ from normlab.runs.reader import Run
 _PATH_KEY = re.compile(r"resume|out|(.*[._])?(path|dir|folder|file)s?")
 _NAME_KEY = re.compile(r"name|wandb\..*")
 _HUB_KEYS = ("data.id", "tokenizer.id")
-# Such as Salesforce/wikitext, eval/loss or 1/3.
-_TWO_WORDS = re.compile(r"\w[\w.-]*/[\w.-]+")
+# Such as Salesforce/wikitext, eval/loss or "w/o norm".
+_TWO_WORDS = re.compile(r"\w[\w. -]*/[\w. -]+")
 _FILE = re.compile(r".*\.[a-z]{2,8}", re.IGNORECASE | re.DOTALL)
 _HIDDEN = re.compile(r"folder-[0-9a-f]{6}(/[^/]*)?")
 _WORD_OR_QUOTE = re.compile(r"""'[^']*'|"[^"]*"|\S+""")
@@ -77,7 +77,7 @@ def _value(key: str, value: Any) -> Any:
 
 
 def _looks_like_a_path(text: str) -> bool:
-    has_separator = re.search(r"[/\\]\S|\S[/\\]", text)
+    has_separator = re.search(r"/\S|\S/|[\w.:]\\\w", text)
     return bool(has_separator and (not _TWO_WORDS.fullmatch(text) or _FILE.fullmatch(text)))
 
 

@@ -40,6 +40,14 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
         return
     for key, value in NEUTRAL.items():
         config.setdefault(key, value)
+    tables = summary.get("history") or ["drop_loss_delta"] * bool(config.get("probe.drop_layers"))
+    if "drop_loss_delta" in tables and "drop_loss_error" not in tables:
+        # Release 0.1 dropped layers on a few dozen targets, so that noise decided this finding.
+        summary["findings"] = [
+            one
+            for one in summary["findings"]
+            if not (isinstance(one, dict) and one.get("kind") == "idle_layers")
+        ]
     if summary.get("code_hash") in _FIRST_RELEASE:
         labels = {group: _shipped_labels(group).get(str(config.get(group))) for group in METHOD_GROUPS}
         summary.update(numerics=1, plugins={}, code_hash=code_hash_of(1, {}))
