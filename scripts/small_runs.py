@@ -1,6 +1,7 @@
 """What scorecard.py and faults.py share: small runs on the built-in text and on three files."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from normlab.config.compose import compose
@@ -34,6 +35,11 @@ def train(arguments, text, *settings):
     if 0 < int(text) <= len(arguments.texts):
         asked["data.path"] = str(arguments.texts[int(text) - 1])
     return Run(launch(compose(asked)).path)
+
+
+def train_as_typed(command):
+    """A command that `normlab explain` printed."""
+    return Run(launch(compose(single_values(shlex.split(command)[2:]))).path)
 
 
 def share(right, made):

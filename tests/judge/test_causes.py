@@ -32,6 +32,10 @@ def from_step(step, value, before):
 SMALL, LARGE = {"update_ratio": level(USUAL / 50)}, {"update_ratio": level(USUAL * 15)}
 SHRINKING = {"weight_norm": level(20) * np.geomspace(1, 0.01, 300)[:, None]}
 SHARP = {"attn_entropy": from_step(60, 0.01, 0.8)}
+# As under recipe=classic at its default rate: just under the floor, and moving a fifth of the usual.
+SLOW = {"loss": curve(FLOOR - 0.15), "update_ratio": level(USUAL / 5)}
+LOUD = {"stream_rms": np.ones((300, 6)), "ffn_branch_ratio": level(0.55)}
+DILUTED = SLOW | LOUD | {"token_similarity": np.full((300, 6), 0.99)}
 
 
 @pytest.mark.parametrize(
@@ -40,6 +44,21 @@ SHARP = {"attn_entropy": from_step(60, 0.01, 0.8)}
         ("lr=2e-5", SMALL, "small_updates", "lr=0.001"),
         ("optimizer=sgd lr=2e-3", SMALL, "small_updates", "lr=0.1"),
         ("recipe=modern lr=4e-4", SMALL, "small_updates", "lr=0.02"),
+        ("recipe=stable lr=2e-4", SMALL, "small_updates", "lr=0.01"),
+        ("recipe=stable width=1024 lr=5e-5", SMALL, "small_updates", "lr=0.003"),
+        ("recipe=stable lr=0.15", LARGE, "large_updates", "lr=0.01"),
+        ("recipe=stable width=1024 lr=0.05", LARGE, "large_updates", "lr=0.003"),
+        ("recipe=stable depth=48 block_lr_scale=0.02", SMALL, "small_updates", "block_lr_scale=1"),
+        (
+            "recipe=stable init=normal init_std=1",
+            {"attn_entropy": level(1e-3)},
+            "large_init",
+            "init_std=0.069",
+        ),
+        ("placement=post", DILUTED, "diluted_input", "init=depth_scaled"),
+        ("placement=mixln", DILUTED, "diluted_input", "init=depth_scaled"),
+        ("recipe=modern placement=post", DILUTED, "diluted_input", "init=normal init_std=0.02"),
+        ("placement=post lr=2e-5", DILUTED | SMALL, "small_updates", "init=depth_scaled lr=0.0005"),
         ("adam_eps=0.1", SMALL | {"grad_rms_over_eps": level(0.01)}, "small_updates", "adam_eps=1e-08"),
         ("lr=1e-3", SMALL | {"grad_rms_over_eps": level(0.01)}, "small_updates", "adam_eps=1e-12"),
         ("optimizer=sgd clip=1e-3", SMALL, "small_updates", "clip=1"),
@@ -68,6 +87,24 @@ def test_cause_and_first_suggestion(tmp_path, settings, record, kind, first):
     assert explanation.cause.clause in re.split(r"\. [A-Z]", explanation.headline)[0]
     for suggestion in explanation.suggestions:
         configure(*shlex.split(suggestion.command)[2:])
+
+
+@pytest.mark.parametrize("record", [SLOW, SLOW | LOUD])
+def test_a_slow_run_at_an_ordinary_rate_is_not_told_to_raise_it_far(tmp_path, record):
+    explanation = told(tmp_path, **record)
+    assert explanation.cause is None
+    assert [one.title for one in explanation.suggestions] == ["recipe=stable", "steps=900", "lr=0.002"]
+
+
+def test_deep_post_ln_under_the_default_recipe_hears_how_its_input_is_lost(tmp_path):
+    record = LOUD | {"ffn_branch_ratio": from_step(50, 0.85, 0.05), "token_similarity": from_step(20, 1, 0.3)}
+    explanation = told(
+        tmp_path, "recipe=stable", "placement=post", "depth=48", grad_norm=starved(26), **record
+    )
+    assert re.search(
+        r"input is lost .* passes through norms.* at step 1, and 0.85 times by step 50", explanation.headline
+    )
+    assert explanation.suggestions[0].title == "block_lr_scale=0.2"
 
 
 def test_first_sentence_has_the_outcome_the_cause_and_the_place(tmp_path):

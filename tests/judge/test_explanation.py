@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from histories import FLOOR, curve, level, starved, write_run
-from normlab.config import search_path
+from normlab.config import rules, search_path
 from normlab.judge import explain
 from support import configure
 
@@ -84,21 +84,25 @@ def test_fix_that_keeps_the_method_comes_first(tmp_path):
             {"attn_max_logit": level(1e4) * np.linspace(0, 1, 300)[:, None]},
             ["attention.qk_norm=true"],
         ),
-        (["norm=none"], None, {"attn_max_logit": level(1e4)}, ["init=normal"]),
+        (["norm=none"], None, {"attn_max_logit": level(1e4)}, ["init=depth_scaled"]),
         (["init=normal", "init_std=1"], None, {"attn_entropy": level(1e-3)}, ["init_std=0.02"]),
         (["shortcut=none"], None, post_like(), ["shortcut=identity"]),
         (["lr=1e-5"], np.linspace(5.6, 4, 300), {"grad_norm": level()}, ["lr=0.002"]),
-        ([], curve(FLOOR - 0.15), {"grad_norm": level()}, ["steps=900"]),
+        ([], curve(FLOOR - 0.15), {"grad_norm": level()}, ["recipe=stable"]),
+        (["lr=2e-3"], curve(FLOOR - 0.15), {"grad_norm": level()}, ["steps=900"]),
+        (["recipe=stable"], curve(FLOOR - 0.15), {"grad_norm": level()}, ["steps=900"]),
     ],
 )
 def test_first_suggestion_follows_the_evidence(tmp_path, overrides, loss, layers, wanted):
     assert explain(failed(tmp_path, *overrides, loss=loss, **layers)).suggestions[0].overrides == wanted
 
 
+@pytest.mark.parametrize("recipe", ["classic", "stable"])
 @pytest.mark.parametrize("placement", sorted(search_path.options("placement")))
-def test_every_suggested_command_is_accepted(tmp_path, placement):
+def test_every_suggested_command_is_accepted(tmp_path, recipe, placement):
     layers = post_like() | {"attn_max_logit": level(1e4)}
-    run = failed(tmp_path, f"placement={placement}", "depth=48", "clip=0", "lr=1", loss=curve(90), **layers)
+    asked = [f"recipe={recipe}", f"placement={placement}", "depth=48", "clip=0", "lr=1"]
+    run = failed(tmp_path, *asked, loss=curve(90), **layers)
     suggestions = explain(run).suggestions
     assert suggestions
     for suggestion in suggestions:
@@ -128,6 +132,40 @@ def test_command_for_a_branch_starts_from_scratch_with_the_parents_settings(tmp_
     assert rerun(first).flat() == parent.config | {"clip": 5} | first.changes
 
 
+@pytest.mark.parametrize(
+    ("asked", "then"),
+    [
+        ("placement=post", "recipe=classic"),
+        ("placement=post width=256 seq_len=128 lr=2e-3", "recipe=classic"),
+        ("placement=ngpt", "recipe=classic placement.logit_scale=1"),
+        ("placement=olmo2", "recipe=classic init_std=0.02 embedding_std=0.02"),
+        ("init=t_fixup", "recipe=classic norm=layernorm warmup=0.1"),
+        ("recipe=modern placement=post seq_len=128", "rope_base=10 eval.tokens=16384"),
+    ],
+)
+def test_command_for_a_run_of_an_earlier_release_repeats_the_defaults_of_that_time(tmp_path, asked, then):
+    config = configure(*asked.split(), *then.split())
+    summary = {"source": "train", "overrides": asked.split()}
+    run = write_run(tmp_path, curve(FLOOR), config=config.flat(), layers=post_like(), **summary)
+    keeping = [one for one in explain(run).suggestions if not one.changes.keys() & {"recipe", "placement"}]
+    assert keeping
+    for suggestion in keeping:
+        again = rerun(suggestion)
+        settings, wanted = again.flat(), run.config | suggestion.changes
+        assert {key for key in wanted if settings[key] != wanted[key]} <= rules.inert_keys(again).keys()
+
+
+def test_default_recipe_is_offered_whole_and_only_to_a_run_that_chose_none_of_it(tmp_path):
+    def offered(*overrides):
+        run = failed(
+            tmp_path / str(len(list(tmp_path.iterdir()))), "placement=post", *overrides, **post_like()
+        )
+        return [rerun(one).flat() for one in explain(run).suggestions if "recipe" in one.changes]
+
+    assert offered("seed=3") == [configure("placement=post", "seed=3").flat()]
+    assert offered("lr=2e-3") == offered("optimizer=lion") == offered("recipe=stable") == []
+
+
 def test_users_own_loop_gets_advice_without_commands(tmp_path):
     run = write_run(tmp_path, curve(FLOOR), config={"depth": 6}, layers=post_like(), source="probe")
     suggestions = explain(run).suggestions
@@ -153,7 +191,7 @@ def test_headline_names_the_layers_that_went_first(tmp_path):
 
 
 def test_layers_that_were_not_recorded_are_not_called_sound(tmp_path):
-    explanation = explain(failed(tmp_path, loss=curve(FLOOR - 0.22)))
+    explanation = explain(failed(tmp_path, "recipe=stable", loss=curve(FLOOR - 0.22)))
     assert explanation.suggestions[0].title == "steps=900"
     assert "No layer" not in explanation.text(1000)
 

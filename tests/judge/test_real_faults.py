@@ -195,6 +195,8 @@ def test_first_suggestion_changes_the_setting_at_fault_and_lowers_the_loss(tmp_p
 @pytest.mark.parametrize(
     "failure",
     [
+        "recipe=stable placement=post depth=48",
+        "placement=post",
         "placement=post depth=48",
         "placement=post depth=12 init=normal lr=3e-3 warmup=0 seed=1",
         "lr=0.3",

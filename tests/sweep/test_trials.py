@@ -16,7 +16,15 @@ from normlab.train.launch import launch
 from normlab.train.step import Stepper
 from support import QUICK, configure
 
-SETTINGS = [*QUICK, "depth=1", "steps=40", "threads=1", "checkpoint.every=10", "checkpoint.keep=9"]
+SETTINGS = [
+    *QUICK,
+    "recipe=classic",
+    "depth=1",
+    "steps=40",
+    "threads=1",
+    "checkpoint.every=10",
+    "checkpoint.keep=9",
+]
 
 
 @pytest.fixture(scope="module")

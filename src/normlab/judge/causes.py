@@ -9,7 +9,7 @@ import numpy as np
 from normlab.judge.curves import Curve
 from normlab.judge.formatting import figure, listed
 from normlab.judge.movement import movement
-from normlab.judge.outcome import starvation
+from normlab.judge.outcome import is_only_slow, starvation
 from normlab.judge.record import Record
 from normlab.judge.rules_state import STARVED
 from normlab.judge.settings import Settings
@@ -24,6 +24,12 @@ _SHRUNK = 1 / 3
 _STAYS_LEVEL = 4
 # In a stack that renormalises its stream, a branch this many times its shortcut leaves little of the input.
 _OVERWRITES = 4.0
+# One that starts at this size dilutes the input within a few layers.
+_LOUD_BRANCH = 0.2
+# Tokens this alike carry little of their input.
+_ALIKE = 0.97
+# A rate of at least this share of the usual one is not low.
+NEAR_USUAL = 0.5
 # Nats between the validation and the training loss, each against its own floor.
 _MEMORISED = 0.3
 
@@ -65,6 +71,15 @@ class Evidence:
             len(sizes)
             and np.allclose(sizes[0], sizes[0, -1], rtol=1e-3)
             and np.nanmax(sizes) < _STAYS_LEVEL * sizes[0, -1]
+        )
+
+    def dilutes_its_input(self) -> bool:
+        """Whether the stream passes through norms, and the branches start large beside their shortcuts."""
+        if len(ratios := self.record.grid("ffn_branch_ratio")[1]):
+            return self.renormalises() and bool(np.median(ratios[0]) > _LOUD_BRANCH)
+        # Probe does not see the branches. Tokens that are alike before any update show the same.
+        return self.renormalises() and any(
+            one.kind == "token_collapse" and one.step == 1 for one in self.found
         )
 
     def cause(
@@ -190,12 +205,12 @@ def _lost_signal(seen: Evidence) -> Cause | None:
     if seen.first("vanishing") or (seen.first("token_collapse") and ratio > STARVED):
         what = "the input is lost on the way up the stack and the gradient on the way down"
         what = what if seen.first("token_collapse") else "the gradient does not reach the lower layers"
-        return seen.cause("lost_signal", what, seen.first(*_LOST), setting)
+        return seen.cause("lost_signal", what, seen.first(*_LOST), setting, _dilution(seen))
     if not (seen.renormalises() or setting):
         return None
     what = "the input is lost on the way up the stack"
     if symptom := seen.first("token_collapse"):
-        return seen.cause("lost_signal", what, symptom, setting)
+        return seen.cause("lost_signal", what, symptom, setting, _dilution(seen))
     steps, ratios = record.grid("ffn_branch_ratio")
     if found := onset(steps, ratios > _OVERWRITES, record.limits.patience):
         evidence = (
@@ -207,6 +222,20 @@ def _lost_signal(seen: Evidence) -> Cause | None:
         evidence = f"At the end the last layer's gradient is typically {figure(ratio)} times the first's."
         return seen.cause("lost_signal", "little gradient reaches the lower layers", None, setting, evidence)
     return None
+
+
+def _dilution(seen: Evidence) -> str:
+    """How a stack that renormalises its stream loses its input, if its branches are large enough for that."""
+    steps, ratios = seen.record.grid("ffn_branch_ratio")
+    typical = np.median(ratios, axis=1) if len(steps) and seen.renormalises() else np.empty(0)
+    if not len(loud := np.flatnonzero(np.isfinite(typical) & (typical > _LOUD_BRANCH))):
+        return ""
+    size = f"{figure(typical[0])} times as large as its shortcut at step {steps[0]}"
+    size += f", and {figure(typical[loud[0]])} times by step {steps[loud[0]]}" * bool(loud[0])
+    return (
+        "The stream passes through norms, so each layer shrinks what came before it to make room for its branches. "
+        f"A feed-forward branch is typically {size}."
+    )
 
 
 def _saturated_attention(seen: Evidence) -> Cause | None:
@@ -227,6 +256,9 @@ def _small_updates(seen: Evidence) -> Cause | None:
         setting = "block_lr_scale"
     if times is None and not under_eps:
         setting = "lr"
+    # A run that reaches the floor at an ordinary rate may be slow for any reason, and a higher rate may break it.
+    if not setting and (rate or 0) >= NEAR_USUAL and is_only_slow(seen.record):
+        return None
     what = (
         "Adam's eps swamps the gradients, so " * bool(under_eps and setting == "adam_eps") + "its updates are"
     )
@@ -238,6 +270,21 @@ def _small_updates(seen: Evidence) -> Cause | None:
     found = seen.cause("small_updates", f"{what} too small", under_eps, setting or "lr", evidence)
     whole = f"{found.clause}, throughout the stack and from the first step"
     return found if under_eps else Cause(found.kind, whole, evidence, found.setting)
+
+
+def _diluted_input(seen: Evidence) -> Cause | None:
+    """Such a stack is slow at a rate that suits others, and a higher rate merges its tokens for good."""
+    steps, similarity = seen.record.grid("token_similarity")
+    if not (seen.dilutes_its_input() and (dilution := _dilution(seen)) and np.isfinite(similarity).any()):
+        return None
+    row, layer = np.unravel_index(np.nanargmax(similarity), similarity.shape)
+    if similarity[row, layer] < _ALIKE or (seen.settings.times_usual_rate or 1) < NEAR_USUAL:
+        return None
+    evidence = (
+        f"{dilution} By step {steps[row]} the similarity of the tokens reaches {similarity[row, layer]:.3f} in "
+        f"layer {layer}."
+    )
+    return Cause("diluted_input", "its branches start large and dilute the input at every layer", evidence)
 
 
 def _overfitting(seen: Evidence) -> Cause | None:
@@ -285,6 +332,7 @@ _READINGS = (
     _norm_updates,
     _lost_signal,
     _saturated_attention,
+    _diluted_input,
     _small_updates,
     _overfitting,
     _lasting_spike,

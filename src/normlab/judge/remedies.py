@@ -1,14 +1,12 @@
 """What to change for each cause. Changes that keep the user's method come first."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from normlab.config.skips import batch_number
-from normlab.judge.causes import Cause, Evidence
+from normlab.judge.causes import NEAR_USUAL, Cause, Evidence
 from normlab.judge.formatting import count, figure, listed, rounded
 from normlab.judge.outcome import is_only_slow
 from normlab.judge.overfitting import overfitting_advice
@@ -19,9 +17,11 @@ _LARGEST_FACTOR = 1000
 # Post-LN with large branches trains up to about this depth, at half the usual rate.
 _SHALLOW = 6
 _BLOCK_SHARE, _FULL_RATE_LAYERS = 0.2, 10
-# A branch of this size beside its shortcut overwrites the stream within a few layers.
-_LOUD_BRANCH = 0.2
 _BATCHES_BEFORE_A_SPIKE = 5
+_DEPTH_SCALED: dict[str, Any] = {"init": "depth_scaled"}
+_BERTS_INIT: dict[str, Any] = {"init": "normal", "init_std": 0.02}
+# The causes that another optimiser and init can remove.
+_OF_THE_SET_UP = ("lost_signal", "diluted_input", "norm_updates", "small_updates")
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ def alternatives(seen: Evidence, cause: Cause | None) -> Iterator[Fix]:
         )
         yield Fix(f"Inspect {place}", reason)
     yield from (Fix(advice, why) for advice, why in overfitting_advice(seen.found))
+    if kind is None and seen.record.last >= seen.record.limits.min_steps:
+        yield from _default_recipe(seen)
     if kind in (None, "extreme_setting"):
         yield from _speed_up(seen)
     if kind != "layer_fault" and seen.settings.odd_parameters:
@@ -71,10 +73,11 @@ def alternatives(seen: Evidence, cause: Cause | None) -> Iterator[Fix]:
         yield Fix(
             "", "This is another method: without a norm nothing bounds the stream.", {"norm": "layernorm"}
         )
-    if kind == "lost_signal" and (seen.renormalises() or config.get("placement") == "post"):
-        if config.get("placement") == "post":
-            reason = "This is another method: DeepNorm keeps the norm where it is, and weights the shortcut."
-            yield Fix("", reason, {"placement": "deep"})
+    if kind in _OF_THE_SET_UP:
+        yield from _default_recipe(seen)
+    if kind in ("lost_signal", "diluted_input") and seen.renormalises():
+        reason = "This is another method: DeepNorm keeps the norms on the stream, and weights the shortcut."
+        yield Fix("", reason, {"placement": "deep"})
         reason = (
             "This is another method: with the norms inside the branches, the gradient has a free path down."
         )
@@ -84,6 +87,12 @@ def alternatives(seen: Evidence, cause: Cause | None) -> Iterator[Fix]:
 _QK_NORM = Fix(
     "Normalise queries and keys", "QK-norm bounds the attention logits.", {"attention.qk_norm": True}
 )
+
+
+def _default_recipe(seen: Evidence) -> Iterator[Fix]:
+    if recipe := seen.settings.default_recipe:
+        reason = "This keeps the method, and takes the default recipe's optimiser, init and rates, which learn faster."
+        yield Fix("", reason, {"recipe": recipe})
 
 
 def _is_sharp(kind: str) -> bool:
@@ -115,7 +124,7 @@ def _warm_up(seen: Evidence) -> Iterator[Fix]:
 
 
 def _calm_down(seen: Evidence, cause: Cause) -> Iterator[Fix]:
-    settings, is_fragile = seen.settings, seen.renormalises() and _has_loud_branches(seen)
+    settings, is_fragile = seen.settings, seen.dilutes_its_input()
     if is_fragile and settings.depth > _SHALLOW and settings.are_known:
         yield from _protect_the_stream(seen, cause)
         return
@@ -149,12 +158,20 @@ def _move_more(seen: Evidence, cause: Cause) -> Iterator[Fix]:
         yield Fix("Lower Adam's eps", reason, {"adam_eps": rounded(eps / 1e4)} if eps else {})
     if cause.setting == "block_lr_scale":
         reason = "The blocks need a rate near that of the embeddings and the head."
-        yield Fix("", reason, {"block_lr_scale": rounded(settings.depth_share)})
+        yield Fix(
+            "", reason, {"block_lr_scale": 1 if settings.has_depth_rule else rounded(settings.depth_share)}
+        )
     if cause.setting == "lr":
         factors = [
-            1 / times for times in (seen.times_usual, settings.times_usual_rate) if times and times < 0.5
+            1 / times
+            for times in (seen.times_usual, settings.times_usual_rate)
+            if times and times < NEAR_USUAL
         ]
         share = 1 if settings.times_usual_rate else settings.depth_share
+        if settings.are_known and seen.dilutes_its_input():
+            # Such a stack breaks at a lower rate than others.
+            share /= 2
+            yield from _quieten_the_branches(seen, _smaller_init(seen))
         if factors:
             yield _change_rate(
                 seen, share * min(factors), "That brings the updates to about their usual size."
@@ -173,11 +190,25 @@ def _decay_less(seen: Evidence, cause: Cause) -> Iterator[Fix]:
 def _start_smaller(seen: Evidence, cause: Cause) -> Iterator[Fix]:
     if not cause.setting:
         reason = "Smaller initial weights give a smaller stream and smaller attention logits."
-        is_normal = seen.settings.config.get("init") in ("normal", "gpt2")
-        yield Fix(
-            "Start from smaller weights", reason, {"init_std": 0.02} if is_normal else {"init": "normal"}
-        )
+        yield Fix("Start from smaller weights", reason, _smaller_init(seen))
     yield from _usual_rate(seen)
+
+
+def _smaller_init(
+    seen: Evidence, choices: Sequence[dict[str, Any]] = (_DEPTH_SCALED, _BERTS_INIT)
+) -> dict[str, Any]:
+    """The first choice that the run's methods accept, or a smaller std. Empty if there is neither."""
+    settings = seen.settings
+    init, std = settings.config.get("init", "xavier"), seen.record.setting("init_std")
+    if init in ("normal", "gpt2") and std:
+        return {"init_std": rounded(std / 3)}
+    return next(filter(settings.accepts, choices), {}) if init == "xavier" and settings.are_known else {}
+
+
+def _quieten_the_branches(seen: Evidence, smaller: dict[str, Any]) -> Iterator[Fix]:
+    if smaller or not seen.settings.are_known:
+        reason = "The branches start large and dilute the input at every layer; smaller initial weights preserve it."
+        yield Fix("Start from smaller weights", reason, smaller)
 
 
 def _usual_rate(seen: Evidence) -> Iterator[Fix]:
@@ -193,7 +224,7 @@ def _bound_attention(seen: Evidence, cause: Cause) -> Iterator[Fix]:
 
 
 def _slow_the_norms(seen: Evidence, cause: Cause) -> Iterator[Fix]:
-    """The rates of parametrization=stream_aware, as settings that go with any init and parametrisation."""
+    """The rates of parametrization=stream_rates, as settings that go with any init and parametrisation."""
     settings, advice = seen.settings, "Give the norms a lower rate"
     reason = "The norms on the stream need a far lower rate than the matrices"
     if settings.has_depth_rule or not settings.shallow_rate:
@@ -201,11 +232,11 @@ def _slow_the_norms(seen: Evidence, cause: Cause) -> Iterator[Fix]:
         yield Fix(advice, f"{reason}.", {"norm_lr_scale": scale})
         return
     share = float(f"{settings.depth_share:.2g}")
-    changes = {"lr": _FAR * settings.shallow_rate, "block_lr_scale": share}
+    changes = {"lr": settings.shallow_rate * (1 if settings.is_orthogonal else _FAR), "block_lr_scale": share}
     changes["norm_lr_scale"] = rounded(min(1, 2 / settings.depth / share))
     reason += (
         ": theirs must fall as 1 / depth, and the matrices' only as 1 / sqrt(depth). Slowing the whole block "
-        "leaves the matrices too slow. parametrization=stream_aware applies these rules at any depth."
+        "leaves the matrices too slow. parametrization=stream_rates applies these rules at any depth."
     )
     yield Fix(advice, reason, changes)
 
@@ -221,9 +252,10 @@ def _protect_the_stream(seen: Evidence, cause: Cause) -> Iterator[Fix]:
         yield from _usual_rate(seen)
         yield from _warm_up(seen)
         return
-    if shrink := _has_loud_branches(seen) and config.get("init", "xavier") == "xavier":
-        reason = "The branches start large and dilute the input at every layer; smaller initial weights preserve it."
-        yield Fix("Start from smaller weights", reason, {"init": "normal"})
+    # Under Adam, init=depth_scaled is not small enough to save a deep stack.
+    smaller = _smaller_init(seen, [_BERTS_INIT]) if seen.dilutes_its_input() else {}
+    if seen.dilutes_its_input():
+        yield from _quieten_the_branches(seen, smaller)
     yield from _warm_up(seen)
     reason = (
         f"The updates of {settings.depth:g} layers add up, so the blocks need a lower rate than the head."
@@ -233,15 +265,8 @@ def _protect_the_stream(seen: Evidence, cause: Cause) -> Iterator[Fix]:
     # A share that has failed already is no use again.
     scale = min(scale, rounded(settings.block_scale / 2))
     yield Fix("Give the blocks a lower rate", reason, {"lr": rate, "block_lr_scale": scale} if rate else {})
-    if shrink or config.get("init") == "normal":
+    if smaller.get("init", config.get("init")) == "normal":
         yield Fix("", "QK-norm lets attention learn from small, slow weights.", _QK_NORM.changes)
-
-
-def _has_loud_branches(seen: Evidence) -> bool:
-    if len(ratios := seen.record.grid("ffn_branch_ratio")[1]):
-        return bool(np.median(ratios[0]) > _LOUD_BRANCH)
-    # Probe does not see the branches. Tokens that are alike before any update show the same.
-    return (merged := seen.first("token_collapse")) is not None and merged.step == 1
 
 
 def _regularise(seen: Evidence, cause: Cause) -> Iterator[Fix]:
@@ -287,6 +312,7 @@ _REMEDIES = {
     "shrinking_weights": _decay_less,
     "norm_updates": _slow_the_norms,
     "lost_signal": _protect_the_stream,
+    "diluted_input": lambda seen, cause: _quieten_the_branches(seen, _smaller_init(seen)),
     "saturated_attention": _bound_attention,
     "small_updates": _move_more,
     "overfitting": _regularise,

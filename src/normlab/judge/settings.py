@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from normlab.config import GROUPS, Config, rules, search_path
+from normlab.config.groups import default_tree
 from normlab.config.keys import meaning_of
 from normlab.config.overrides import key_of, spell
 from normlab.errors import NormlabError, Refused
@@ -17,9 +18,11 @@ from normlab.runs import Run
 # These belong to the sweep: with them a command would run the experiment's other parts, or set the run aside.
 _NOT_REPEATED = ("experiment", "fresh", "jobs")
 _NOT_FROM_SCRATCH = (*_NOT_REPEATED, "resume", "resume_step")
-# AdamW's usual rate is this over the width: 2e-3 at width 64 and 2.5e-4 at 512.
-_RATE_TIMES_WIDTH, _TINY_WIDTH, _USUAL_STEPS = 0.128, 64, 300
+# AdamW's usual rate, at this width and number of steps.
+_TINY_RATE, _TINY_WIDTH, _USUAL_STEPS = 2e-3, 64, 300
 _SHALLOW = 12
+# Other defaults follow from these.
+_SHAPING = ("width", "init", "independent_decay")
 # Outside these ranges a setting is known to harm training. Where 0 turns it off, 0 is ordinary too.
 _ORDINARY = {
     **dict.fromkeys(["beta1", "optimizer.beta1", "optimizer.momentum"], (0, 0.98)),
@@ -66,11 +69,18 @@ class Settings:
 
         groups = [group for group in GROUPS if group not in ("data", "tokenizer")]
         chosen = {g: name for g in groups if (name := str(self.config.get(g))) in search_path.options(g)}
+        shaping = {key: self.config[key] for key in _SHAPING if key in self.config}
+        if (length := self.record.setting("seq_len") or 0) >= _ORDINARY["seq_len"][0]:
+            shaping["seq_len"] = int(length)
         # The run may have been valid only with another setting, as BatchNorm is with objective=mlm.
-        for asked in (chosen, chosen | {"objective": "mlm"}):
+        for asked in (chosen | shaping, chosen | shaping | {"objective": "mlm"}, chosen):
             with suppress(NormlabError):
                 return compose(asked, collapse=True)
         return compose({})
+
+    @property
+    def is_orthogonal(self) -> bool:
+        return self.are_known and self.defaults.optimizer.about.optimizer.update == "orthogonal"
 
     @cached_property
     def shallow_rate(self) -> float | None:
@@ -80,13 +90,11 @@ class Settings:
         if not (self.are_known and width):
             return None
         traits = self.defaults.optimizer.about.optimizer
-        if traits.update in ("gradient", "relative"):
-            width = _TINY_WIDTH
+        # Adam's step grows with a matrix's width, and an orthogonalised one with the root of it.
+        power = {"gradient": 0, "relative": 0, "orthogonal": 0.5}.get(str(traits.update), 1)
         scale = number(self.record.run.summary.get("rate_scale")) or traits.rate_scale
-        tuned = self.defaults.lr if self.defaults.recipe != "classic" else 0
-        return rounded(
-            max(scale * self.hurry * _RATE_TIMES_WIDTH / width, tuned * min(1, _TINY_WIDTH / width))
-        )
+        tuned = self.defaults.lr if "lr" in _settings_of(self.defaults.recipe) else 0
+        return rounded(max(scale * self.hurry * _TINY_RATE * (_TINY_WIDTH / width) ** power, tuned))
 
     @cached_property
     def usual_rate(self) -> float | None:
@@ -144,6 +152,38 @@ class Settings:
         # A placement may ignore the choice of a norm.
         return changes.items() <= changed.items()
 
+    def new(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: plain(value) for key, value in changes.items() if self.config.get(key) != value}
+
+    def changed(self, changes: Mapping[str, Any]) -> dict[str, Any] | None:
+        """What to type to train this run anew with the changes; None if that cannot be told."""
+        from normlab.config.compose import compose
+
+        if self.from_scratch is None:
+            return None
+        # Another method does not take the old one's parameters.
+        new = self.new(changes)
+        asked = {
+            k: v for k, v in self.from_scratch.items() if not {k, k.partition(".")[0]} & new.keys()
+        } | new
+        with suppress(NormlabError):
+            config = compose(asked, collapse=True)
+            # A change can take the effect from a setting, which is then refused, or give it to one.
+            effective, settings = set(map(key_of, config.overrides)), config.flat()
+            asked = {key: value for key, value in asked.items() if key in effective}
+            asked |= {key: value for key, value in changes.items() if settings.get(key, value) != value}
+        return asked
+
+    @cached_property
+    def default_recipe(self) -> str | None:
+        """The default recipe, if the run's own tunes no rate, and the user chose nothing that it would set."""
+        from normlab.config.compose import compose
+
+        if self.from_scratch is None or "lr" in _settings_of(self.defaults.recipe):
+            return None
+        recipe = compose({}).recipe
+        return None if _settings_of(recipe).keys() & self.from_scratch.keys() else recipe
+
     @cached_property
     def from_scratch(self) -> dict[str, Any] | None:
         """What to type to train this run anew; None if that cannot be told.
@@ -168,16 +208,22 @@ class Settings:
 
         try:
             inert = rules.inert_keys(recorded_config(run))
+            plainest = compose({}).flat()
+            # The default recipe may have changed since, and a branch's overrides lack its parent's.
+            groups = GROUPS if run.summary.get("parent") else ["recipe"]
+            asked = {key: usable[key] for key in groups if usable[key] != plainest[key]} | asked
             if run.summary.get("parent"):
-                # A branch's overrides lack its parent's.
-                plainest = compose({}).flat()
-                asked |= {key: usable[key] for key in GROUPS if usable[key] != plainest[key]}
                 asked |= {"objective": usable["objective"], **differing(self.defaults)}
-            # A recipe or a default may have changed since.
-            asked |= differing(compose(asked, collapse=True))
+            # So may any other default, and what a method prescribes. Some follow from the groups and the init.
+            for keys in ({*GROUPS, *_SHAPING}, usable):
+                asked |= {k: v for k, v in differing(compose(asked, collapse=True)).items() if k in keys}
         except NormlabError:
             return None if run.summary.get("parent") else asked
         return asked
+
+
+def _settings_of(recipe: str) -> dict[str, Any]:
+    return dict(default_tree({"recipe": recipe})["_recipe_"])
 
 
 def own_overrides(run: Run) -> list[str] | None:

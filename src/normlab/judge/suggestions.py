@@ -8,7 +8,7 @@ import numpy as np
 from normlab.config.overrides import command, spell
 from normlab.judge.causes import Cause, Evidence
 from normlab.judge.remedies import Fix, alternatives, remedies
-from normlab.judge.settings import Settings, plain
+from normlab.judge.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,11 @@ def suggest(seen: Evidence, cause: Cause | None) -> list[Suggestion]:
         fixes = {tuple(fix.changes) or fix.advice: fix for fix in reversed([*together, *alone]) if fix.advice}
         return [Suggestion(fix.advice, fix.reason) for fix in (*together, *alone) if fix in fixes.values()]
     together, alone = (
-        [fix for fix in fixes if not fix.changes or (_new(fix, settings) and settings.accepts(fix.changes))]
+        [
+            fix
+            for fix in fixes
+            if not fix.changes or (settings.new(fix.changes) and settings.accepts(fix.changes))
+        ]
         for fixes in (together, alone)
     )
     changes = {key: value for fix in together for key, value in fix.changes.items()}
@@ -50,16 +54,15 @@ def suggest(seen: Evidence, cause: Cause | None) -> list[Suggestion]:
     return list(suggestions.values())
 
 
-def _new(fix: Fix, settings: Settings) -> dict[str, Any]:
-    return {key: plain(value) for key, value in fix.changes.items() if settings.config.get(key) != value}
-
-
 def _spelled_out(fix: Fix, settings: Settings) -> Suggestion:
-    changes = _new(fix, settings)
+    changes = settings.new(fix.changes)
+    asked = settings.changed(fix.changes) if changes else None
+    # A value that the run had without effect is a change too.
+    changes |= {
+        key: asked[key]
+        for key in fix.changes
+        if asked and key in asked.keys() - (settings.from_scratch or {})
+    }
     title = " ".join(spell(key, value) for key, value in changes.items()) or fix.advice
-    if not changes or settings.from_scratch is None:
-        return Suggestion(title, fix.reason, None, changes)
-    # Another method does not take the old one's parameters.
-    kept = {k: v for k, v in settings.from_scratch.items() if not {k, k.partition(".")[0]} & changes.keys()}
-    asked = kept | changes
-    return Suggestion(title, fix.reason, command(spell(k, v) for k, v in asked.items()), changes, asked)
+    typed = asked and command(spell(key, value) for key, value in asked.items())
+    return Suggestion(title, fix.reason, typed or None, changes, asked)

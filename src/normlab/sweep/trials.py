@@ -19,7 +19,7 @@ from normlab.runs import Run
 from normlab.runs.resume import compose_resumed, recorded_config
 
 # The losses of two runs that differ in these are not taken on the same targets.
-_OTHER_TARGETS = ("mask_rate", "seq_len")
+_OTHER_TARGETS = ("mask_rate", "seq_len", "eval.tokens")
 
 
 @dataclass(frozen=True)
