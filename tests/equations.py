@@ -75,7 +75,7 @@ class Equations:
             x = self.norm("placement.norm", x)
         logits = self.linear("head", x)
         if self.placement == "ngpt":
-            logits = logits * p["logit_scale.weight"] * math.sqrt(self.d)
+            logits = logits * p["logit_scale.weight"] * math.sqrt(self.d) * math.sqrt(1024 / self.d)
         return soft_cap(logits, self.s["logit_soft_cap"])
 
     def embed(self, tokens):

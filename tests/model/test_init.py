@@ -37,12 +37,15 @@ def test_matrices_have_the_stated_std(settings):
     for matrices in zip(*(block.matrices() for block in model.blocks), strict=True):
         role, stacked = matrices[0][0], torch.stack([matrix for _, matrix in matrices])
         base = 0.02 if normal else math.sqrt(2 / (32 + (64 if "ffn" in role else 32)))
+        base *= math.sqrt(768 / 32) if "olmo2" in settings else 1
         expected = 32**-0.5 if "ngpt" in settings else base * gains.get(role, 1)
         assert stacked.std().item() == pytest.approx(expected, rel=0.03), role
     first_stream = (
         model.placement.view(model.embed(torch.arange(11)[None]).stream).square().mean().sqrt().item()
     )
-    expected = {"placement=ngpt": 32**-0.5, "placement=olmo2": 0.02}.get(settings, model.config.embedding_std)
+    expected = {"placement=ngpt": 32**-0.5, "placement=olmo2": 0.098}.get(
+        settings, model.config.embedding_std
+    )
     assert first_stream == pytest.approx(expected, rel=0.12)
 
 

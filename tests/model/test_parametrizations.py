@@ -61,12 +61,15 @@ def test_the_forward_pass_is_the_standard_one_with_the_papers_multipliers(name, 
 
 @pytest.mark.parametrize("name", ["mup", "depth_mup", "completep", "stream_aware"])
 def test_the_base_model_is_the_standard_one(name):
-    ours, plain = (Encoder(configure("depth=2", *more), VOCAB) for more in ([f"parametrization={name}"], []))
+    ours, plain = (
+        Encoder(configure("depth=2", "init=xavier", *more), VOCAB)
+        for more in ([f"parametrization={name}"], [])
+    )
     assert torch.equal(ours(batch()[0]), plain(batch()[0]))
 
 
 def stds(settings):
-    model = Encoder(configure("width=256", "depth=4", *settings.split()), 300)
+    model = Encoder(configure("recipe=classic", "width=256", "depth=4", *settings.split()), 300)
     found = {role: matrix.std().item() for role, matrix in model.blocks[3].matrices()}
     return found | {"head": model.head.weight.std().item(), "embedding": model.embedding.weight.std().item()}
 

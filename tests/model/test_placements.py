@@ -110,9 +110,9 @@ def test_ngpt_stays_on_the_sphere_through_training(tmp_path):
     assert model.logit_scale.weight.std() > 0
 
 
-def test_ngpt_starts_near_the_uniform_loss():
+def test_with_the_papers_logit_scale_ngpt_starts_near_the_uniform_loss():
     tokens, _ = batch()
-    loss = nn.functional.cross_entropy(small("placement=ngpt")(tokens).mT, tokens)
+    loss = nn.functional.cross_entropy(small("placement=ngpt placement.logit_scale=1")(tokens).mT, tokens)
     assert loss.item() == pytest.approx(math.log(VOCAB), abs=0.2)
 
 
@@ -157,7 +157,15 @@ def test_a_sweep_skips_and_collapses_and_says_so():
 def test_block_lr_scale_slows_only_the_blocks_and_z_loss_lowers_log_z(tmp_path):
     def trained(*settings):
         return launch(
-            configure(*QUICK, "warmup=0", "weight_decay=0", "probe.every=0", f"out={tmp_path}", *settings)
+            configure(
+                *QUICK,
+                "recipe=classic",
+                "warmup=0",
+                "weight_decay=0",
+                "probe.every=0",
+                f"out={tmp_path}",
+                *settings,
+            )
         ).path
 
     model = normlab.load_model(trained("steps=1", "block_lr_scale=0.25"))

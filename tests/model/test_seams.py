@@ -84,7 +84,7 @@ def test_a_stream_that_grows_as_one_tensor_passes_the_checks_and_drops_layers_li
     assert {run_check(name, model.config).status for name in CHECKS if name != "compile"} == {"passed"}
     data = [random_batch(model.config, padded=True)]
     pre = Encoder(configure(*SMALL, "batch_size=12"), 23)
-    torch.testing.assert_close(*(Evaluation(m, m.config, data).drop_layers() for m in (model, pre)))
+    torch.testing.assert_close(*(Evaluation(m, m.config, data).drop_layers()[0] for m in (model, pre)))
     assert model.parts_to_compile()[:2] == [model.blocks[0].attn, model.blocks[0].ffn]
     assert pre.parts_to_compile() == list(pre.blocks)
 

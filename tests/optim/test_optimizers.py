@@ -233,7 +233,7 @@ def test_an_optimiser_that_cannot_work_is_refused_with_the_cause(own, text, caus
     ("settings", "cause"),
     [
         ("optimizer=lion beta2=0.9", "belongs to Adam"),
-        ("optimizer.momentum=0.5", "belongs to optimizer=muon or sgd"),
+        ("optimizer=adamw optimizer.momentum=0.5", "belongs to optimizer=muon or sgd"),
         ("independent_decay=true weight_decay=0", "turns the decay off"),
         ("qk_clip=50 attention.qk_norm=true", "QK-norm, which undoes it"),
         ("qk_clip=50 attention=realformer", "blocks below"),
@@ -246,5 +246,5 @@ def test_settings_without_effect_are_refused(settings, cause):
 
 
 def test_the_default_rate_follows_the_optimiser_and_a_typed_one_does_not():
-    assert [configure(f"optimizer={name}").lr for name in ("adamw", "muon", "sgd")] == [1e-3, 5e-3, 0.1]
+    assert [configure(f"optimizer={name}").lr for name in ("adamw", "muon", "sgd")] == [2e-3, 1e-2, 0.2]
     assert configure("optimizer=sgd", "lr=1e-3").lr == 1e-3

@@ -155,7 +155,7 @@ def test_probing_leaves_weights_buffers_and_generator_bit_identical(method):
             model.project()
             if probed:
                 table = details.after_update()
-                results = [*evaluation.measure(), evaluation.drop_layers()]
+                results = [*evaluation.measure(), evaluation.drop_layers()[0]]
         if probed:
             optional = [name for name in table if "norm_input" in name or method == "shortcut=none"]
             assert [name for name in table if name not in optional and not table[name].isfinite().all()] == []

@@ -38,7 +38,9 @@ def test_the_scan_foresees_the_first_step_of_a_real_run(tmp_path):
 
 @pytest.mark.parametrize("placement", ["pre", "post", "deep", "ngpt", "layerscale", "rezero"])
 def test_streams_and_updates_equal_real_optimisers_in_float64(placement):
-    config = configure(*SMALL, f"placement={placement}", "depth=3", "block_lr_scale=0.5")
+    config = configure(
+        *SMALL, "parametrization=standard", f"placement={placement}", "depth=3", "block_lr_scale=0.5"
+    )
     row, corpus = sweep.scan([config]).iloc[0], load_corpus(config)
     batches = Batches(corpus, config)
     first, held_out = (
@@ -99,6 +101,7 @@ def test_the_output_change_is_what_real_noise_on_the_matrices_does_on_average():
 def trends():
     return scanned(
         *SMALL,
+        "recipe=classic",
         "rope_base=100",
         "embedding_std=1",
         "mask_rate=0.15",

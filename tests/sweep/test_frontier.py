@@ -88,5 +88,5 @@ def test_the_command_searches_its_cells_and_restarts_like_a_sweep(tmp_path, caps
     ],
 )
 def test_a_search_that_cannot_work_is_refused(arguments, complaint, capsys):
-    assert main(["frontier", *arguments]) == 2
+    assert main(["frontier", "recipe=classic", *arguments]) == 2
     assert complaint in capsys.readouterr().err

@@ -17,7 +17,7 @@ NUMERICS = 1
 
 # Release 0.1 hashed its own syntax trees: these are the results under Python 3.11, 3.12, and 3.13 or 3.14.
 _FIRST_RELEASE = ("7a8f48679f2163e6", "c0d75f8028cb3bc9", "7488555ae0bf569f")
-_NORMED_STREAMS = [
+_NORMED_STREAMS = (
     "post",
     "deep",
     "admin",
@@ -27,7 +27,7 @@ _NORMED_STREAMS = [
     "hybridnorm",
     "spannorm",
     "siamesenorm",
-]
+)
 
 
 def code_hash_of(numerics: int, plugins: Mapping[str, str]) -> str:
