@@ -29,17 +29,17 @@ def next_rates(scores: Mapping[float, Score], first: float) -> list[float]:
         for rate in (rounded(first * factor) for factor in _AFIELD):
             if rate not in scores:
                 return [rate]
-    following = next_to_best(_contenders(scores), rounded(first / _FARTHEST), rounded(first * _FARTHEST))
+    following = next_to_best(contenders(scores), rounded(first / _FARTHEST), rounded(first * _FARTHEST))
     return [] if following is None else [following]
 
 
 def best_rate(scores: Mapping[float, Score]) -> float | None:
     """None if no rate learned: which dead run ends lowest is a matter of chance."""
-    rate = lowest(_contenders(scores))
+    rate = lowest(contenders(scores))
     return rate if scores[rate].learned else None
 
 
-def _contenders(scores: Mapping[float, Score]) -> dict[float, float]:
+def contenders(scores: Mapping[float, Score]) -> dict[float, float]:
     """Until a rate has learned, the losses of the others are the only guide."""
     alive = any(score.learned for score in scores.values())
     return {rate: loss if learned or not alive else math.inf for rate, (loss, learned) in scores.items()}
@@ -49,8 +49,10 @@ def lowest(losses: Mapping[float, float]) -> float:
     return min(sorted(losses), key=losses.__getitem__)
 
 
-def next_to_best(losses: Mapping[float, float], low: float, high: float) -> float | None:
-    """The next rate, until the one with the lowest loss has a neighbour within a factor of 2 on each side."""
+def next_to_best(
+    losses: Mapping[float, float], low: float, high: float, within: float = _AROUND_THE_BEST
+) -> float | None:
+    """The next rate, until the one with the lowest loss has a neighbour `within` this factor on each side."""
     best = lowest(losses)
     if math.isinf(losses[best]):
         return None
@@ -60,7 +62,7 @@ def next_to_best(losses: Mapping[float, float], low: float, high: float) -> floa
         return max(rounded(best / 2), low)
     if above is None and best < high:
         return min(rounded(best * 2), high)
-    return between(below, best, _AROUND_THE_BEST) or between(best, above, _AROUND_THE_BEST)
+    return between(below, best, within) or between(best, above, within)
 
 
 def between(low: float | None, high: float | None, within: float) -> float | None:
