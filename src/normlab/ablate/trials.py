@@ -19,6 +19,7 @@ FRUGAL = ("probe.every=0", "logger=none", "eval.every=10000000", "eval.tokens=65
 TUNING_SEEDS = (0, 1)
 # The seeds that one value of seed= stands for.
 _BLOCK = 100
+_BRANCHES = ("attn_branch_ratio", "ffn_branch_ratio")
 
 
 def fresh_seeds(count: int) -> range:
@@ -49,15 +50,34 @@ class Result:
     learned: bool
     train_loss: float = math.nan
     """Over the last tenth of the steps."""
+    step_seconds: float = math.nan
+    parameters: int = 0
+    branch_size: float = math.nan
+    """The median ratio of a branch to its stream at the first step, if the probes were on."""
 
     @classmethod
     def of(cls, run: Run) -> "Result":
-        losses, final = run.series("loss")[1], run.summary["val_loss"]
-        first = float(losses[0]) if np.isfinite(losses[0]) else math.log(run.summary["vocab_size"])
-        if final is None or run.summary["outcome"] == "diverged":
-            return cls(first, False, first)
-        recent = float(losses[-max(1, len(losses) // 10) :].mean())
-        return cls(min(final, first), run.summary["outcome"] == "learned", recent)
+        summary, losses = run.summary, run.series("loss")[1]
+        first = float(losses[0]) if np.isfinite(losses[0]) else math.log(summary["vocab_size"])
+        if summary["val_loss"] is None or summary["outcome"] == "diverged":
+            return cls(first, False, first, parameters=summary["parameters"])
+        ratios = [run.grid(column)[1][0] for column in _BRANCHES if column in run.layer_columns]
+        return cls(
+            min(summary["val_loss"], first),
+            summary["outcome"] == "learned",
+            float(losses[-max(1, len(losses) // 10) :].mean()),
+            _step_seconds(run),
+            summary["parameters"],
+            float(np.median(ratios)) if ratios else math.nan,
+        )
+
+
+def _step_seconds(run: Run) -> float:
+    """A reused run may have shared the cores with other programs, which CPU time leaves out."""
+    summary = run.summary
+    if summary["environment"]["device"] == "cpu" and summary["cpu_s"]:
+        return float(summary["cpu_s"] / run.last_step)
+    return float(summary["tokens_per_step"] / (summary["tokens_per_s"] or math.nan))
 
 
 Train = Callable[[Sequence[Trial]], list[Result]]

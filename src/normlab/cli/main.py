@@ -13,6 +13,7 @@ from normlab.errors import NormlabError
 
 COMMANDS = {
     "train": ("train", "train one run, or a sweep (with -m or an experiment)"),
+    "ablate": ("ablate", "judge one change against its baseline, each at its own best rate"),
     "report": ("report", "write the dashboard of some runs"),
     "compare": ("compare", "print the comparison table of some runs"),
     "explain": ("explain", "say what went wrong in a run, where and in which order"),

@@ -1,0 +1,12 @@
+# @package _global_
+# The set-up in which `normlab ablate` judges a change, under recipe=llama. A run takes a minute or two on one core.
+# results/agreement/README.md says how far its agreement with published results has been measured.
+depth: 12
+width: 32
+heads: 2
+dropout: 0.0
+seq_len: 64
+batch_size: 16
+steps: 2000
+rope_base: 10000
+mask_rate: 0.15

@@ -1,0 +1,242 @@
+"""Write the ladder's page and figure from its table of runs, and the figures that `normlab ablate` quotes.
+
+python scripts/agreement/publish.py
+"""
+
+import argparse
+import contextlib
+from dataclasses import asdict
+from pathlib import Path
+
+from ladder import (
+    CHOOSING,
+    FEW,
+    HERE,
+    PLAN,
+    RESULTS,
+    RUNGS,
+    SCORING,
+    SEEDS,
+    SEEDS_AT_THE_PROXY,
+    Ladder,
+    Measured,
+    Missing,
+    Pair,
+    Scores,
+    side_of,
+)
+from matplotlib.figure import Figure
+
+from normlab.ablate.trials import config_of
+from normlab.config import search_path
+from normlab.report.figures.canvas import SOFT, Plot, style
+from normlab.report.palette import COLOURS
+from normlab.report.tables import TextTable, markdown_table
+from normlab.runs.folder import write_json
+
+QUOTED = HERE.parents[1] / "src" / "normlab" / "ablate" / "agreement.json"
+HALVES = {"choosing": CHOOSING, "scoring": SCORING}
+
+
+def so_far(ladder: Ladder, rung: str, pairs: list[Pair], seeds: int = SEEDS) -> list[Measured]:
+    measured = []
+    for pair in pairs:
+        with contextlib.suppress(Missing):
+            measured.append(ladder.measure(rung, pair, seeds))
+    return measured
+
+
+def scores(ladder: Ladder, rung: str, pairs: list[Pair], seeds: int = SEEDS) -> Scores | None:
+    """None for a rung that lacks a pair: the pairs that are trained first are no fair sample."""
+    measured = so_far(ladder, rung, pairs, seeds)
+    return Scores.of(measured) if len(measured) == len(pairs) else None
+
+
+def flops(ladder: Ladder, rung: str) -> float:
+    config = config_of(side_of(rung, ()))
+    parameters = int(ladder.baseline_runs(rung)[0]["parameters"])
+    return 6.0 * parameters * config.steps * config.batch_size * config.seq_len
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return markdown_table(TextTable("", header, rows))
+
+
+def opening(ladder: Ladder, proxy: str | None) -> str:
+    if proxy is None:
+        done = sum(bool(scores(ladder, rung, CHOOSING)) for rung in PLAN["candidates"])
+        return (
+            f"**No proxy has been chosen yet, so there is no held-out score.** {done} of {len(PLAN['candidates'])} "
+            "candidates are complete on the choosing half, whose ten placements were piloted. Until all are, "
+            "`size=proxy` is the rung `steps-2000`, and the scoring half stays untrained."
+        )
+    chosen = f"The plan's rule chose the rung `{proxy}` as the proxy: `{' '.join(RUNGS[proxy])}`."
+    held_out, both = (
+        scores(ladder, proxy, pairs, SEEDS_AT_THE_PROXY) for pairs in (SCORING, CHOOSING + SCORING)
+    )
+    if not (held_out and both):
+        return f"{chosen} **Its runs are not complete, so there is no held-out score yet.**"
+    rows = [
+        ["Right signs, held out", f"{held_out.right} of {held_out.decided}", f"over {held_out.guessed}"],
+        [
+            f"Rank correlation, {held_out.placements} held-out placements",
+            f"{held_out.correlation:.2f}",
+            "0.6",
+        ],
+        [f"Rank correlation, all {both.placements} placements", f"{both.correlation:.2f}", "0.6"],
+        ["Firm pairs whose whole interval is wrong", ", ".join(both.firm_misses) or "none", "none"],
+    ]
+    return f"{chosen}\n\n{table(['score', 'measured', 'must reach'], rows)}"
+
+
+def rung_rows(ladder: Ladder, pairs: list[Pair], rungs: list[str]) -> list[list[str]]:
+    rows = []
+    for rung in rungs:
+        measured, score = so_far(ladder, rung, pairs), scores(ladder, rung, pairs)
+        if score is None:
+            state = f"incomplete: {len(measured)} of {len(pairs)} pairs" if measured else "not run"
+            rows.append([rung, "-", "-", state, "-", "-", "-"])
+            continue
+        missed = ", ".join(one.pair.name for one in measured if one.is_right is False) or "none"
+        cost = [f"{flops(ladder, rung):.1e}", f"{ladder.seconds(rung):.0f}"]
+        signs = [f"{score.right} of {score.decided}", str(score.guessed)]
+        rows.append([rung, *cost, *signs, f"{score.correlation:.2f}", missed])
+    return rows
+
+
+def pair_table(ladder: Ladder, pairs: list[Pair], proxy: str | None) -> str:
+    """A column for each rung that has begun."""
+    seeds = {rung: SEEDS_AT_THE_PROXY if rung == proxy else SEEDS for rung in RUNGS}
+    columns = {rung: {one.pair: one for one in so_far(ladder, rung, pairs, seeds[rung])} for rung in RUNGS}
+    columns = {rung: measured for rung, measured in columns.items() if measured}
+    rows, bold = [], []
+    for at, pair in enumerate(pairs):
+        rows.append(
+            [pair.name + " (firm)" * pair.firm, f"{pair.published:+.3f}" + " (tie)" * (pair.winner == "tie")]
+        )
+        for rung, one in ((rung, measured.get(pair)) for rung, measured in columns.items()):
+            bold += [(at, len(rows[at]))] * bool(one and one.is_right is False)
+            text = "-" if one is None else f"{one.difference if rung == proxy else one.difference.mean:+.3f}"
+            rows[at].append(text + " †" * bool(one and not (one.new.learned and one.old.learned)))
+    return markdown_table(TextTable("", ["pair", "published", *columns], rows, bold))
+
+
+def sources(pair: Pair) -> list[str]:
+    def listed(reports: dict[str, list[float]]) -> str:
+        names = {name: f"arXiv:{name}" if name[0].isdigit() else name for name in reports}
+        return "; ".join(f"{names[name]} ({len(figures)})" for name, figures in reports.items()) or "-"
+
+    return [pair.name, listed(pair.confirmed), listed(pair.unconfirmed)]
+
+
+def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
+    header = [
+        "rung",
+        "FLOPs a run",
+        "CPU seconds a run",
+        "right signs",
+        "the new one wins",
+        "rank correlation",
+        "misses",
+    ]
+    scored = list(dict.fromkeys([*PLAN["also_scored"], *[proxy] * bool(proxy)]))
+    hours = sum(float(row["cpu_s"]) for row in ladder.rows.values()) / 3600
+    above = [
+        f"`{rung}` has {len(so_far(ladder, rung, FEW))} of its {len(FEW)} pairs" for rung in PLAN["above"]
+    ]
+    parts = [
+        "# Agreement with published results",
+        "Does a small run give the sign that papers find with 60M parameters or more? [The plan](PLAN.md) was fixed "
+        "before the first run. `python scripts/agreement/publish.py` wrote this page from the "
+        f"{len(ladder.rows)} runs in [runs.csv](runs.csv), which took {hours:.1f} core-hours.",
+        opening(ladder, proxy),
+        *["![Right signs and rank correlation against the compute of one run](agreement.png)"] * has_figure,
+        "## The choosing half",
+        "These pairs were piloted and they choose the proxy, so their scores are not held out. The cost is that of "
+        f"one run of the baseline, with FLOPs counted as 6 x parameters x tokens. The scores use {SEEDS} seeds.",
+        table(header, rung_rows(ladder, CHOOSING, list(PLAN["candidates"]))),
+        "Each figure below is the new method's loss minus the old one's, in nats, and the published one is the median "
+        "of the reports. A wrong sign is bold. A dagger marks a pair with a side that learned at no rate, which "
+        f"`normlab ablate` would not compare by its loss. The rung {', '.join(above)}.",
+        pair_table(ladder, CHOOSING, proxy),
+        "## The scoring half",
+        table(header, rung_rows(ladder, SCORING, scored)),
+        pair_table(ladder, SCORING, proxy),
+        "## The sources",
+        "A language model collected the [published figures](../../scripts/agreement/pairs.yaml), mostly from other "
+        "people's copies of the papers, and the winners are model-labelled. A confirmed figure was read a second time, "
+        "in a copy of the paper's table. The brackets count each source's figures. Many come from a method's own "
+        "authors, and some from runs in which all methods shared one rate.",
+        table(["pair", "confirmed", "not confirmed"], [sources(pair) for pair in CHOOSING + SCORING]),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+@style()
+def figure(ladder: Ladder) -> Plot | None:
+    rows = [
+        {"half": half, "rung": rung, "flops": flops(ladder, rung), **asdict(score)}
+        for half, pairs in HALVES.items()
+        for rung in PLAN["candidates"]
+        if (score := scores(ladder, rung, pairs))
+    ]
+    if not rows:
+        return None
+    drawn = Figure((9, 3.5), layout="constrained")
+    signs, ranks = drawn.subplots(1, 2, sharex=True)
+    for half, colour in (("choosing", SOFT), ("scoring", COLOURS[0])):
+        points = [row for row in rows if row["half"] == half]
+        # The other rungs differ in more than their compute, so no line joins them.
+        by_length = [row for row in points if row["rung"].startswith("steps-")]
+        for axes, key in ((signs, "right"), (ranks, "correlation")) if points else ():
+            label = f"{half} half" + (" (piloted)" if half == "choosing" else " (held out)")
+            axes.plot(
+                *([row[k] for row in by_length] for k in ("flops", key)), "o-", color=colour, label=label
+            )
+            for row, marker in zip((row for row in points if row not in by_length), "s^vDPX", strict=False):
+                axes.plot(row["flops"], row[key], marker, color=colour, fillstyle="none", label=row["rung"])
+        for row in points[:1]:
+            signs.axhline(
+                row["guessed"], color=colour, linestyle=":", label=f"the new one wins ({half} half)"
+            )
+    signs.set(ylim=(0, 10.4), ylabel="Right signs, of 10 pairs", xscale="log")
+    ranks.set(ylim=(-1, 1), ylabel="Rank correlation over the placements")
+    ranks.axhline(0, color=SOFT, linewidth=0.8)
+    for axes in (signs, ranks):
+        axes.set(xlabel="FLOPs of one run", xlim=(3e10, 1e13))
+    done = sum(row["half"] == "choosing" for row in rows)
+    signs.set_title(
+        f"Agreement with published results: {done} of {len(PLAN['candidates'])} rungs are complete"
+    )
+    drawn.legend(*signs.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return Plot(drawn, rows)
+
+
+def quoted(ladder: Ladder, proxy: str | None) -> dict | None:
+    if proxy is None or (score := scores(ladder, proxy, SCORING, SEEDS_AT_THE_PROXY)) is None:
+        return None
+    clear = [
+        one for one in so_far(ladder, proxy, SCORING, SEEDS_AT_THE_PROXY) if one.difference.excludes_zero
+    ]
+    verdicts = {}
+    for verdict, sign in (("better", -1), ("worse", 1)):
+        given = [one for one in clear if one.difference.mean * sign > 0]
+        verdicts[verdict] = [sum(bool(one.is_right) for one in given), len(given)]
+    return {"settings": RUNGS[proxy], **asdict(score), "verdicts": verdicts}
+
+
+@search_path.reading_once()
+def publish(ladder: Ladder, folder: Path, for_ablate: Path) -> None:
+    proxy = None
+    with contextlib.suppress(Missing):
+        proxy = ladder.proxy()
+    if plot := figure(ladder):
+        plot.save(folder / "agreement", ("png", "pdf"))
+    (folder / "README.md").write_text(page(ladder, proxy, bool(plot)), encoding="utf-8")
+    write_json(for_ablate, {"proxy": quoted(ladder, proxy)})
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
+    publish(Ladder(RESULTS / "runs.csv"), RESULTS, QUOTED)
+    print(f"Page: {RESULTS / 'README.md'}")

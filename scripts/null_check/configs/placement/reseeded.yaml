@@ -1,0 +1,4 @@
+_target_: reseeded.Reseeded
+about:
+  label: Pre-LN, reseeded
+  formula: Pre-LN from other initial weights of the same distribution
