@@ -160,6 +160,10 @@ class Ladder:
         results = paired(train, (new.side, new.rate), (old.side, old.rate), seeds)
         return Measured(pair, interval(ours.loss - theirs.loss for ours, theirs in results), new, old)
 
+    def has_begun(self, rung: str, pairs: Sequence[Pair]) -> bool:
+        sides = {" ".join([*pair.new, *pair.old]) for pair in pairs}
+        return any(row["rung"] == rung and row["side"] in sides for row in self.rows.values())
+
     def baseline_runs(self, rung: str) -> list[Row]:
         return [row for row in self.rows.values() if (row["rung"], row["side"]) == (rung, "baseline")]
 

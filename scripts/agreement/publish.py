@@ -94,7 +94,11 @@ def rung_rows(ladder: Ladder, pairs: list[Pair], rungs: list[str]) -> list[list[
     for rung in rungs:
         measured, score = so_far(ladder, rung, pairs), scores(ladder, rung, pairs)
         if score is None:
-            state = f"incomplete: {len(measured)} of {len(pairs)} pairs" if measured else "not run"
+            state = (
+                f"incomplete: {len(measured)} of {len(pairs)} pairs"
+                if ladder.has_begun(rung, pairs)
+                else "not run"
+            )
             rows.append([rung, "-", "-", state, "-", "-", "-"])
             continue
         missed = ", ".join(one.pair.name for one in measured if one.is_right is False) or "none"
@@ -193,21 +197,20 @@ def figure(ladder: Ladder) -> Plot | None:
             axes.plot(
                 *([row[k] for row in by_length] for k in ("flops", key)), "o-", color=colour, label=label
             )
-            for row, marker in zip((row for row in points if row not in by_length), "s^vDPX", strict=False):
+            for row in (row for row in points if row not in by_length):
+                marker = "s^vDPX"[list(RUNGS).index(row["rung"]) % 6]
                 axes.plot(row["flops"], row[key], marker, color=colour, fillstyle="none", label=row["rung"])
         for row in points[:1]:
             signs.axhline(
                 row["guessed"], color=colour, linestyle=":", label=f"the new one wins ({half} half)"
             )
-    signs.set(ylim=(0, 10.4), ylabel="Right signs, of 10 pairs", xscale="log")
-    ranks.set(ylim=(-1, 1), ylabel="Rank correlation over the placements")
+    signs.set(ylim=(-0.4, 10.4), ylabel="Right signs, of 10 pairs", xscale="log")
+    ranks.set(ylim=(-1.08, 1.08), ylabel="Rank correlation of placements")
     ranks.axhline(0, color=SOFT, linewidth=0.8)
     for axes in (signs, ranks):
-        axes.set(xlabel="FLOPs of one run", xlim=(3e10, 1e13))
+        axes.set(xlabel="FLOPs of one run")
     done = sum(row["half"] == "choosing" for row in rows)
-    signs.set_title(
-        f"Agreement with published results: {done} of {len(PLAN['candidates'])} rungs are complete"
-    )
+    signs.set_title(f"{done} of {len(PLAN['candidates'])} rungs are complete")
     drawn.legend(*signs.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return Plot(drawn, rows)
 

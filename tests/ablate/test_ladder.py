@@ -29,7 +29,7 @@ def trainer(faithful, trained):
         effect = sum(p.published * ((p.new == change) - (p.old == change)) for p in pairs if change)
         loss = 1.6 + effect * (1 if rung in faithful else -1) + 0.01 * math.log(trial.rate / 0.024) ** 2
         seconds = 400 if rung == "steps-5000" else 60
-        return {"loss": str(loss), "outcome": "learned", "parameters": "1000", "cpu_s": str(seconds)}
+        return {"loss": str(loss), "outcome": "learned", "parameters": "200000", "cpu_s": str(seconds)}
 
     return train
 
