@@ -26,6 +26,7 @@ ONLY_IN = {
         "conformance",
         "sweep",
         "experiments",
+        "api",
     },
     "torch.distributed": {"probe", "train", "external", "sweep"},
 }
