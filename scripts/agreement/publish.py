@@ -29,6 +29,7 @@ from matplotlib.figure import Figure
 
 from normlab.ablate.trials import config_of
 from normlab.config import search_path
+from normlab.config.overrides import key_of
 from normlab.report.figures.canvas import SOFT, Plot, style
 from normlab.report.palette import COLOURS
 from normlab.report.tables import TextTable, markdown_table
@@ -70,7 +71,8 @@ def opening(ladder: Ladder, proxy: str | None) -> str:
             "candidates are complete on the choosing half, whose ten placements were piloted. Until all are, "
             "`size=proxy` is the rung `steps-2000`, and the scoring half stays untrained."
         )
-    chosen = f"The plan's rule chose the rung `{proxy}` as the proxy: `{' '.join(RUNGS[proxy])}`."
+    settings = {key_of(setting): setting for setting in RUNGS[proxy]}
+    chosen = f"The plan's rule chose the rung `{proxy}` as the proxy: `{' '.join(settings.values())}`."
     held_out, both = (
         scores(ladder, proxy, pairs, SEEDS_AT_THE_PROXY) for pairs in (SCORING, CHOOSING + SCORING)
     )
