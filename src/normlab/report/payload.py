@@ -121,6 +121,7 @@ def _run(run_set: RunSet, entry: Entry, data: RunData, numbers: Numbers) -> dict
         "settings": list(entry.settings.values()),
         "colour": entry.colour,
         "ended": entry.ending not in ("crashed", "unfinished"),
+        "ending": entry.ending,
         "loss": entry.loss,
         "cappedLoss": Group({}, [entry.run], run_set.comparison.metric).capped_loss,
         "floor": entry.floor,

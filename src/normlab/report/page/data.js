@@ -56,8 +56,8 @@ const titleOf = (run, keys) =>
   keys.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key])).join(", ");
 const runTitle = (run) => titleOf(run, facts.keys) || run.label;
 const RECOVERED = "learned after a blow-up";
-const hasRecovered = (run) => run.outcome === "learned" && run.headline.startsWith("Learned after its loss blew up");
-const ending = (run) => (!run.ended ? run.status : hasRecovered(run) ? RECOVERED : run.outcome);
+const hasRecovered = (run) => run.ending === RECOVERED;
+const ending = (run) => (run.ended ? run.ending : run.status);
 
 function inOrder(some, keys) {
   const rank = (run, key) => valuesOf(key).indexOf(setting(run, key));
