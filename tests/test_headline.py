@@ -14,10 +14,11 @@ def train(settings, out):
 
 
 @pytest.mark.parametrize("settings", ["norm=rmsnorm placement=pre", "placement=deep"])
-def test_pre_ln_and_deepnorm_learn_at_depth_48(settings, tmp_path):
+def test_pre_ln_and_deepnorm_learn_at_depth_48_no_worse_than_at_6(settings, tmp_path):
     run = train(f"depth=48 {settings}", tmp_path)
     assert run.summary["outcome"] == "learned"
     assert run.summary["val_loss"] <= run.summary["floor_loss"] - 0.3
+    assert run.summary["val_loss"] <= train(f"depth=6 {settings}", tmp_path).summary["val_loss"]
 
 
 def test_post_ln_stalls_at_depth_48_with_its_first_layer_starved(tmp_path):
@@ -28,7 +29,7 @@ def test_post_ln_stalls_at_depth_48_with_its_first_layer_starved(tmp_path):
     assert "vanishing" in [finding["kind"] for finding in run.summary["findings"]]
 
 
-def test_deepnorm_learns_at_96_layers_with_slower_norms_and_beats_6(tmp_path):
+def test_deepnorm_learns_at_96_layers_and_beats_6(tmp_path):
     """The README's 1,000-layer command, at a depth that fits CI."""
     [command] = [
         line

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from normlab.experiments.index import write_index
 from normlab.experiments.measures import COUNTS, measure_named
 from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Study
-from normlab.experiments.tuning import Trial, best_rates, cell_of
+from normlab.experiments.tuning import Trial, best_rates, cell_of, search
 from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import CONCLUSION, Evidence, listed, write_study
 from normlab.judge.formatting import count
@@ -177,7 +178,8 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
                 ]
                 for name, part in parts.items()
             }
-        tuning = _run(trials, grid, "to choose each cell's rate")
+        train = partial(_run, grid=grid, purpose="to choose each cell's rate")
+        tuning = train(trials) if typed_rates else search(trials, train)
         best = best_rates((trial for part in tuning.values() for trial in part), study.tune.back_off)
         # A cell whose model refused to be built has no rate.
         parts = {
