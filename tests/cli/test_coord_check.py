@@ -7,6 +7,8 @@ import pytest
 from normlab.cli.main import main
 from normlab.compare.coord_check import series_of
 from normlab.runs.columns import COORDINATES
+from normlab.sweep.coord_check import at_one_rate
+from normlab.sweep.grid import expand
 from normlab.train.coordinates import measure
 from support import configure
 
@@ -100,3 +102,15 @@ def test_the_command_prints_a_table_and_draws(tmp_path, capsys):
 def test_refusals(setting, cause, capsys):
     assert main(["coord-check", setting]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_every_width_has_the_default_rate_of_the_narrowest():
+    configs = expand(["optimizer=adamw,muon", "width=1024,256"]).configs
+    assert [config.lr for config in configs] == [5e-4, 1e-3, 2.5e-3, 5e-3]
+    assert [config.lr for config in at_one_rate(configs)] == [1e-3, 1e-3, 5e-3, 5e-3]
+
+
+@pytest.mark.parametrize("command", [["scan"], ["coord-check", "steps=1", "seed=0", "jobs=1"]])
+def test_the_table_says_where_a_recipe_alters_the_method(command, tmp_path, capsys):
+    assert main([*command, "recipe=modern", "depth=1,2", "width=16", "-o", str(tmp_path)]) == 0
+    assert "scaled branches, QK-norm" in capsys.readouterr().out

@@ -1,7 +1,7 @@
 """`normlab coord-check ARGS`: activations and their change over the first steps, against width and depth."""
 
 from normlab.cli import measuring
-from normlab.config import Config, meaning_of
+from normlab.config import meaning_of
 from normlab.config.overrides import key_of
 from normlab.errors import ConfigError
 
@@ -43,19 +43,8 @@ def main(argv: list[str]) -> int:
     grid = expand([*_DEFAULTS, *overrides, "probe.every=0"])
     if not {"width", "depth"} & set(grid.swept) and "width" not in keys:
         grid = expand([*_DEFAULTS, *overrides, "probe.every=0", "width=32,64,128,256"])
-    # The question is whether one rate suits every size, so the default rate may not follow the width here.
-    rates: dict[str, float] = {}
-    for config in sorted(grid.configs, key=lambda config: config.width):
-        rates.setdefault(_rate_source(config), config.lr)
-    if "lr" not in keys:
-        grid.configs[:] = [one.model_copy(update={"lr": rates[_rate_source(one)]}) for one in grid.configs]
-
     from normlab.report import coord_check as report
     from normlab.sweep.coord_check import coord_check
 
     measuring.measure_and_show(grid, coord_check, report, stem)
     return 0
-
-
-def _rate_source(config: Config) -> str:
-    return f"{config.recipe} {config.optimizer.name} {config.parametrization.name}"

@@ -15,6 +15,7 @@ from normlab.report.figures.canvas import SOFT, Plot, panels, plain, style
 from normlab.report.palette import colours_of
 from normlab.report.tables import TextTable
 from normlab.runs.columns import LAYERS, SCAN, SCAN_PROFILE
+from normlab.runs.labels import ALTERED
 
 # The rest are in the figure and the CSV, so that the table fits a terminal.
 _HEADERS = {
@@ -95,8 +96,9 @@ def figure(frame: pd.DataFrame) -> Plot:
 
 
 def _method_keys(frame: pd.DataFrame) -> list[str]:
-    keys = [key for key in frame.columns if key not in (*SCAN, SCAN_PROFILE, "depth", "seed")]
-    return [key for key in keys if frame[key].nunique(dropna=False) > 1] or keys[:1]
+    keys = [key for key in frame.columns if key not in (*SCAN, SCAN_PROFILE, "depth", "seed", ALTERED)]
+    varying = [key for key in keys if frame[key].nunique(dropna=False) > 1]
+    return (varying or keys[:1]) + [ALTERED] * (ALTERED in frame)
 
 
 def _split(frame: pd.DataFrame, keys: list[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:

@@ -12,13 +12,21 @@ _ATTENTION_OPTIONS = {
     "attention.value_residual": "value residual",
     "attention.soft_cap": "capped attention",
 }
+ALTERED = "altered by recipe"
+"""The column that says so in a table of models that have no run."""
 
 
 def altered(labels: Mapping[str, str], settings: Mapping[str, Any], scales_branches: bool) -> dict[str, str]:
-    """For example "Pre-LN (scaled branches, QK-norm)". What the user chose has a column of its own."""
+    """For example "Pre-LN (scaled branches, QK-norm)"."""
+    changes = alterations(settings, scales_branches)
+    return {**labels, "placement": labels["placement"] + (f" ({changes})" if changes else "")}
+
+
+def alterations(settings: Mapping[str, Any], scales_branches: bool) -> str | None:
+    """Only the recipe's: what the user chose has a column of its own."""
     path = search_path.options("recipe").get(settings["recipe"])
     recipe = dict(flattened(search_path.read_yaml(path))) if path else {}
     in_force = {key for key, value in recipe.items() if value and settings.get(key) == value}
     changes = ["scaled branches"] * (scales_branches and "parametrization" in in_force)
     changes += [name for key, name in _ATTENTION_OPTIONS.items() if key in in_force]
-    return {**labels, "placement": labels["placement"] + (f" ({', '.join(changes)})" if changes else "")}
+    return ", ".join(changes) or None

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import Any
 
 import pandas as pd
 
 from normlab.compare.coord_check import AXES, Series, series_of
 from normlab.config import Config
+from normlab.config.overrides import key_of
 from normlab.errors import Refused
+from normlab.runs.labels import ALTERED
 from normlab.runs.private import shareable_settings
 from normlab.sweep.pool import map_configs
 from normlab.sweep.run import differing_settings
@@ -28,7 +31,7 @@ def coord_check(
     for config in configs:
         check_memory(config, BYTE_VOCABULARY, math.inf if on_gpu else None, lambda line: None)
     rows, refusals = [], []
-    with closing(map_configs(_measure, configs, notify)) as results:
+    with closing(map_configs(_measure, at_one_rate(configs), notify)) as results:
         for done, (index, result) in enumerate(results, 1):
             if isinstance(result, Refused):
                 refusals.append(str(result))
@@ -36,6 +39,7 @@ def coord_check(
                 settings = shareable_settings(configs[index].flat())
                 rows += [{"order": index} | {key: settings.get(key) for key in keys} | row for row in result]
             progress(done)
+    keys += [ALTERED] * any(row[ALTERED] for row in rows)
     found = series_of(pd.DataFrame(rows).sort_values(["order", "step"]), keys) if rows else []
     if not found:
         raise Refused("\n".join(["No method could be built at two sizes.", *dict.fromkeys(refusals)]))
@@ -44,7 +48,17 @@ def coord_check(
     return found
 
 
-def _measure(config: Config, threads: int, notify: Callable[[str], None]) -> list[dict[str, float]] | Refused:
+def at_one_rate(configs: Sequence[Config]) -> list[Config]:
+    """The question is whether one rate suits every width, so a default rate is that of the narrowest model."""
+
+    def series(config: Config) -> frozenset[str]:
+        return frozenset(one for one in config.overrides if key_of(one) not in AXES)
+
+    rates = {series(config): config.lr for config in sorted(configs, key=lambda config: -config.width)}
+    return [config.model_copy(update={"lr": rates[series(config)]}) for config in configs]
+
+
+def _measure(config: Config, threads: int, notify: Callable[[str], None]) -> list[dict[str, Any]] | Refused:
     # Imported here, as a process that only hands out the work has no use for torch.
     from normlab.train.coordinates import measure
 

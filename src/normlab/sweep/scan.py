@@ -11,6 +11,7 @@ from normlab.config.overrides import key_of
 from normlab.data import Batches, load_corpus
 from normlab.errors import ConfigError, Refused
 from normlab.runs.columns import SCAN, SCAN_PROFILE
+from normlab.runs.labels import ALTERED, alterations
 from normlab.runs.private import shareable_settings
 from normlab.sweep.pool import Notify, map_configs
 from normlab.sweep.slots import slots, step_cost
@@ -51,6 +52,7 @@ def scan(
         if not rows:
             raise Refused(reason)
         notify(f"Skipped: {reason}")
+    keys += [ALTERED] * any(row[ALTERED] for row in rows)
     return pd.DataFrame(rows, columns=[*keys, *SCAN, SCAN_PROFILE])
 
 
@@ -96,7 +98,9 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
             return refusal
         model.set_progress(0)
         machine.seed_dropout(derived_seed(config.seed, "dropout", 1, 0), device)
-        return measure_start(model, first, held_out)
+        return measure_start(model, first, held_out) | {
+            ALTERED: alterations(config.flat(), model.scales_branches)
+        }
 
 
 def _memory(config: Config) -> float:

@@ -11,6 +11,7 @@ from normlab.data import Batches, load_corpus
 from normlab.errors import Refused
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.passes import Traceless
+from normlab.runs.labels import ALTERED, alterations
 from normlab.train import machine
 from normlab.train.limits import check_memory
 from normlab.train.step import Stepper
@@ -19,7 +20,7 @@ from normlab.train.world import World
 
 def measure(
     config: Config, threads: int | None, notify: Callable[[str], None]
-) -> list[dict[str, float]] | Refused:
+) -> list[dict[str, Any]] | Refused:
     """A row for each step from 0, with the columns of runs.columns.COORDINATES, on one validation batch."""
     device, corpus = machine.choose_device(config), load_corpus(config, notify)
     check_memory(config, corpus.vocab_size, machine.gpu_memory(config), notify)
@@ -56,4 +57,4 @@ def measure(
                 "logits_change": logits - untrained,
             }
             rows.append({"step": step} | {name: x.abs().mean().item() for name, x in values.items()})
-    return rows
+    return [row | {ALTERED: alterations(config.flat(), model.scales_branches)} for row in rows]
