@@ -71,7 +71,7 @@ def test_two_ranks_give_the_one_process_record(tmp_path):
 
 def test_a_checkpoint_travels_to_the_other_rank_at_its_own_size(monkeypatch):
     """Its tensors are views of a few large buffers, which pickle would copy whole for each of them."""
-    config, sent = configure("depth=6"), []
+    config, sent = configure("depth=6", "optimizer=adamw"), []
     stepper = Stepper(config, 259, World(torch.device("cpu")))
     stepper.optimizer.step(1e-3)
     state = checkpoints.snapshot(stepper, 1)
@@ -144,7 +144,7 @@ def test_after_a_signal_ranks_with_slow_steps_do_not_wait_for_the_tenth(tmp_path
 
 
 def test_two_ranks_skip_the_fp16_steps_that_one_process_skips(tmp_path):
-    settings = [*QUICK, "precision=fp16", "steps=80", "probe.every=0"]
+    settings = [*QUICK, "recipe=classic", "precision=fp16", "steps=80", "probe.every=0"]
     on_two_ranks(*settings, f"out={tmp_path / 'two'}")
     alone(*settings, f"out={tmp_path / 'one'}")
     np.testing.assert_array_equal(*(only_run(tmp_path / name).series("skipped") for name in ("one", "two")))

@@ -57,7 +57,17 @@ def test_a_step_taken_again_draws_the_same_masks_and_counts_once(monkeypatch):
 
 @pytest.mark.parametrize("kernels", [False, True])
 def test_a_stack_without_norms_is_not_blamed_for_the_kernel(kernels, tmp_path, c_compiler):
-    settings = [*QUICK, "norm=none", "clip=0", "depth=12", "lr=0.05", "width=32", "steps=20", "warmup=16"]
+    settings = [
+        *QUICK,
+        "recipe=classic",
+        "norm=none",
+        "clip=0",
+        "depth=12",
+        "lr=0.05",
+        "width=32",
+        "steps=20",
+        "warmup=16",
+    ]
     run = Run(launch(configure(*settings, f"kernels={kernels}", f"out={tmp_path}")).path)
     assert run.last_step == 20 and np.isfinite(run.series("grad_norm")[1]).all()
     assert not {"non_finite", "vanishing"} & {finding["kind"] for finding in run.summary["findings"]}

@@ -29,7 +29,7 @@ def laptop(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ("width=65536", "are for the weights, their gradients and the state of optimizer=adamw"),
+        ("width=65536", "are for the weights, their gradients and the state of optimizer=muon"),
         ("depth=100000", "and this machine has 8.0 GB"),
         ("batch_size=1000000", "Raise accumulate"),
         ("seq_len=16384 batch_size=16 attention.fused=false", "are for activations"),

@@ -22,7 +22,7 @@ def train(out, *overrides):
 
 def test_a_run_is_shown_recorded_and_found_again(tmp_path, capsys):
     out = tmp_path / "my [bold]数据"
-    arguments = ["train", *QUICK, "norm=RMSNorm", "warmup=4", f"out={out}"]
+    arguments = ["train", *QUICK, "optimizer=adamw", "norm=RMSNorm", "warmup=4", f"out={out}"]
     assert main(arguments) == 0
     shown, [run] = capsys.readouterr().out, normlab.load_runs(out)
     assert all(
@@ -88,7 +88,7 @@ def test_a_nan_ends_the_run_at_its_step_with_its_history(tmp_path, monkeypatch, 
 
 
 def test_a_deep_stack_without_norms_diverges(tmp_path):
-    run = train(tmp_path, "norm=none", "depth=24", "clip=0", "lr=0.1")
+    run = train(tmp_path, "recipe=classic", "norm=none", "depth=24", "clip=0", "lr=0.1")
     assert run.summary["outcome"] == "diverged"
     assert {"exploding", "non_finite"} & {finding["kind"] for finding in run.summary["findings"]}
 

@@ -54,7 +54,9 @@ def test_recorded_norms_match_float64_autograd(overrides):
 
 @pytest.mark.parametrize("in_place", [True, False], ids=["as on a CPU", "as on a GPU"])
 def test_training_equals_a_plain_loop(in_place):
-    stepper, batches = set_up("clip=0.5", "weight_decay=0.3", "z_loss=0.01", "block_lr_scale=0.5", "lr=1e-2")
+    stepper, batches = set_up(
+        "recipe=classic", "clip=0.5", "weight_decay=0.3", "z_loss=0.01", "block_lr_scale=0.5", "lr=1e-2"
+    )
     stepper.optimizer.in_place = in_place
     model = copy.deepcopy(stepper.model).double()
     named = list(model.named_parameters())
@@ -209,7 +211,9 @@ def test_flushing_denormals_hides_no_tiny_gradient():
 
 
 def test_methods_with_one_seed_start_from_the_same_matrices():
-    pre, other = (set_up(*o)[0].model for o in ([], ["placement=post", "norm=rmsnorm", "depth=5"]))
+    pre, other = (
+        set_up("init=xavier", *o)[0].model for o in ([], ["placement=post", "norm=rmsnorm", "depth=5"])
+    )
     shared = [name for name, p in pre.named_parameters() if p.ndim == 2]
     assert all(torch.equal(pre.get_parameter(name), other.get_parameter(name)) for name in shared)
     assert not torch.equal(pre.head.weight, set_up("seed=1")[0].model.head.weight)
