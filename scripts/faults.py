@@ -76,7 +76,7 @@ def totals(name, scores):
 def by_recipe(name, scores):
     recipes = sorted({one.recipe for one in scores})
     return [
-        totals(f"{name}, `{recipe}`", [one for one in scores if one.recipe == recipe]) for recipe in recipes
+        totals(f"{name}, {recipe}", [one for one in scores if one.recipe == recipe]) for recipe in recipes
     ]
 
 

@@ -74,7 +74,7 @@ def beside_the_baselines(name, scores):
 def report(scores):
     shares = [f"At {at:.0%}" for at in RELIABILITY]
     sets = {"All": scores} | {
-        f"`{recipe}`": [one for one in scores if one.recipe == recipe]
+        recipe: [one for one in scores if one.recipe == recipe]
         for recipe in sorted({one.recipe for one in scores})
     }
     compared = [row for name, some in sets.items() for row in beside_the_baselines(name, some)]

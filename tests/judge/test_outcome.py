@@ -6,6 +6,7 @@ import pytest
 from histories import FLOOR, curve, level, starved, write_run
 from normlab.config.judge import Thresholds
 from normlab.judge import blew_up, collapsed, explain, has_blown_up, is_dead, judge
+from normlab.loggers.console import Terminal
 
 PLAN = {"steps": 300, "warmup": 0.1, "schedule.final": 0.0}
 MERGED = {"token_similarity": np.full((300, 6), 0.999)}
@@ -66,13 +67,14 @@ def test_loss_that_comes_back_has_not_diverged(tmp_path):
 
 @pytest.mark.parametrize(("end", "outcome"), [(2.5, "learned"), (FLOOR, "stalled")])
 @pytest.mark.parametrize(("peak", "blown"), [(2e9, True), (np.inf, True), (np.nan, True), (8, False)])
-def test_blow_up_is_told_although_the_loss_came_back(tmp_path, end, outcome, peak, blown):
+def test_blow_up_is_told_although_the_loss_came_back(tmp_path, capsys, end, outcome, peak, blown):
     loss = curve(end)
     loss[100] = peak
     run = write_run(tmp_path, loss)
     assert (run.summary["outcome"], run.summary.pop("blew_up")) == (outcome, blown)
     assert judge(run).blew_up is blew_up(run) is blown
-    for words in (run.summary["reason"], explain(run).headline):
+    Terminal().result(run)
+    for words in (run.summary["reason"], explain(run).headline, capsys.readouterr().out):
         assert ("the loss blew up" in words and "at step 101" in words) == blown
     assert explain(run).headline.startswith("Learned after its loss blew up") == (blown and end == 2.5)
 

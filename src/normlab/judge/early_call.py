@@ -13,9 +13,9 @@ from normlab.judge.record import Record
 # Right calls and all calls on held-out runs, by the share of the steps taken: the clear calls, then the close
 # ones. scripts/scorecard.py measures them, and docs/outcomes.md has the method.
 RELIABILITY = {
-    0.1: ((49, 50), (8, 14)),
-    0.25: ((45, 46), (14, 18)),
-    0.5: ((54, 55), (6, 9)),
+    0.1: ((65, 68), (13, 20)),
+    0.25: ((60, 61), (20, 27)),
+    0.5: ((74, 75), (9, 13)),
 }
 # A call is close if the expected final loss lies within so many nats of the margin.
 _CLOSE = 0.1

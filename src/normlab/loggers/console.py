@@ -7,7 +7,7 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from normlab.judge import name_layers
+from normlab.judge import judge, name_layers
 from normlab.progress import Progress
 from normlab.runs import Run
 
@@ -83,7 +83,9 @@ class Terminal(Listener):
         summary = run.summary
         self.note("")
         label = Text(summary["outcome"], OUTCOME_STYLES[summary["outcome"]])
-        self.console.print(Text.assemble("Outcome: ", label, f". {summary.get('reason', '')}"))
+        # A summary of release 0.1 is silent about a blow-up that passed.
+        reason = summary["reason"] if "blew_up" in summary else judge(run).reason
+        self.console.print(Text.assemble("Outcome: ", label, f". {reason}"))
         if summary["status"] == "stopped":
             self.note(f"Stopped as dead after step {summary['steps_done']}.")
         for finding in summary["findings"]:
