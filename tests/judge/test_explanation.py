@@ -196,6 +196,11 @@ def test_layers_that_were_not_recorded_are_not_called_sound(tmp_path):
     assert "No layer" not in explanation.text(1000)
 
 
+def test_a_stall_without_the_layers_on_record_is_first_told_to_record_them(tmp_path):
+    run = failed(tmp_path, "recipe=stable", "placement=post", "depth=48", "probe.every=0")
+    assert explain(run).suggestions[0].title == "Train it again with probe.every=1"
+
+
 def test_run_that_still_goes_on_is_not_told_to_train_for_longer(tmp_path):
     loss = curve(3.3, 100)
     loss[79] = 5.5

@@ -293,6 +293,10 @@ def _speed_up(seen: Evidence) -> Iterator[Fix]:
     if record.gap() is None:
         yield Fix("Pass floor_loss= to Probe", "Without a floor, learning cannot be told from stalling.")
         return
+    if record.setting("probe.every") == 0 and seen.settings.are_known:
+        yield Fix(
+            "Train it again with probe.every=1", "Only the layers' record tells a broken run from a slow one."
+        )
     steps = max(3 * record.planned, 2 * record.limits.min_steps)
     yield Fix(
         "Train for longer", f"{count(record.last, 'step')} may be too few for this model.", {"steps": steps}
