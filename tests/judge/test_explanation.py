@@ -155,6 +155,12 @@ def test_command_for_a_run_of_an_earlier_release_repeats_the_defaults_of_that_ti
         assert {key for key in wanted if settings[key] != wanted[key]} <= rules.inert_keys(again).keys()
 
 
+def test_command_names_the_old_recipe_although_the_runs_own_method_is_not_at_hand(tmp_path):
+    config = configure("recipe=classic", "lr=0.3").flat() | {"norm": "theirs"}
+    run = write_run(tmp_path, curve(90), config=config, source="train", overrides=["norm=theirs", "lr=0.3"])
+    assert explain(run).suggestions[0].command == "normlab train recipe=classic norm=theirs lr=0.002"
+
+
 def test_default_recipe_is_offered_whole_and_only_to_a_run_that_chose_none_of_it(tmp_path):
     def offered(*overrides):
         run = failed(

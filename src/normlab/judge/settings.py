@@ -206,12 +206,12 @@ class Settings:
             keys = [key for key in usable if key not in inert and not key.startswith("wandb.")]
             return {key: usable[key] for key in keys if others.get(key, usable[key]) != usable[key]}
 
+        plainest = compose({}).flat()
+        # The default recipe may have changed since, and a branch's overrides lack its parent's.
+        groups = GROUPS if run.summary.get("parent") else ["recipe"]
+        asked = {key: usable[key] for key in groups if usable.get(key) not in (None, plainest[key])} | asked
         try:
             inert = rules.inert_keys(recorded_config(run))
-            plainest = compose({}).flat()
-            # The default recipe may have changed since, and a branch's overrides lack its parent's.
-            groups = GROUPS if run.summary.get("parent") else ["recipe"]
-            asked = {key: usable[key] for key in groups if usable[key] != plainest[key]} | asked
             if run.summary.get("parent"):
                 asked |= {"objective": usable["objective"], **differing(self.defaults)}
             # So may any other default, and what a method prescribes. Some follow from the groups and the init.
