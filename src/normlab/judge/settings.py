@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from normlab.config import GROUPS, Config, rules, search_path
-from normlab.config.groups import default_tree
 from normlab.config.keys import meaning_of
 from normlab.config.overrides import key_of, spell
 from normlab.errors import NormlabError, Refused
@@ -223,6 +222,9 @@ class Settings:
 
 
 def _settings_of(recipe: str) -> dict[str, Any]:
+    # Hydra is slow to import, and a report of healthy runs needs none of it.
+    from normlab.config.groups import default_tree
+
     return dict(default_tree({"recipe": recipe})["_recipe_"])
 
 
