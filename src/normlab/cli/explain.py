@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import shutil
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from normlab.cli.log_flags import add_log_flags, chosen_columns
@@ -37,6 +38,8 @@ def main(argv: list[str]) -> int:
     )
     add_log_flags(parser)
     arguments = parser.parse_intermixed_args(argv)
+    if others := [word for word in arguments.settings if Path(word).is_dir()]:
+        raise RunError("\n  ".join(["explain takes one run. Name one of these:", arguments.run, *others]))
 
     from normlab.judge import explain
     from normlab.judge.formatting import printable
