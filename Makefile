@@ -34,7 +34,7 @@ test-network: install ## Run the tests that download from the Hugging Face Hub
 
 check-gpu: .venv/peers ## Test and time every method on a GPU; DEVICE=cpu checks only the check
 	@failed=0; \
-	NORMLAB_TEST_DEVICE=$(DEVICE) $(PYTEST) -m gpu -rs tests/train/test_device.py || failed=1; \
+	NORMLAB_TEST_DEVICE=$(DEVICE) $(PYTEST) -m gpu -rs tests/trainer/test_device.py || failed=1; \
 	$(BIN)/python scripts/bench/gpu.py --device $(DEVICE) $(if $(filter cpu,$(DEVICE)),--quick) || failed=1; \
 	$(BIN)/python scripts/bench/ranks.py --device $(DEVICE) || failed=1; \
 	exit $$failed

@@ -17,7 +17,7 @@ from normlab.experiments.index import write_index
 from normlab.experiments.run import read_study
 from normlab.experiments.verdicts import judge
 from normlab.experiments.writeup import CONCLUSION, READINGS, READINGS_LINE, Evidence, write_study
-from normlab.sweep.grid import expand
+from normlab.sweeps.grid import expand
 
 
 def restate(folder: Path) -> None:

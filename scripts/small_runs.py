@@ -7,7 +7,7 @@ from pathlib import Path
 from normlab.config.compose import compose
 from normlab.config.parse import single_values
 from normlab.runs import Run
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 
 COMMON = ["logger=none", "threads=1", "depth=4", "width=32", "steps=150", "eval.tokens=4096"]
 

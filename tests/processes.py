@@ -17,7 +17,7 @@ import psutil
 
 from normlab.cli.main import main
 from normlab.runs import Run, load_runs
-from normlab.sweep.worker import process_context
+from normlab.sweeps.worker import process_context
 from support import ROOT, child_env
 
 PATIENCE_S = 240
@@ -165,7 +165,7 @@ def forget_slowed():
 
 
 def last_state(run):
-    from normlab.train import checkpoints
+    from normlab.trainer import checkpoints
 
     state = checkpoints.load(run.checkpoints[max(run.checkpoints)])
     moments = {f"{name} {key}": t for name, own in state["optimizer"].items() for key, t in own.items()}

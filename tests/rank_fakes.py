@@ -13,9 +13,9 @@ import torch.distributed as dist
 from normlab.model.block import Block
 from normlab.model.placements.ngpt import NGPT
 from normlab.probe.inside import InsidePass
-from normlab.train import loop, machine, rank_failure
-from normlab.train.step import Stepper
-from normlab.train.world import World, backend
+from normlab.trainer import loop, machine, rank_failure
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World, backend
 
 
 def named_nccl():

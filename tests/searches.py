@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from normlab.runs import Run
-from normlab.sweep.frontier import Search
+from normlab.sweeps.frontier import Search
 from synthetic import FLOOR, make_run
 
 

@@ -3,7 +3,7 @@
 import math
 import random
 
-from normlab.ablate.trials import Result
+from normlab.ablations.trials import Result
 
 
 class World:

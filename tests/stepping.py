@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from normlab.data import Batches, load_corpus
-from normlab.train.step import LAYER_COLUMNS, SCALAR_COLUMNS, Stepper
-from normlab.train.world import World
+from normlab.trainer.step import LAYER_COLUMNS, SCALAR_COLUMNS, Stepper
+from normlab.trainer.world import World
 from support import QUICK, configure
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from normlab import Run
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import ROOT, configure
 
 pytestmark = pytest.mark.headline

@@ -9,26 +9,38 @@ from support import ROOT
 PACKAGE = ROOT / "src" / "normlab"
 LAYERS = (
     "progress",
-    *("errors", "config", "runs", "data", "model", "optim", "judge", "compare", "probe", "loggers", "train"),
-    *("external", "integrations", "conformance", "report", "sweep", "ablate", "experiments"),
+    *(
+        "errors",
+        "config",
+        "runs",
+        "data",
+        "model",
+        "optim",
+        "judge",
+        "comparisons",
+        "probe",
+        "loggers",
+        "trainer",
+    ),
+    *("external", "integrations", "conformance", "report", "sweeps", "ablations", "experiments"),
     *("api", "cli"),
 )
 ONLY_IN = {
-    "hydra": {"config", "sweep"},
-    "omegaconf": {"config", "sweep"},
+    "hydra": {"config", "sweeps"},
+    "omegaconf": {"config", "sweeps"},
     "torch": {
         "model",
         "optim",
         "probe",
-        "train",
+        "trainer",
         "external",
         "integrations",
         "conformance",
-        "sweep",
+        "sweeps",
         "experiments",
         "api",
     },
-    "torch.distributed": {"probe", "train", "external", "sweep"},
+    "torch.distributed": {"probe", "trainer", "external", "sweeps"},
 }
 
 

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from ladder import RESULTS, Ladder, Row, fingerprint, side_of
 
-from normlab.ablate.trials import Result, Trial, config_of
+from normlab.ablations.trials import Result, Trial, config_of
 from normlab.config.overrides import spell
 from normlab.data import load_corpus
 from normlab.errors import NormlabError
 from normlab.runs import Run
-from normlab.train.launch import launch
-from normlab.train.plan import ENDED
+from normlab.trainer.launch import launch
+from normlab.trainer.plan import ENDED
 
 
 def train(text: str, trial: Trial) -> Row:

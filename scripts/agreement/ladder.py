@@ -12,9 +12,9 @@ from pathlib import Path
 import yaml
 from scipy.stats import spearmanr
 
-from normlab.ablate.rates import Tuned, paired, rate_ratio, tune, tune_beside
-from normlab.ablate.trials import FRUGAL, TUNING_SEEDS, Result, Side, Trial
-from normlab.compare.intervals import Interval, interval
+from normlab.ablations.rates import Tuned, paired, rate_ratio, tune, tune_beside
+from normlab.ablations.trials import FRUGAL, TUNING_SEEDS, Result, Side, Trial
+from normlab.comparisons.intervals import Interval, interval
 from normlab.config import Config
 from normlab.config.keys import deciding_settings
 

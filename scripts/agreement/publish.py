@@ -27,7 +27,7 @@ from ladder import (
 )
 from matplotlib.figure import Figure
 
-from normlab.ablate.trials import config_of
+from normlab.ablations.trials import config_of
 from normlab.config import search_path
 from normlab.config.overrides import key_of
 from normlab.report.figures.canvas import SOFT, Plot, style
@@ -35,7 +35,7 @@ from normlab.report.palette import COLOURS
 from normlab.report.tables import TextTable, markdown_table
 from normlab.runs.folder import write_json
 
-QUOTED = HERE.parents[1] / "src" / "normlab" / "ablate" / "agreement.json"
+QUOTED = HERE.parents[1] / "src" / "normlab" / "ablations" / "agreement.json"
 HALVES = {"choosing": CHOOSING, "scoring": SCORING}
 
 

@@ -16,9 +16,9 @@ from normlab.model.kernels import library
 from normlab.probe.details import Details
 from normlab.probe.evaluation import Evaluation
 from normlab.probe.streams import StreamWatch
-from normlab.train import machine
-from normlab.train.step import Stepper
-from normlab.train.world import World
+from normlab.trainer import machine
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World
 
 OPERATIONS = {
     "the fused kernels": ("_Differentiable",),

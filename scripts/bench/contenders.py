@@ -8,7 +8,7 @@ from pathlib import Path
 from normlab.config.compose import compose
 from normlab.config.parse import single_values
 from normlab.loggers.console import Listener
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -103,7 +103,7 @@ def peer(build, overrides, pause):
     from normlab.data import Batches, load_corpus
     from normlab.optim.schedules import learning_rate
     from normlab.probe.batch import DeviceBatch
-    from normlab.train import machine
+    from normlab.trainer import machine
 
     config = configure(overrides)
     corpus, device = load_corpus(config), machine.choose_device(config)

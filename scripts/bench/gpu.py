@@ -14,9 +14,9 @@ from steps import compare, matmul_rate, modern
 
 from normlab.config import search_path
 from normlab.data import Batches, load_corpus
-from normlab.train import machine
-from normlab.train.step import Stepper
-from normlab.train.world import World
+from normlab.trainer import machine
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World
 
 BASE = ["size=base", "depth=48"]
 CHECKED_STEPS = 4

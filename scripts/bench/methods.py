@@ -14,9 +14,9 @@ from lockstep import print_table
 
 from normlab.data import Batch
 from normlab.model.kernels import library
-from normlab.train import machine
-from normlab.train.step import Stepper
-from normlab.train.world import World
+from normlab.trainer import machine
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World
 
 VOCAB, MB = 259, 1e6
 PRE, BLOCK_FORM = "placement=pre", "placement=attnres"

@@ -4,11 +4,11 @@ import sys
 import tempfile
 import time
 
-from normlab.sweep.grid import expand
-from normlab.sweep.job_queue import JobQueue
-from normlab.sweep.jobs import in_group, sweep_name
-from normlab.sweep.progress import SweepProgress
-from normlab.sweep.run import differing_settings
+from normlab.sweeps.grid import expand
+from normlab.sweeps.job_queue import JobQueue
+from normlab.sweeps.jobs import in_group, sweep_name
+from normlab.sweeps.progress import SweepProgress
+from normlab.sweeps.run import differing_settings
 
 GRID = ["norm=layernorm,rmsnorm,groupnorm,dyt", "placement=pre,post,deep,sandwich,subln", "depth=range(1,11)"]
 GRID += ["lr=1e-4,3e-4,1e-3,3e-3,1e-2", "seed=range(10)"]

@@ -15,8 +15,8 @@ import torch
 from lockstep import print_table
 
 from normlab.loggers.console import Listener
-from normlab.sweep.worker import process_context
-from normlab.train.launch import launch
+from normlab.sweeps.worker import process_context
+from normlab.trainer.launch import launch
 
 # Few tokens, so that the weights and not the activations fill the memory.
 SHAPE = ["depth=24", "width=256", "heads=4", "seq_len=16", "steps=2", "warmup=0", "eval.tokens=32"]

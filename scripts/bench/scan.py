@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 
-from normlab.sweep.slots import usable_cores
+from normlab.sweeps.slots import usable_cores
 
 depths = "depth=2,4" if "--quick" in sys.argv else "depth=6,48,200,1000"
 arguments = ["recipe=classic", "placement=pre,post,deep", depths]

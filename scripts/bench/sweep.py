@@ -20,7 +20,7 @@ import psutil
 from normlab import load_runs
 from normlab.config.compose import compose
 from normlab.data import load_corpus
-from normlab.sweep.slots import usable_cores
+from normlab.sweeps.slots import usable_cores
 
 TRAIN = [sys.executable, "-m", "normlab", "train", "recipe=classic"]
 # Without warm-up this rate kills the deep Post-LN runs, which gives stop_dead something to stop.

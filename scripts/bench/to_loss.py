@@ -7,7 +7,7 @@ import contenders
 from lockstep import print_table
 
 from normlab.runs import Run
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 
 # The schedule depends on the number of steps, so each is a run of its own.
 LADDER = (40, 60, 90, 135, 200, 300)

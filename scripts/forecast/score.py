@@ -15,11 +15,11 @@ from pathlib import Path
 from writeup import BASELINE, write_up
 
 from normlab.cli.main import main as normlab
-from normlab.compare.depth_series import best_rate, depth_of, depth_series, highest_rate
-from normlab.compare.forecast import forecast
+from normlab.comparisons.depth_series import best_rate, depth_of, depth_series, highest_rate
+from normlab.comparisons.forecast import forecast
 from normlab.runs import load_runs
-from normlab.sweep.grid import expand
-from normlab.sweep.scan import scan
+from normlab.sweeps.grid import expand
+from normlab.sweeps.scan import scan
 
 RESULTS = Path(__file__).parents[2] / "results" / "forecast"
 SHALLOW, DEEP = (2, 3, 6, 12), 48

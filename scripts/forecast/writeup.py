@@ -5,9 +5,9 @@ import statistics
 
 from matplotlib.figure import Figure
 
-from normlab.compare.depth_series import depth_of
-from normlab.compare.forecast import forecast
-from normlab.compare.trend import COVERAGE
+from normlab.comparisons.depth_series import depth_of
+from normlab.comparisons.forecast import forecast
+from normlab.comparisons.trend import COVERAGE
 from normlab.report.figures import canvas
 from normlab.report.forecast import figure as trends
 from normlab.report.palette import COLOURS, INK

@@ -14,9 +14,9 @@ from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from normlab.ablate.design import design_of
-from normlab.ablate.runner import Runner
-from normlab.ablate.verdict import ablate
+from normlab.ablations.design import design_of
+from normlab.ablations.runner import Runner
+from normlab.ablations.verdict import ablate
 from normlab.config.overrides import spell
 
 CHEAP = [

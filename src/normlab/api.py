@@ -10,9 +10,9 @@ from normlab.model.encoder import Encoder
 from normlab.runs import Run
 from normlab.runs.handover import continued, for_model, handover_of
 from normlab.runs.resume import recorded_config
-from normlab.sweep.grid import expand
-from normlab.train import checkpoints
-from normlab.train.limits import check_room
+from normlab.sweeps.grid import expand
+from normlab.trainer import checkpoints
+from normlab.trainer.limits import check_room
 
 
 def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:

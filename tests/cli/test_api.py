@@ -27,6 +27,6 @@ def test_build_model_refuses_what_cannot_fit(settings, vocab_size):
 
 
 def test_load_model_refuses_what_cannot_fit(monkeypatch):
-    monkeypatch.setattr("normlab.train.limits.total_memory", lambda: 1e6)
+    monkeypatch.setattr("normlab.trainer.limits.total_memory", lambda: 1e6)
     with pytest.raises(normlab.NormlabError, match="GB of memory to load"):
         normlab.load_model(ROOT / "tests/stored/format1")

@@ -37,5 +37,5 @@ def test_no_runs_is_a_short_error(tmp_path, capsys):
 
 
 def test_comparing_imports_nothing_heavy():
-    code = "import sys, normlab.compare; print({'torch', 'pandas', 'scipy'} & set(sys.modules))"
+    code = "import sys, normlab.comparisons; print({'torch', 'pandas', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], env=child_env(), text=True) == "set()\n"

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from normlab.cli.main import main
-from normlab.compare.coord_check import series_of
+from normlab.comparisons.coord_check import series_of
 from normlab.runs.columns import COORDINATES
-from normlab.sweep.coord_check import at_one_rate
-from normlab.sweep.grid import expand
-from normlab.train.coordinates import measure
+from normlab.sweeps.coord_check import at_one_rate
+from normlab.sweeps.grid import expand
+from normlab.trainer.coordinates import measure
 from support import configure
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from normlab.cli.main import main
 from normlab.runs import load_runs
-from normlab.sweep.grid import expand
-from normlab.sweep.jobs import sweep_name
+from normlab.sweeps.grid import expand
+from normlab.sweeps.jobs import sweep_name
 from processes import train
 from support import QUICK, ROOT
 

@@ -4,7 +4,7 @@ import pytest
 
 from methods import SHIPPED
 from normlab.errors import ConfigError, Refused
-from normlab.sweep.grid import expand
+from normlab.sweeps.grid import expand
 from support import configure
 
 

@@ -11,7 +11,7 @@ from normlab.config import GROUPS, rules, search_path
 from normlab.config.overrides import command, spell
 from normlab.errors import ConfigError, Refused
 from normlab.optim.schedules import learning_rate
-from normlab.sweep.grid import expand
+from normlab.sweeps.grid import expand
 from support import child_env, configure
 
 

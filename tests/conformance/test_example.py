@@ -12,7 +12,7 @@ import pytest
 from methods import SHIPPED
 from normlab import load_runs
 from normlab.cli.main import main
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import QUICK, ROOT, configure, normlab
 
 EXAMPLE = ROOT / "examples" / "own_method"

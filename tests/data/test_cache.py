@@ -9,7 +9,7 @@ import pytest
 
 from normlab.data import files, load
 from normlab.errors import DataError
-from normlab.sweep.pool import map_configs
+from normlab.sweeps.pool import map_configs
 from pool_tasks import count_hashing
 from support import ROOT, child_env, configure
 from texts import all_documents, batches_of, corpus_of, sentences, write

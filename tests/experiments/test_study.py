@@ -21,8 +21,8 @@ from normlab.experiments.trained import Trained
 from normlab.experiments.tuning import best_rates
 from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import Evidence, write_study
-from normlab.sweep.grid import expand
-from normlab.train.launch import launch
+from normlab.sweeps.grid import expand
+from normlab.trainer.launch import launch
 from support import QUICK, configure
 from support import normlab as command
 from synthetic import make_run

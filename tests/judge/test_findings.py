@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from histories import FLOOR, curve, level, starved, write_run
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.config.judge import Thresholds
 from normlab.judge import collapsed, explain, has_blown_up, is_dead, judge, name_layers
 from normlab.judge.early_call import early_call

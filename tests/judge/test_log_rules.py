@@ -6,7 +6,7 @@ import pytest
 from foreign_logs import falling, one, write_state, write_table
 from histories import curve, write_run
 from normlab import load_runs
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.judge import explain, judge
 from normlab.runs import Run, RunWriter
 

@@ -9,8 +9,8 @@ import torch
 from histories import curve, level, write_run
 from normlab.data import Batches, load_corpus
 from normlab.judge import explain
-from normlab.train.step import Stepper
-from normlab.train.world import World
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World
 from support import QUICK, configure
 
 DEPTH = 200

@@ -11,7 +11,7 @@ from normlab.judge import explain, judge
 from normlab.judge.precursors import precursors
 from normlab.judge.record import Record
 from normlab.runs import Run
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from own_loops import Stock, copying_loss, train
 from support import QUICK, configure
 

@@ -6,7 +6,7 @@ import pytest
 from histories import FLOOR, curve, level, starved, write_run
 from normlab import Run
 from normlab.judge import collapsed, explain
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import configure
 
 

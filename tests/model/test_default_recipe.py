@@ -6,7 +6,7 @@ import torch
 from methods import SHIPPED, batch, scrambled, small
 from normlab import Run
 from normlab.optim.groups import groups
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import QUICK, configure
 
 

@@ -17,7 +17,7 @@ from normlab.optim.muon import orthogonalise
 from normlab.probe.inside import InsidePass, Watched
 from normlab.probe.spectral import spectral_norms
 from normlab.probe.streams import StreamWatch
-from normlab.train import machine
+from normlab.trainer import machine
 from support import configure
 
 FITS = "width=32 heads=2 depth=2 seq_len=80"

@@ -4,7 +4,7 @@ import pytest
 
 from methods import OPTIONS, SHIPPED
 from normlab import Run
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import configure
 
 pytestmark = pytest.mark.slow

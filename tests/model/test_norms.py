@@ -12,7 +12,7 @@ from methods import SHIPPED, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.norms.base import Norm
 from normlab.optim.optimizer import Optimizer
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import QUICK, configure
 
 

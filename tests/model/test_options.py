@@ -12,7 +12,7 @@ from normlab.model.roles import roles
 from normlab.optim.muon import orthogonalise
 from normlab.optim.optimizer import Optimizer
 from normlab.optim.qk_clip import QKClip
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import QUICK, configure
 
 

@@ -11,8 +11,8 @@ import normlab
 from methods import SHIPPED, VARIANTS, VOCAB, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.roles import decayed
-from normlab.sweep.grid import expand
-from normlab.train.launch import launch
+from normlab.sweeps.grid import expand
+from normlab.trainer.launch import launch
 from support import QUICK, configure
 
 

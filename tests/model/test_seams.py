@@ -17,7 +17,7 @@ from normlab.probe import statistics
 from normlab.probe.details import Details
 from normlab.probe.evaluation import Evaluation
 from normlab.probe.matrices import Matrices
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from probing import loss_of, random_batch, small_model
 from support import QUICK, configure
 

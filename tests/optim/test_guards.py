@@ -9,9 +9,9 @@ import torch
 
 from normlab.data import Batches, load_corpus
 from normlab.optim.clipping import GUARDS
-from normlab.train import machine
-from normlab.train.step import Stepper
-from normlab.train.world import World
+from normlab.trainer import machine
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World
 from support import QUICK, configure
 
 CPU = torch.device("cpu")

@@ -7,9 +7,9 @@ from normlab import Run, load_runs
 from normlab.cli.main import main
 from normlab.config import search_path
 from normlab.loggers.console import Listener
-from normlab.sweep.frontier import Search
-from normlab.train.launch import launch
-from normlab.train.stop import StopRequest
+from normlab.sweeps.frontier import Search
+from normlab.trainer.launch import launch
+from normlab.trainer.stop import StopRequest
 from processes import assert_identical, two_ranks
 from support import QUICK, configure
 
@@ -43,7 +43,7 @@ def test_a_resumed_run_equals_an_unbroken_one(settings, stop_at, tmp_path):
 
 
 def guard_of(run):
-    from normlab.train import checkpoints
+    from normlab.trainer import checkpoints
 
     return {
         key: value.numpy() for key, value in checkpoints.load(run.checkpoints[run.last_step])["guard"].items()

@@ -12,9 +12,9 @@ from normlab.probe.batch import DeviceBatch
 from normlab.report import scan as report
 from normlab.runs import Run
 from normlab.runs.columns import SCAN, SCAN_PROFILE
-from normlab.sweep import scan as sweep
-from normlab.sweep.grid import expand
-from normlab.train.launch import launch
+from normlab.sweeps import scan as sweep
+from normlab.sweeps.grid import expand
+from normlab.trainer.launch import launch
 from probing import loss_of
 from support import configure
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from normlab.runs import Run
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import QUICK, ROOT, configure
 
 STORED = ROOT / "tests" / "stored"

@@ -15,9 +15,9 @@ from matplotlib.text import Text
 from tokenizers import Tokenizer, models
 
 from normlab.cli.main import main
-from normlab.compare.depth_series import depth_series
+from normlab.comparisons.depth_series import depth_series
 from normlab.runs import Run, load_runs
-from normlab.sweep import coord_check
+from normlab.sweeps import coord_check
 from support import QUICK, child_env
 from texts import sentences, write
 from wandb_files import wandb_records

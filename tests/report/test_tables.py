@@ -10,7 +10,7 @@ from rich.console import Console
 
 from histories import write_cell
 from normlab.cli.main import main
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.report.latex import latex_table, to_latex
 from normlab.report.tables import TextTable, print_comparison, to_csv, to_markdown
 from normlab.runs import load_runs

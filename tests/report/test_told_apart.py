@@ -9,8 +9,8 @@ import pytest
 
 from histories import curve, write_cell, write_run
 from normlab.cli.main import main
-from normlab.compare import compare
-from normlab.compare.frontier import brackets
+from normlab.comparisons import compare
+from normlab.comparisons.frontier import brackets
 from normlab.judge import explain
 from normlab.report import figures
 from normlab.report.latex import to_latex

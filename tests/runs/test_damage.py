@@ -15,8 +15,8 @@ from normlab.cli.main import main
 from normlab.errors import Damaged
 from normlab.runs import Run, survey
 from normlab.runs.folder import write_json
-from normlab.train import checkpoints
-from normlab.train.step import Stepper
+from normlab.trainer import checkpoints
+from normlab.trainer.step import Stepper
 from processes import assert_identical, only_run, train
 from support import QUICK, ROOT
 

@@ -7,7 +7,7 @@ import pytest
 
 from normlab import Run, load_runs
 from normlab.cli.main import main
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.config.keys import FIELDS
 from normlab.runs.identity import code_hash, run_name
 from support import QUICK, configure

@@ -10,7 +10,7 @@ import pytest
 
 from normlab import Run, load_runs
 from normlab.cli.main import main
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.runs import plugins
 from normlab.runs.folder import write_json
 from processes import assert_identical

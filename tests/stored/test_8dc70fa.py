@@ -14,7 +14,7 @@ import yaml
 import normlab
 from normlab import Run, load_runs
 from normlab.cli.main import main
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.config.keys import recorded_by
 from normlab.runs.folder import write_json
 from stored_runs import TYPED, assert_same_history, files, train

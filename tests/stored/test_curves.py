@@ -16,7 +16,7 @@ from methods import OPTIONS, SHIPPED, VOCAB, small
 from normlab.optim.optimizer import Optimizer
 from normlab.runs import Run
 from normlab.runs.releases import NUMERICS
-from normlab.train.launch import launch
+from normlab.trainer.launch import launch
 from support import QUICK, configure
 
 HERE = Path(__file__).parent

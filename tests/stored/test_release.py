@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from normlab import Run, load_runs
-from normlab.compare import compare
+from normlab.comparisons import compare
 from normlab.runs import identity
 from stored_runs import TYPED, assert_same_history, files, train
 from support import ROOT

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from normlab.cli.warnings import printed_once
 
 if TYPE_CHECKING:
-    from normlab.ablate.design import Design
-    from normlab.ablate.runner import Runner
+    from normlab.ablations.design import Design
+    from normlab.ablations.runner import Runner
 
 _DESCRIPTION = """\
 Say whether a change is better, worse or a tie, or what that depends on.
@@ -44,8 +44,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--format", choices=["terminal", "json"], default="terminal")
     flags = parser.parse_intermixed_args(argv)
 
-    from normlab.ablate.design import design_of
-    from normlab.ablate.runner import Runner, Unfinished
+    from normlab.ablations.design import design_of
+    from normlab.ablations.runner import Runner, Unfinished
 
     design = design_of(flags.change, flags.on)
     runner = Runner(design)
@@ -61,13 +61,13 @@ def main(argv: list[str]) -> int:
 
 
 def _plan(design: "Design", runner: "Runner") -> dict[str, Any]:
-    from normlab.ablate.cost import stages
-    from normlab.ablate.stopping import LOOKS
-    from normlab.ablate.trials import config_of
-    from normlab.ablate.write_up import set_up
+    from normlab.ablations.cost import stages
+    from normlab.ablations.stopping import LOOKS
+    from normlab.ablations.trials import config_of
+    from normlab.ablations.write_up import set_up
     from normlab.judge.formatting import count, printable
     from normlab.report.tables import TextTable, print_table
-    from normlab.sweep.progress import leader_console
+    from normlab.sweeps.progress import leader_console
 
     console, cost = leader_console(), stages(design, runner)
     runs, minutes = sum(one.runs - one.finished for one in cost), sum(one.core_minutes for one in cost)
@@ -95,12 +95,12 @@ def _repeats(runner: "Runner") -> list[str]:
 
 
 def _judge(design: "Design", runner: "Runner") -> dict[str, Any]:
-    from normlab.ablate import write_up
-    from normlab.ablate.trials import config_of
-    from normlab.ablate.verdict import ablate
+    from normlab.ablations import write_up
+    from normlab.ablations.trials import config_of
+    from normlab.ablations.verdict import ablate
     from normlab.judge.formatting import printable
     from normlab.report.tables import print_table
-    from normlab.sweep.progress import leader_console
+    from normlab.sweeps.progress import leader_console
 
     console = leader_console()
     found = ablate(

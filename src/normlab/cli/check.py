@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
 
     from normlab.config.keys import FIELDS
     from normlab.config.overrides import key_of
-    from normlab.sweep.grid import expand
+    from normlab.sweeps.grid import expand
 
     grid = expand(overrides)
     taken = [key for key, (_, meaning) in FIELDS.items() if "check" in meaning.also_in]

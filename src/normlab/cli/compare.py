@@ -41,8 +41,8 @@ def main(argv: list[str]) -> int:
     add_baseline(parser)
     arguments = parser.parse_intermixed_args(argv)
 
-    from normlab.compare import compare
-    from normlab.compare.more_seeds import seed_advice
+    from normlab.comparisons import compare
+    from normlab.comparisons.more_seeds import seed_advice
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
     from normlab.report import latex, tables

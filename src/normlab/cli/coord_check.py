@@ -38,13 +38,13 @@ def main(argv: list[str]) -> int:
                 f"{key} has no effect on a coordinate check, which keeps no run. -o says where its files go."
             )
 
-    from normlab.sweep.grid import expand
+    from normlab.sweeps.grid import expand
 
     grid = expand([*_DEFAULTS, *overrides, "probe.every=0"])
     if not {"width", "depth"} & set(grid.swept) and "width" not in keys:
         grid = expand([*_DEFAULTS, *overrides, "probe.every=0", "width=32,64,128,256"])
     from normlab.report import coord_check as report
-    from normlab.sweep.coord_check import coord_check
+    from normlab.sweeps.coord_check import coord_check
 
     measuring.measure_and_show(grid, coord_check, report, stem)
     return 0

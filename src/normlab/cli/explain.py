@@ -75,8 +75,8 @@ def main(argv: list[str]) -> int:
 def _try(run: "Run", explanation: "Explanation", settings: list[str]) -> int:
     from normlab.config.parse import single_values
     from normlab.judge.formatting import count, printable
-    from normlab.sweep.run import conclude, run_configs
-    from normlab.sweep.trials import plan_trials, ranking
+    from normlab.sweeps.run import conclude, run_configs
+    from normlab.sweeps.trials import plan_trials, ranking
 
     trials = plan_trials(run, explanation, single_values(settings))
     if not trials:

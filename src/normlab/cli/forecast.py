@@ -9,7 +9,7 @@ from normlab.cli import measuring
 from normlab.errors import ConfigError, RunError
 
 if TYPE_CHECKING:
-    from normlab.compare.depth_series import DepthSeries
+    from normlab.comparisons.depth_series import DepthSeries
 
 _DESCRIPTION = """\
 Forecast the highest learning rate that still learns, and the best rate, for a model deeper than any that
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     depth, chosen = _target([word for word in words if word not in folders])
     series = _series(folders or ["results/runs"], chosen)
 
-    from normlab.compare.forecast import Unsupported, forecast
+    from normlab.comparisons.forecast import Unsupported, forecast
     from normlab.judge.formatting import printable
 
     forecasts, refusals = [], []
@@ -71,8 +71,8 @@ def _target(settings: list[str]) -> tuple[int, dict[str, list[Any]]]:
 
 
 def _series(folders: list[str], chosen: dict[str, list[Any]]) -> list["DepthSeries"]:
-    from normlab.compare.depth_series import depth_series, rates_of
-    from normlab.compare.factors import shown
+    from normlab.comparisons.depth_series import depth_series, rates_of
+    from normlab.comparisons.factors import shown
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
 

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from normlab.config import Config
     from normlab.report.tables import TextTable
     from normlab.runs import Run
-    from normlab.sweep.frontier import Search
-    from normlab.sweep.grid import Grid
-    from normlab.sweep.jobs import Job
+    from normlab.sweeps.frontier import Search
+    from normlab.sweeps.grid import Grid
+    from normlab.sweeps.jobs import Job
 
 _DESCRIPTION = """\
 For each combination of settings, find the highest learning rate at which the model still learns.
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> int:
     if not _FINEST <= flags.within < math.inf:
         raise ConfigError(f"--within {flags.within:g}: give a factor of at least {_FINEST}.")
 
-    from normlab.sweep.grid import expand
+    from normlab.sweeps.grid import expand
 
     grid = expand(["stop_dead=true", *overrides])
     if "lr" in grid.swept:
@@ -62,7 +62,7 @@ def main(argv: list[str]) -> int:
             "lr has several values, but the search chooses the rates. Give the first one to try."
         )
 
-    from normlab.sweep.frontier import Search
+    from normlab.sweeps.frontier import Search
 
     searches = {}
     for config in grid.configs:
@@ -80,10 +80,10 @@ def _search(grid: "Grid", searches: dict[str, "Search"]) -> int:
     from normlab.config.keys import request_of
     from normlab.judge.formatting import count
     from normlab.report.tables import print_table
-    from normlab.sweep import run as sweep
-    from normlab.sweep.grid import varied
-    from normlab.sweep.jobs import in_group, sweep_name
-    from normlab.sweep.progress import leader_console
+    from normlab.sweeps import run as sweep
+    from normlab.sweeps.grid import varied
+    from normlab.sweeps.jobs import in_group, sweep_name
+    from normlab.sweeps.progress import leader_console
 
     cells, name = grid.configs, sweep_name(grid.configs, "frontier")
     trials: dict[str, list[Run]] = {}
@@ -115,11 +115,11 @@ def _search(grid: "Grid", searches: dict[str, "Search"]) -> int:
 
 
 def _table(runs: list["Run"], searches: dict[str, "Search"]) -> "TextTable":
-    from normlab.compare import differing_keys, settings_table
-    from normlab.compare.factors import shown
-    from normlab.compare.frontier import brackets
-    from normlab.compare.groups import RECOVERED
-    from normlab.compare.names import typed_names
+    from normlab.comparisons import differing_keys, settings_table
+    from normlab.comparisons.factors import shown
+    from normlab.comparisons.frontier import brackets
+    from normlab.comparisons.groups import RECOVERED
+    from normlab.comparisons.names import typed_names
     from normlab.report.tables import TextTable
 
     keys = [key for key in differing_keys(runs) if key not in ("lr", "seed")]

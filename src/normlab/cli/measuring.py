@@ -12,7 +12,7 @@ from normlab.report.own_files import OwnFiles
 
 if TYPE_CHECKING:
     from normlab.report.figures import Plot
-    from normlab.sweep.grid import Grid
+    from normlab.sweeps.grid import Grid
 
 _FORMATS = ("png", "pdf", "csv")
 

@@ -17,12 +17,12 @@ def main(argv: list[str]) -> int:
     stem, overrides = measuring.parse("scan", _DESCRIPTION, argv)
     _refuse_training_settings(overrides)
 
-    from normlab.sweep.grid import expand
+    from normlab.sweeps.grid import expand
 
     grid = expand(overrides)
 
     from normlab.report import scan as report
-    from normlab.sweep.scan import scan
+    from normlab.sweeps.scan import scan
 
     measuring.measure_and_show(grid, scan, report, stem)
     return 0

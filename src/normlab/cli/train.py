@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
         # Hydra spells it `--cfg job`.
         overrides = [override for override in overrides if override != "job"]
 
-    from normlab.sweep.grid import expand
+    from normlab.sweeps.grid import expand
 
     grid = expand(overrides, sweep=flags.multirun)
     jobs = grid.configs[0].jobs
@@ -65,7 +65,7 @@ def main(argv: list[str]) -> int:
         return run_study(grid, grid.experiment, overrides)
     if grid.is_one_run:
         return run_one(grid.configs[0])
-    from normlab.sweep.run import run_grid
+    from normlab.sweeps.run import run_grid
 
     return run_grid(grid)
 
@@ -75,9 +75,9 @@ def run_one(config: Config) -> int:
 
     from normlab.loggers.console import Terminal
     from normlab.runs import Run
-    from normlab.train.launch import launch
-    from normlab.train.plan import rank
-    from normlab.train.stop import StopRequest
+    from normlab.trainer.launch import launch
+    from normlab.trainer.plan import rank
+    from normlab.trainer.stop import StopRequest
 
     stop = StopRequest()
     if rank() > 0:

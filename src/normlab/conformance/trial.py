@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.model.encoder import Encoder
-from normlab.train.limits import check_room
+from normlab.trainer.limits import check_room
 
 VOCAB, LENGTH = 23, 12
 Tensors = dict[str, Tensor]

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from normlab.compare import Group
-from normlab.compare.rates import edge_of
+from normlab.comparisons import Group
+from normlab.comparisons.rates import edge_of
 from normlab.config import Config
 from normlab.experiments.writeup import listed
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.compare import Group
+from normlab.comparisons import Group
 from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.experiments import timing
@@ -129,7 +129,7 @@ def _fold_error(run: Run, config: Config) -> float:
 
     from normlab.model.encoder import Encoder
     from normlab.model.folding import fold_norms
-    from normlab.train import checkpoints
+    from normlab.trainer import checkpoints
 
     if config.steps not in run.checkpoints:
         return math.nan

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from normlab.compare import Group, compare, corrected, difference
-from normlab.compare.factors import shown
-from normlab.compare.groups import best_of
+from normlab.comparisons import Group, compare, corrected, difference
+from normlab.comparisons.factors import shown
+from normlab.comparisons.groups import best_of
 from normlab.experiments import timing
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell
 from normlab.experiments.tuning import Trial, cell_of, rates_by_cell

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from normlab.compare import Interval, interval
-from normlab.compare.rates import edge_of
+from normlab.comparisons import Interval, interval
+from normlab.comparisons.rates import edge_of
 from normlab.errors import ConfigError
 from normlab.experiments.measures import BEST_RATE, SENSITIVITY
 from normlab.experiments.spec import Check

@@ -22,10 +22,10 @@ from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import CONCLUSION, Evidence, listed, write_study
 from normlab.judge.formatting import count
 from normlab.loggers.console import plain_console
-from normlab.sweep import run as sweep
-from normlab.sweep.grid import Grid, expand, varied
-from normlab.sweep.jobs import sweep_name
-from normlab.train.plan import ranks
+from normlab.sweeps import run as sweep
+from normlab.sweeps.grid import Grid, expand, varied
+from normlab.sweeps.jobs import sweep_name
+from normlab.trainer.plan import ranks
 
 Parts = Mapping[str, Sequence[Config]]
 _DEFAULT_OUT = Path("results/runs")

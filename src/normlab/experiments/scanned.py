@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from normlab.compare.factors import varies
+from normlab.comparisons.factors import varies
 from normlab.config import Config
 from normlab.data import load_corpus
 from normlab.errors import ConfigError
@@ -16,8 +16,8 @@ from normlab.report import scan as scan_report
 from normlab.report.tables import markdown_table
 from normlab.runs.columns import SCAN
 from normlab.runs.identity import code_hash
-from normlab.sweep.scan import scan
-from normlab.train import machine
+from normlab.sweeps.scan import scan
+from normlab.trainer import machine
 
 
 class Scanned:

@@ -18,9 +18,9 @@ def step_ms(configs: Sequence[Config]) -> list[float]:
 def _fastest_step(config: Config) -> float:
     """Builds the model anew, so that only one is in memory at a time."""
     from normlab.data import Batches, load_corpus
-    from normlab.train import machine
-    from normlab.train.step import Stepper
-    from normlab.train.world import World
+    from normlab.trainer import machine
+    from normlab.trainer.step import Stepper
+    from normlab.trainer.world import World
 
     corpus, seconds = load_corpus(config), []
     device = machine.choose_device(config)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from normlab.compare import Group, compare
-from normlab.compare.factors import shown
-from normlab.compare.groups import best_of
-from normlab.compare.rates import edge_of
+from normlab.comparisons import Group, compare
+from normlab.comparisons.factors import shown
+from normlab.comparisons.groups import best_of
+from normlab.comparisons.rates import edge_of
 from normlab.config import Config
 from normlab.errors import RunError
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell

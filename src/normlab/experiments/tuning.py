@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterable
 
-from normlab.compare import Group
+from normlab.comparisons import Group
 from normlab.config import Config
 from normlab.config.keys import request_of
 from normlab.experiments.cells import learned_by_rate
 from normlab.runs import Run
-from normlab.sweep.best_rate import Score, best_rate, contenders, lowest, next_to_best
-from normlab.sweep.frontier import Search
-from normlab.sweep.grid import varied
+from normlab.sweeps.best_rate import Score, best_rate, contenders, lowest, next_to_best
+from normlab.sweeps.frontier import Search
+from normlab.sweeps.grid import varied
 
 Trial = tuple[Config, Run]
 

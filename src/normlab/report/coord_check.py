@@ -8,8 +8,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from normlab.compare.coord_check import FLAT, Series
-from normlab.compare.factors import label, shown
+from normlab.comparisons.coord_check import FLAT, Series
+from normlab.comparisons.factors import label, shown
 from normlab.report.figures.canvas import Plot, plain, style
 from normlab.report.tables import TextTable
 from normlab.runs.columns import COORDINATES

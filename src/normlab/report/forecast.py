@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from normlab.compare.depth_series import depth_of, highest_rate
-from normlab.compare.factors import SEED
-from normlab.compare.forecast import Forecast
-from normlab.compare.trend import COVERAGE, Estimate, Trend
+from normlab.comparisons.depth_series import depth_of, highest_rate
+from normlab.comparisons.factors import SEED
+from normlab.comparisons.forecast import Forecast
+from normlab.comparisons.trend import COVERAGE, Estimate, Trend
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import SOFT, Plot, Rows
 from normlab.report.palette import COLOURS

@@ -5,8 +5,8 @@ import textwrap
 import unicodedata
 import warnings
 
-from normlab.compare import Comparison
-from normlab.compare.names import display_names
+from normlab.comparisons import Comparison
+from normlab.comparisons.names import display_names
 from normlab.judge.formatting import printable
 from normlab.report.tables import TextTable, comparison_tables, remarks
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from normlab.compare import Group, t_quantile
+from normlab.comparisons import Group, t_quantile
 from normlab.judge.formatting import printable
 from normlab.report import palette, traces
 from normlab.report.findings import STATISTICS

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from normlab.compare.factors import shown
+from normlab.comparisons.factors import shown
 from normlab.config.overrides import command
 from normlab.judge import Explanation, explain
 from normlab.judge.record import number

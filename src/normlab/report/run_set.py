@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from normlab.compare import Group, compare, differing_keys, settings_table
-from normlab.compare.factors import SEED, Settings, follows, shown
-from normlab.compare.frontier import Bracket, brackets, varies_within_a_cell
-from normlab.compare.groups import RECOVERED, shown_ending
-from normlab.compare.names import Names, display_label, display_names, names_in
-from normlab.compare.rates import RATE
+from normlab.comparisons import Group, compare, differing_keys, settings_table
+from normlab.comparisons.factors import SEED, Settings, follows, shown
+from normlab.comparisons.frontier import Bracket, brackets, varies_within_a_cell
+from normlab.comparisons.groups import RECOVERED, shown_ending
+from normlab.comparisons.names import Names, display_label, display_names, names_in
+from normlab.comparisons.rates import RATE
 from normlab.errors import RunError
 from normlab.judge.formatting import printable
 from normlab.judge.record import number

@@ -10,7 +10,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from normlab.compare.factors import label, shown
+from normlab.comparisons.factors import label, shown
 from normlab.report.figures.canvas import SOFT, Plot, panels, plain, style
 from normlab.report.palette import colours_of
 from normlab.report.tables import TextTable

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations, product
 
-from normlab.compare import Group, ending
-from normlab.compare.differences import against_best
-from normlab.compare.groups import NOT_APART, RECOVERED, best_of, count_endings
-from normlab.compare.names import typed_label
+from normlab.comparisons import Group, ending
+from normlab.comparisons.differences import against_best
+from normlab.comparisons.groups import NOT_APART, RECOVERED, best_of, count_endings
+from normlab.comparisons.names import typed_label
 from normlab.judge import Explanation, name_layers
 from normlab.judge.formatting import count, listed
 from normlab.judge.record import Record, number

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from normlab.compare import ENDINGS, Comparison, Difference, Group, Interval, RateSweep
-from normlab.compare.factors import shown
-from normlab.compare.groups import RECOVERED
-from normlab.compare.intervals import CONFIDENCE
-from normlab.compare.more_seeds import seed_advice, seeds_for_an_interval
-from normlab.compare.names import Names, display_label, display_names, names_in, typed_label, typed_names
-from normlab.compare.rates import RATE
+from normlab.comparisons import ENDINGS, Comparison, Difference, Group, Interval, RateSweep
+from normlab.comparisons.factors import shown
+from normlab.comparisons.groups import RECOVERED
+from normlab.comparisons.intervals import CONFIDENCE
+from normlab.comparisons.more_seeds import seed_advice, seeds_for_an_interval
+from normlab.comparisons.names import Names, display_label, display_names, names_in, typed_label, typed_names
+from normlab.comparisons.rates import RATE
 from normlab.judge.formatting import count, printable
 from normlab.runs import Run
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from normlab.compare import ending
+from normlab.comparisons import ending
 from normlab.judge.record import number
 from normlab.loggers.thinning import representatives, window_starts
 from normlab.runs import Run

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from normlab.compare.intervals import Interval
+from normlab.comparisons.intervals import Interval
 from normlab.report.figures.canvas import SOFT, Plot, plain, style
 from normlab.report.palette import COLOURS, INK
 

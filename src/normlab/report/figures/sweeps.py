@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from normlab.compare import Interval, interval
-from normlab.compare.groups import RECOVERED
-from normlab.compare.rates import RATE
+from normlab.comparisons import Interval, interval
+from normlab.comparisons.groups import RECOVERED
+from normlab.comparisons.rates import RATE
 from normlab.errors import RunError
 from normlab.judge.record import number
 from normlab.report.figures import canvas

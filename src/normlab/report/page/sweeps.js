@@ -26,7 +26,7 @@ function sweepPoint(seeds, key, flattered) {
   return { seeds, x: numberOf(seeds[0], key), y, reach, n, learned: count("learned"), diverged: count("diverged") };
 }
 
-// The choice of a rate, as in compare/rates.py. It is made here because the reader's filter decides the rates on offer.
+// The choice of a rate, as in comparisons/rates.py. It is made here because the reader's filter decides the rates on offer.
 const seedOf = (run) => setting(run, "seed");
 const cappedAt = (rate, seed) => rate.find((run) => seedOf(run) === seed)?.cappedLoss;
 const lowest = (rates, rank) => rates.toSorted((a, b) => rank(a) - rank(b))[0];

@@ -1,0 +1,56 @@
+"""The validation loss, and the probes that run beside it."""
+
+from functools import reduce
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normlab.data import Batches
+from normlab.optim.side_by_side import side_by_side
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.evaluation import Evaluation
+from normlab.runs import RunWriter
+from normlab.trainer.step import Stepper
+
+
+class Evaluator:
+    """Build it before a checkpoint is restored: the model update is measured from the initial weights."""
+
+    def __init__(self, stepper: Stepper, batches: Batches, writer: RunWriter | None) -> None:
+        self._model, self._config, self._world = stepper.model, stepper.config, stepper.world
+        self._writer, self._failures, self._measuring = writer, stepper.failures, stepper.weights.measuring
+        self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
+        self._probes = None
+        if self._config.probe.every:
+            with self._failures("the probes on validation text"), self._measuring():
+                self._probes = Evaluation(self._model, self._config, self._validation)
+
+    def record(self, step: int, last: bool) -> None:
+        self._model.set_progress(step)
+        self._model.eval()
+        with self._measuring():
+            measured = {"val_loss": self._loss()}
+            if self._probes is not None:
+                with self._failures("the model update and the logit lens"):
+                    measured["model_update"], measured["lens_loss"] = self._probes.measure()
+                if last and self._config.probe.drop_layers:
+                    with self._failures("layer drop"):
+                        measured["drop_loss_delta"], measured["drop_loss_error"] = self._probes.drop_layers()
+        self._model.train()
+        if self._writer is not None:
+            for column, values in measured.items():
+                self._writer.append(column, [column], [step], values.cpu().numpy()[None, ..., None])
+
+    def _loss(self) -> Tensor:
+        world, batches = self._world, self._validation
+
+        def summed_loss(index: int) -> Tensor:
+            batch = batches[index % len(batches)]
+            logits = self._model(batch.tokens, batch.real, batch.picked)
+            loss = F.cross_entropy(logits.float(), batch.targets, reduction="sum")
+            # Ranks that share the weights must make equally many passes, so some may make one that does not count.
+            return loss if index < len(batches) else torch.zeros_like(loss)
+
+        losses = side_by_side(summed_loss, range(world.rank, len(batches) + world.rank, world.size))
+        return world.sum(reduce(torch.add, losses)) / sum(len(batch.targets) for batch in batches)

@@ -1,0 +1,78 @@
+"""Take a step again, on the exact path, when the attention logits are too large for the fused kernel.
+
+The kernel computes the softmax again in backward, so its gradient's relative error is about 1e-7 times the
+largest logit. From 1e7 on the gradient is noise, and soon NaN, while the model's own is finite. This concerns
+PyTorch's kernel alone: the one in model/kernels is exact, and calls no hook.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from normlab.config import Config
+from normlab.model.buffers import preserved_buffers
+from normlab.model.encoder import Encoder
+from normlab.runs.columns import LARGEST_FUSED_LOGIT
+from normlab.trainer import machine
+from normlab.trainer.world import World
+
+Result = TypeVar("Result")
+# How many operations may lie between the kernel and the attention module's output.
+_NEAR = 8
+
+
+class ExactAttention:
+    """Only on a CPU: anywhere else the step would have to wait for the device. Build it before compiling."""
+
+    def __init__(self, model: Encoder, config: Config, world: World) -> None:
+        self._model, self._config, self._world = model, config, world
+        self._on = world.device.type == "cpu" and config.attention.params.get("fused") is not False
+        self._log_sums: list[Tensor] = []
+        self._bounds: list[Tensor] = []
+        self.record: dict[str, Tensor] = {}
+        """The last step's column, if it was taken again."""
+        for block in model.blocks if self._on else ():
+            attend = block.get_submodule("attn.attend")
+            if not (config.compile or config.recompute):
+                attend.register_forward_hook(self._keep_log_sums)
+            elif getattr(attend, "fused", True):
+                vars(attend)["logit_bound"] = bound = torch.zeros(())
+                self._bounds.append(bound)
+                attend.register_forward_hook(_bound_logits)
+
+    def checked(self, passes: Callable[[], Result]) -> Result:
+        """`passes` must seed its dropout and clear the gradients itself."""
+        self._log_sums.clear()
+        for bound in self._bounds:
+            bound.zero_()
+        result, self.record = passes(), {}
+        if not (self._on and self._world.any(self._largest_logit() > LARGEST_FUSED_LOGIT)):
+            return result
+        self.record = {"exact_attention": torch.ones(())}
+        # Running statistics have seen this batch already.
+        with sdpa_kernel(SDPBackend.MATH), preserved_buffers(self._model), machine.eager(self._config):
+            return passes()
+
+    def _largest_logit(self) -> float:
+        seen = self._bounds or self._log_sums
+        return float(torch.stack(torch._foreach_norm(seen, math.inf)).amax()) if seen else 0.0
+
+    def _keep_log_sums(self, module: nn.Module, inputs: Any, outputs: tuple[Tensor, ...]) -> None:
+        """The kernel saves each query's log-sum-exp for backward, and that is about its largest logit."""
+        node = outputs[0].grad_fn
+        for _ in range(_NEAR):
+            if node is None:
+                return
+            if (log_sums := getattr(node, "_saved_logsumexp", None)) is not None:
+                return self._log_sums.append(log_sums.detach())
+            node = node.next_functions[0][0] if node.next_functions else None
+
+
+def _bound_logits(module: Any, inputs: tuple[Tensor, ...], outputs: Any) -> None:
+    """Compiled and recomputed blocks hide what the kernel saves, so the lengths of queries and keys stand in."""
+    query, key = (torch.linalg.vector_norm(x.detach().float(), dim=-1).amax() for x in inputs[:2])
+    module.logit_bound.copy_(torch.maximum(module.logit_bound, query * key / math.sqrt(inputs[0].shape[-1])))

@@ -1,0 +1,167 @@
+"""One optimiser step. Nothing here waits for the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from normlab.config import Config
+from normlab.data import IGNORE, Batch
+from normlab.model.encoder import Encoder
+from normlab.model.fused_block import fuse_blocks
+from normlab.model.init import derived_seed
+from normlab.optim.clipping import GUARDS
+from normlab.optim.qk_clip import QKClip
+from normlab.optim.schedules import learning_rate
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.details import Details
+from normlab.probe.failures import Failures
+from normlab.probe.gradients import GRADIENT_COLUMNS
+from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
+from normlab.runs.handover import for_model
+from normlab.trainer import machine
+from normlab.trainer.exact_attention import ExactAttention
+from normlab.trainer.half_batches import HalfBatches
+from normlab.trainer.replicated import Replicated
+from normlab.trainer.world import World
+
+SCALAR_COLUMNS = ("loss", "log_z", "grad_norm", "outer_grad_norm", "clip_factor", "skipped")
+LAYER_COLUMNS = (*GRADIENT_COLUMNS, *STREAM_COLUMNS)
+# Without gradients, this many ranks' micro-batches need less memory than one does in a step.
+_MOST_SHARES = 8
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a step leaves on the device."""
+
+    scalars: Tensor
+    layers: Tensor | None
+    details: dict[str, Tensor]
+    """[layers] for each expensive column, at the steps that measure them."""
+    occasional: dict[str, Tensor]
+    """Columns that only some runs have, each one value or [layers]."""
+
+
+class Stepper:
+    def __init__(self, config: Config, vocab_size: int, world: World) -> None:
+        self.config, self.world = config, world
+        spread = _spread(config, world)
+        self.model = Encoder(for_model(config), vocab_size)
+        # Traced while the model is still on the CPU and not compiled.
+        _ = self.model.stream_norms
+        self.guard = GUARDS[config.spike_guard](config, world.device)
+        self._qk_clip = QKClip(self.model, config.qk_clip) if config.qk_clip else None
+        self._exact = ExactAttention(self.model, config, world)
+        if config.compile:
+            machine.compile_blocks(self.model, world.device)
+        self.weights = spread(self.model, world)
+        self.optimizer, self.scaler = self.weights.optimizer, self.weights.loss_scaler()
+        self._gradients = self.weights.gradient_norms()
+        if world.size == 1:
+            fuse_blocks(self.model)
+        self.halves = HalfBatches(self.model, config, world)
+        self.notes: list[str] = []
+        """On diagnostics that failed. The loop takes them to the record."""
+        self.failures = Failures(self.notes.append)
+        self._details = Details(self.model, config, self.optimizer.matrix_eps, self.failures, self.weights)
+        self._one = torch.ones((), device=world.device)
+
+    def __call__(self, step: int, batch: Batch) -> Measured:
+        config, world = self.config, self.world
+        self.model.config = for_model(config, step - 1)
+        self.model.set_progress(step - 1)
+        loss, log_z, streams = self._take_gradient(batch, step)
+
+        norms = self._gradients.measure()
+        total = self._gradients.total(norms)
+        layers = None if streams is None else torch.cat([self._gradients.by_layer(norms), streams], dim=1)
+        if detailed := self._details.due(step):
+            with self.weights.measuring():
+                self._details.before_update(self._for_details(batch))
+
+        guard = self.guard(loss, total)
+        if (config.clip or guard.record) and not (guard.factor.is_cpu and guard.factor == 1):
+            torch._foreach_mul_(self.optimizer.gradients, guard.factor)
+        skip = ~total.isfinite() if guard.skip is None and self.scaler.is_enabled() else guard.skip
+        self.optimizer.step(learning_rate(config, step), skip)
+        self.scaler.update()
+        record = guard.record | self._exact.record
+        if self._qk_clip is not None:
+            largest = world.largest(self._qk_clip.take_largest())
+            record = record | self._qk_clip.clip(largest, skip, self.weights.changing)
+        self.weights.project()
+        # For an evaluation, which sets the progress itself.
+        self.model.config = for_model(config, step)
+
+        skipped = (loss.isfinite() & ~total.isfinite() & (skip is not None)).float()
+        scalars = torch.stack([loss, log_z, total, self._gradients.outside(norms), guard.factor, skipped])
+        return Measured(scalars, layers, self._details.after_update() if detailed else {}, record)
+
+    def _take_gradient(self, batch: Batch, step: int) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's columns if due."""
+        world, probing = self.world, self.config.probe.layers_due(step, self.config.steps)
+        micro_batches, targets = self._share_of(batch), int(np.count_nonzero(batch.targets != IGNORE))
+        passes = self._exact.checked(lambda: self._passes(micro_batches, step, targets, probing))
+        self.weights.sum_gradients()
+        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
+        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
+        if not probing:
+            return loss, log_z, None
+        measured = world.gather(torch.stack([streams for _, streams in passes if streams is not None]))
+        values, loss_scale = batch.tokens * self.config.width, self.scaler.scale(self._one)
+        return loss, log_z, stream_columns(measured, values, loss_scale)
+
+    def _passes(
+        self, micro_batches: list[DeviceBatch], step: int, targets: int, probing: bool
+    ) -> list[tuple[Tensor, Tensor | None]]:
+        # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
+        machine.seed_dropout(
+            derived_seed(self.config.seed, "dropout", step, self.world.rank), self.world.device
+        )
+        self.optimizer.zero_grad()
+        return self.halves.map(
+            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
+        )
+
+    def _share_of(self, batch: Batch) -> list[DeviceBatch]:
+        count, world = self.config.accumulate * self.halves.count, self.world
+        rows = len(batch.inputs) // (count * world.size)
+        starts = [(index * world.size + world.rank) * rows for index in range(count)]
+        return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
+
+    def _for_details(self, batch: Batch) -> DeviceBatch:
+        """The first micro-batch of one process, so that the record is the same on several."""
+        rows = len(batch.inputs) // (self.config.accumulate * self.world.size)
+        return DeviceBatch.of(batch.rows(slice(rows * min(self.world.size, _MOST_SHARES))), self.world.device)
+
+    def _backward(
+        self, micro: DeviceBatch, last: bool, targets: int, probing: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Add to the gradient of the mean over all the step's targets.
+
+        Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
+        """
+        watch = StreamWatch(self.model.placement.view, micro.real) if probing else None
+        with self.weights.accumulating(last):
+            with machine.autocast(self.config, self.world.device):
+                logits = self.weights.forward(micro.tokens, micro.real, micro.picked, watch).float()
+            objective = loss = F.cross_entropy(logits, micro.targets, reduction="sum")
+            log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
+            if self.config.z_loss:
+                objective = loss + self.config.z_loss * log_z.square().sum()
+            self.scaler.scale(objective * (1 / targets)).backward()
+        streams = watch.measure(self.failures) if watch else None
+        return torch.stack([loss.detach(), log_z.detach().sum()]), streams
+
+
+def _spread(config: Config, world: World) -> type[Replicated]:
+    if not world.shards(config):
+        return Replicated
+    # Importing FSDP2 takes a second.
+    from normlab.trainer import sharded
+
+    sharded.check(config)
+    return sharded.Sharded

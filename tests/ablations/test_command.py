@@ -1,0 +1,133 @@
+import json
+import random
+import statistics
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from normlab import NormlabError, load_runs
+from normlab.ablations import agreement, controls, write_up
+from normlab.ablations.design import design_of
+from normlab.ablations.runner import Runner
+from normlab.ablations.trials import config_of
+from normlab.ablations.verdict import ablate
+from normlab.cli.main import main
+from simulated import World
+
+TINY = ["depth=1", "width=16", "heads=1", "seq_len=16", "steps=120", "lr=0.032", "eval.tokens=512"]
+ALONE = ["jobs=1", "threads=1", "device=cpu"]
+
+
+@pytest.mark.parametrize(
+    ("change", "on", "complaint"),
+    [
+        ("placement=pre", "", "changes nothing"),
+        ("logger=wandb", "", "changes nothing"),
+        ("placement=post,deep", "", "2 values"),
+        ("placement=post", "depth=2,4", "2 values"),
+        ("lr=0.1", "", "own best rate"),
+        ("plcement=post", "", "no setting plcement"),
+        ("mask_rate=0.3", "", "masks nothing"),
+        ("placement=post", "placement.warmup=5", "no effect"),
+        ("tokenizer=bpe", "", "different things"),
+        ("recipe=classic", "", "objective=mlm"),
+        ("data.path=other.txt", "", "different things"),
+        ("placement=post", "experiment=depth", "no effect"),
+    ],
+)
+def test_a_trial_that_could_not_be_fair_is_refused(change, on, complaint):
+    with pytest.raises(NormlabError, match=complaint):
+        design_of(change.split(), on.split())
+
+
+def test_a_setting_of_the_new_method_may_follow_on():
+    design = design_of(["placement=prores"], ["placement.warmup=5"])
+    assert config_of(design.change).placement.params["warmup"] == 5
+
+
+def test_the_second_init_is_one_that_both_sides_take():
+    assert [one.settings for one in design_of(["placement=post"]).inits] == ["init=gpt2"]
+    assert [one.settings for one in design_of(["placement=hybridnorm"]).inits] == ["init=xavier"]
+    assert design_of(["init=gpt2"]).inits == []
+
+
+def test_another_optimiser_starts_its_search_at_its_own_scale():
+    assert design_of(["optimizer=muon"]).ratio == 5
+
+
+def test_the_proxy_does_not_read_its_default_text_twice():
+    assert Runner(design_of(["placement=post"])).passes < 1
+    assert Runner(design_of(["placement=post"], ["data=builtin"])).passes > 5
+
+
+def test_the_controls_match_the_real_models(tmp_path):
+    on = [*TINY, *ALONE, "data=builtin", f"out={tmp_path}"]
+    design = design_of(["placement=layerscale", "ffn_mult=7", "bias=true"], on)
+    train = Runner(design).train
+    (small, wide), notes = controls.controls(design, train)
+    ours, scaled, widened = controls._starts(train, [design.change, small.baseline, wide.baseline])
+    assert notes == [] and 0.7 < scaled.branch_size / ours.branch_size < 1.42
+    assert 0 <= widened.parameters - ours.parameters < 3 * 16
+
+
+def test_the_command_plans_judges_resumes_and_reuses_the_baseline(tmp_path, capsys, monkeypatch):
+    # The checks would double the runs, and test_verdict.py has them.
+    monkeypatch.setattr("normlab.ablations.design._LENGTHS", {})
+    monkeypatch.setattr("normlab.ablations.design._INITS", ())
+    draw, text, out = random.Random(0), tmp_path / "words.txt", tmp_path / "runs"
+    words = ["".join(draw.choices("abcd", k=length)) for length in (5, 6, 8, 9)]
+    text.write_text("\n".join(" ".join(draw.choices(words, k=20)) for _ in range(200)))
+    on = ["--on", *TINY, *ALONE, "judge.margin=0.05", f"data.path={text}", f"out={out}", "--format", "json"]
+
+    def answer(*arguments):
+        assert main(["ablate", *arguments, *on]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    assert answer("steps=40", "--plan")["runs"] == 20 and not out.exists()
+    found, runs = answer("steps=40"), load_runs(out)
+    rates = {40: found["rates"]["change"], 120: found["rates"]["baseline"]}
+    losses = {
+        (run.config["steps"], run.config["seed"]): run.summary["val_loss"]
+        for run in runs
+        if run.config["lr"] == rates[run.config["steps"]]
+    }
+    differences = [losses[40, seed] - losses[120, seed] for seed in range(2, 2 + found["seeds"])]
+    assert found["difference"] == pytest.approx(statistics.mean(differences))
+    assert (
+        found["verdict"] == "worse" and 0 < found["interval"][0] < found["difference"] < found["interval"][1]
+    )
+    assert "has not been measured" in found["agreement"]
+    assert answer("steps=40") == found and len(load_runs(out)) == len(runs)
+    baseline, change, *_ = answer("placement=deep", "--plan")["stages"]
+    assert (baseline["finished"], change["finished"]) == (baseline["runs"], 0)
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    design = replace(design_of(["placement=post"]), typed=("name=<b>$a_b$&50%",))
+    folder = tmp_path_factory.mktemp("page")
+    write_up.write(ablate(design, World(lambda settings: 0.1 * ("placement" in settings))), folder)
+    return folder
+
+
+def test_the_users_words_stay_text_on_the_page(written):
+    page = (written / "index.html").read_text()
+    assert "<b>" not in page and "name=&lt;b&gt;$a_b$&amp;50%: worse" in page
+
+
+def test_the_table_compiles(written, latex):
+    (written / "paper.tex").write_text(r"\documentclass{article}\begin{document}\input{table}\end{document}")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=written, check=True, capture_output=True)
+    text = subprocess.run(["pdftotext", "paper.pdf", "-"], cwd=written, capture_output=True, text=True).stdout
+    assert "(steps=4000)" in text and "worse" in text
+
+
+def test_agreement_is_quoted_only_for_the_set_up_that_was_measured(monkeypatch):
+    proxy = {"settings": ["size=proxy", "recipe=llama"], "right": 7, "guessed": 8, "decided": 10}
+    monkeypatch.setattr(agreement, "measured", lambda: proxy | {"verdicts": {"better": [3, 4]}})
+    quoted = agreement.quote(design_of(["placement=post"], ["data=builtin", "seed=3"]).baseline, "better")
+    assert "right sign for 7" in quoted and "gets 8" in quoted and "3 of 4" in quoted
+    assert "not been measured" in agreement.quote(
+        design_of(["placement=post"], ["depth=6"]).baseline, "better"
+    )

@@ -1,0 +1,86 @@
+"""The ladder of results/agreement, with losses from a formula in place of training."""
+
+import importlib
+import json
+import math
+import sys
+from itertools import islice
+
+import pytest
+
+from normlab.ablations import agreement
+from normlab.ablations.design import PROXY
+from support import ROOT
+
+sys.path.insert(0, str(ROOT / "scripts" / "agreement"))
+ladder, publish, climb = map(importlib.import_module, ["ladder", "publish", "climb"])
+del sys.path[0]
+
+
+def trainer(faithful, trained):
+    """The rungs in `faithful` give the published differences. The others give their opposites."""
+
+    def train(trial):
+        trained.append(trial)
+        rungs = [name for name in ladder.RUNGS if trial.side[: len(s := ladder.side_of(name, ()))] == s]
+        rung = max(rungs, key=lambda name: len(ladder.RUNGS[name]))
+        change = list(trial.side[len(ladder.side_of(rung, ())) :])
+        pairs = ladder.CHOOSING + ladder.SCORING
+        effect = sum(p.published * ((p.new == change) - (p.old == change)) for p in pairs if change)
+        loss = 1.6 + effect * (1 if rung in faithful else -1) + 0.01 * math.log(trial.rate / 0.024) ** 2
+        seconds = 400 if rung == "steps-5000" else 60
+        return {"loss": str(loss), "outcome": "learned", "parameters": "200000", "cpu_s": str(seconds)}
+
+    return train
+
+
+def climbed(path, faithful, stages=None):
+    trained = []
+    runs = ladder.Ladder(path, trainer(faithful, trained))
+    for rung, pairs, seeds in islice(runs.stages(), stages):
+        for pair in pairs:
+            runs.measure(rung, pair, seeds)
+    return trained
+
+
+def test_the_ladder_goes_on_from_its_table_and_scores_only_a_proxy_that_it_has_chosen(tmp_path):
+    table, quoted = tmp_path / "runs.csv", tmp_path / "agreement.json"
+    first = climbed(table, ["deep", "steps-5000"], stages=len(ladder.PLAN["candidates"]))
+    held_out = {setting for pair in ladder.SCORING for setting in [*pair.new, *pair.old]}
+    assert not held_out & {trial.side[-1] for trial in first}
+    assert ladder.Ladder(table).proxy() == "deep"
+    assert publish.quoted(ladder.Ladder(table), "deep") is None
+
+    assert not set(first) & set(climbed(table, ["deep", "steps-5000"]))
+    publish.publish(ladder.Ladder(table), tmp_path, quoted)
+    proxy = json.loads(quoted.read_text())["proxy"]
+    assert (proxy["right"], proxy["guessed"], proxy["correlation"]) == (10, 8, pytest.approx(1))
+    assert proxy["verdicts"] == {"better": [8, 9], "worse": [2, 3]}
+    assert "| 0 of 10 | 8 | -1.00 | Admin, ResiDual, " in (tmp_path / "README.md").read_text()
+
+
+def test_an_incomplete_rung_has_no_score(tmp_path):
+    runs = ladder.Ladder(tmp_path / "runs.csv", trainer([], []))
+    runs.measure("steps-50", ladder.CHOOSING[0])
+    page = publish.page(ladder.Ladder(tmp_path / "runs.csv"), None, False)
+    assert "| steps-50 | - | - | incomplete: 1 of 10 pairs |" in page and "| deep | - | - | not run |" in page
+
+
+def test_the_published_page_and_the_proxy_follow_from_the_published_runs():
+    runs, proxy = ladder.Ladder(ladder.RESULTS / "runs.csv"), None
+    if all(publish.scores(runs, rung, ladder.CHOOSING) for rung in ladder.PLAN["candidates"]):
+        proxy = runs.proxy()
+    page = publish.page(runs, proxy, (ladder.RESULTS / "agreement.png").exists())
+    assert page == (ladder.RESULTS / "README.md").read_text(encoding="utf-8")
+    assert agreement.measured() == json.loads(json.dumps(publish.quoted(runs, proxy)))
+    assert agreement.same_set_up(PROXY, ladder.RUNGS[proxy or "steps-2000"])
+
+
+def test_runs_on_another_text_or_under_other_defaults_are_not_mixed_in(tmp_path):
+    trial = ladder.Trial(ladder.side_of("steps-50", ()), 0.012, 0)
+    row = {"rung": "steps-50", "side": "baseline", "lr": "0.012", "seed": "0", "data_hash": "other"}
+    runs = ladder.Ladder(tmp_path / "runs.csv")
+    for settings, complaint in ((ladder.fingerprint(trial.config()), "not the text"), ("0", "has changed")):
+        runs.rows = {0: row | {"settings": settings}}
+        with pytest.raises(SystemExit, match=complaint):
+            climb.check_unchanged(runs, "data=builtin")
