@@ -200,12 +200,16 @@ def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
     assert (configure().norm.name, configure().norm.own, configure().notes) == ("layernorm", False, ())
 
 
-def test_a_copy_of_a_schedule_from_the_first_release_still_works(tmp_path, monkeypatch):
+def test_own_schedule_is_a_function_and_a_yaml(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "configs" / "schedule").mkdir(parents=True)
-    text = "_target_: normlab.training.schedules.linear\nfinal: 0.5"
-    (tmp_path / "configs" / "schedule" / "half.yaml").write_text(text)
-    assert learning_rate(configure("schedule=half", "lr=1", "warmup=0", "steps=10"), 6) == 0.75
+    (tmp_path / "configs" / "schedule" / "drop.yaml").write_text("_target_: my_schedule.drop\nfactor: 0.1")
+    (tmp_path / "my_schedule.py").write_text(
+        "def drop(step, warmup, steps, factor):\n    return factor if step > 0.8 * steps else 1.0"
+    )
+    config = configure("schedule=drop", "lr=1", "warmup=2", "steps=10", "schedule.factor=0.25")
+    assert [learning_rate(config, step) for step in (1, 8, 9)] == [0.5, 1, 0.25]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from normlab.config.section import Section
 
@@ -91,12 +91,6 @@ class Method(Section):
     about: About
     own: bool = False
     """Whether it runs other code than the shipped method of its name does, if there is one."""
-
-    @field_validator("target")
-    @classmethod
-    def _follow_the_move(cls, target: str) -> str:
-        """A user's copy of a schedule's YAML from release 0.1 names the module where it then lay."""
-        return target.replace("normlab.training.schedules", "normlab.optim.schedules")
 
     @model_validator(mode="after")
     def _check_params(self) -> Self:
