@@ -1,6 +1,7 @@
 """Imports point one way, so that old runs can be read and judged without torch."""
 
 import ast
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -67,3 +68,17 @@ def test_imports_point_down(layer):
         if any(f"{name}.".startswith(f"{prefix}.") for prefix in banned)
     ]
     assert offences == []
+
+
+def test_the_model_has_no_circle_of_imports():
+    """Imports inside a function or under TYPE_CHECKING count too."""
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.glob("model/**/*.py")
+    }
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imported(path)}
+        for module, path in modules.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index("normlab.model.site") < order.index("normlab.model.encoder")

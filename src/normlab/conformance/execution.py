@@ -20,7 +20,6 @@ from normlab.conformance.trial import (
     state_of,
 )
 from normlab.model.encoder import Encoder
-from normlab.model.stream_norms import stream_grows
 
 # Enough for each kind of block to appear in the first, and the second is past PyTorch's limit of 8 graphs.
 _DEPTHS = (8, 12)
@@ -91,7 +90,7 @@ def compiled(config: Config) -> str | None:
     finally:
         torch.compiler.reset()
     require_same(actual, _through_the_run(build(config)), "Compiling changes {}.")
-    if stream_grows(build(config)):
+    if build(config).stream_grows():
         return (
             "compile=true gives the same gradients. It compiles only the two branches of each block: the stream "
             "grows from block to block, so the connections would need a graph for every layer."

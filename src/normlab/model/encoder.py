@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,6 @@ from torch.utils.checkpoint import checkpoint
 from normlab.config import Config
 from normlab.config.rules import UNUSED_OPTION
 from normlab.errors import ConfigError, Refused
-from normlab.model.attention import Kept
 from normlab.model.attentions.soft_cap import capped
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
@@ -25,20 +25,15 @@ from normlab.model.placements.base import Placement
 from normlab.model.positions import rotations, sinusoids
 from normlab.model.precision import scaled
 from normlab.model.site import Site, instantiate
-from normlab.model.stream import Stream, current
-from normlab.model.stream_norms import norms_on_the_stream, stream_grows
+from normlab.model.stream import Flow, Stream, current
+from normlab.model.stream_norms import frozen, grows, norms_on_the_stream
 
 
-@dataclass(frozen=True)
-class Flow:
-    """All that passes from one block to the next."""
+class Blocks(nn.ModuleList):
+    """It tells a type checker what the list holds."""
 
-    stream: Stream
-    real: Tensor | None
-    rotation: Tensor | None
-    allowed: Tensor | None
-    carried: Tensor | None = None
-    kept: Kept = None
+    def __iter__(self) -> Iterator[Block]:
+        return cast(Iterator[Block], super().__iter__())
 
 
 class Encoder(nn.Module):
@@ -56,8 +51,8 @@ class Encoder(nn.Module):
             learned = config.positions == "learned"
             self.positions = nn.Parameter(torch.empty(config.seq_len, config.width)) if learned else None
             self.placement = instantiate(config.placement, Placement, site)
-            self.blocks = nn.ModuleList(
-                Block(site.at(layer, 0), site.at(layer, 1), self.placement) for layer in range(config.depth)
+            self.blocks = Blocks(
+                Block(*site.sublayers(layer), self.placement) for layer in range(config.depth)
             )
             self.head = Linear(config.width, vocab_size, config.bias)
             self.logit_scale = self.placement.logit_scale(site, vocab_size)
@@ -82,19 +77,23 @@ class Encoder(nn.Module):
             scale = self.parametrization.branch_scale(bool(self.stream_norms))
             self.scales_branches = scale != 1 or not self.stream_norms
             for block in self.blocks:
-                block.branch_scale = scale  # type: ignore[assignment]
+                block.branch_scale = scale
 
     @cached_property
     def stream_norms(self) -> set[Norm]:
         """The blocks' norms that the stream itself passes through. Ask before the blocks are compiled."""
-        return norms_on_the_stream(self)
+        with frozen(self):
+            return norms_on_the_stream(self.blocks, self._any_flow(), self.placement.view)
+
+    def stream_grows(self) -> bool:
+        with frozen(self):
+            return grows(self.blocks, self._any_flow())
 
     def parts_to_compile(self) -> list[nn.Module]:
         """The blocks; or only their branches if the stream grows, since each block would need its own graph."""
-        blocks = [block for block in self.blocks if isinstance(block, Block)]
-        if stream_grows(self):
-            return [branch for block in blocks for branch in (block.attn, block.ffn)]
-        return list(blocks)
+        if self.stream_grows():
+            return [branch for block in self.blocks for branch in (block.attn, block.ffn)]
+        return list(self.blocks)
 
     def forward(
         self,
@@ -158,7 +157,6 @@ class Encoder(nn.Module):
         if self.positions is not None:
             yield "positions", self.positions.detach()
         for block in self.blocks:
-            assert isinstance(block, Block)
             yield from block.matrices()
         yield "head", self.head.weight.detach()
 
@@ -169,6 +167,9 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def project(self) -> None:
         self.placement.project(self.matrices())
+
+    def _any_flow(self) -> Flow:
+        return self.embed(torch.zeros(2, 2, dtype=torch.long, device=self.embedding.weight.device))
 
     def _allowed(self, real: Tensor) -> Tensor:
         itself = torch.eye(real.shape[1], dtype=torch.bool, device=real.device)
@@ -203,7 +204,6 @@ class Encoder(nn.Module):
         # DeepNorm's init, for one, must not be shrunk twice.
         is_own = config.init == "depth_scaled" and self._placement_init_follows_depth()
         for layer, block in enumerate(self.blocks):
-            assert isinstance(block, Block)
             seen: list[str] = []
             for role, matrix in block.matrices():
                 std = (

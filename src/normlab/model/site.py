@@ -1,19 +1,19 @@
-"""A place in the stack, and the factory for what a method builds there."""
+"""A place in the stack, with the factory for what a method builds there."""
 
 import pkgutil
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from normlab.config import Config, Method
+from normlab.config import Method
 from normlab.errors import ConfigError
 from normlab.model.init import Linear, base_std, fill
 from normlab.model.norms.base import CurrentBatch, Norm
-
-if TYPE_CHECKING:
-    from normlab.model.parametrizations.base import Parametrization
+from normlab.model.parametrizations.base import Parametrization
+from normlab.model.place import BRANCHES, Place
+from normlab.model.shortcuts.base import Shortcut
 
 Built = TypeVar("Built")
 
@@ -43,46 +43,14 @@ def instantiate(
 
 
 @dataclass(frozen=True)
-class Site:
-    """One sub-layer. A placement itself is built at layer == depth, after the last block."""
-
-    config: Config
-    layer: int
-    """The block, from 0 on the input side."""
-    sublayer: int = 0
-    """0 for attention, 1 for the FFN."""
+class Site(Place):
     batch: CurrentBatch = field(default_factory=CurrentBatch)
     used: set[str] = field(default_factory=set)
     """The groups that anything in the model asked for."""
 
-    @property
-    def index(self) -> int:
-        """The sub-layer's place among all 2 * depth of them, from 0."""
-        return 2 * self.layer + self.sublayer
-
-    @property
-    def branch(self) -> str:
-        """attn or ffn, as the names of recorded columns begin."""
-        return "ffn" if self.sublayer else "attn"
-
-    @property
-    def steps(self) -> int:
-        return self.config.steps
-
-    @property
-    def depth(self) -> int:
-        return self.config.depth
-
-    @property
-    def width(self) -> int:
-        return self.config.width
-
-    @property
-    def heads(self) -> int:
-        return self.config.heads
-
-    def at(self, layer: int, sublayer: int) -> "Site":
-        return replace(self, layer=layer, sublayer=sublayer)
+    def sublayers(self, layer: int) -> list["Site"]:
+        """The sites of one block."""
+        return [replace(self, layer=layer, sublayer=index) for index in range(len(BRANCHES))]
 
     def norm(self, width: int | None = None) -> Norm:
         """A new module of the norm that the user chose."""
@@ -95,8 +63,6 @@ class Site:
 
     def shortcut(self) -> nn.Module:
         """A new module of the shortcut that the user chose: `shortcut(skip, update, branch_input)`."""
-        from normlab.model.shortcuts.base import Shortcut
-
         self.used.add("shortcut")
         return instantiate(self.config.shortcut, Shortcut, self)
 
@@ -118,7 +84,5 @@ class Site:
         return base_std(matrix.shape, self.config) * self.parametrization.init_scale(role, (rows, columns))
 
     @cached_property
-    def parametrization(self) -> "Parametrization":
-        from normlab.model.parametrizations.base import Parametrization
-
+    def parametrization(self) -> Parametrization:
         return instantiate(self.config.parametrization, Parametrization, self)

@@ -1,5 +1,6 @@
 """The stream is a tensor, [B, T, D] or [S, B, T, D], or a tuple of states that ends with the current one."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -7,6 +8,18 @@ from torch import Tensor
 
 # Each placement knows which of the forms it gets, and says so in its own signatures.
 Stream = Any
+
+
+@dataclass(frozen=True)
+class Flow:
+    """All that passes from one block to the next."""
+
+    stream: Stream
+    real: Tensor | None
+    rotation: Tensor | None
+    allowed: Tensor | None
+    carried: Tensor | None = None
+    kept: tuple[Any, ...] | None = None
 
 
 def states(stream: Stream) -> tuple[Tensor, ...]:

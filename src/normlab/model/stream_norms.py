@@ -1,9 +1,9 @@
 """Whether the stream grows and which norms it passes through, found by following the model, not by its name."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,42 +13,36 @@ from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
 from normlab.model.norms.base import Norm
 from normlab.model.norms.none import NoNorm
-from normlab.model.stream import shapes, states
+from normlab.model.stream import Flow, Stream, shapes, states
 
-if TYPE_CHECKING:
-    from normlab.model.encoder import Encoder, Flow
+View = Callable[[Stream], Tensor]
 
 
-def stream_grows(model: "Encoder") -> bool:
-    with _frozen(model):
-        flow = _any_flow(model)
-        first = shapes(flow.stream)
-        for block in model.blocks:
-            flow = model.through(block, flow)
-            if shapes(flow.stream) != first:
-                return True
+def grows(blocks: Iterable[Block], flow: Flow) -> bool:
+    first = shapes(flow.stream)
+    for block in blocks:
+        flow = _through(block, flow)
+        if shapes(flow.stream) != first:
+            return True
     return False
 
 
-def norms_on_the_stream(model: "Encoder") -> set[Norm]:
+def norms_on_the_stream(blocks: Iterable[Block], flow: Flow, view: View) -> set[Norm]:
     """With its branches cut out, a block has such norms if no path leads around them, as in Post-LN."""
     found: set[Norm] = set()
-    with _frozen(model):
-        flow = _any_flow(model)
-        for block in model.blocks:
-            assert isinstance(block, Block)
-            random = tree_map(lambda state: torch.randn_like(state, requires_grad=True), flow.stream)
-            found |= _in_block(model, block, replace(flow, stream=random))
-            with torch.no_grad():
-                flow = model.through(block, flow)
+    for block in blocks:
+        random = tree_map(lambda state: torch.randn_like(state, requires_grad=True), flow.stream)
+        found |= _in_block(block, replace(flow, stream=random), view)
+        flow = _through(block, flow)
     return found
 
 
-def _any_flow(model: "Encoder") -> "Flow":
-    return model.embed(torch.zeros(2, 2, dtype=torch.long, device=model.embedding.weight.device))
+def _through(block: Block, flow: Flow) -> Flow:
+    stream, carried, kept = block(flow.stream, flow.rotation, flow.allowed, flow.carried, flow.kept)
+    return replace(flow, stream=stream, carried=carried, kept=kept)
 
 
-def _in_block(model: "Encoder", block: Block, flow: "Flow") -> set[Norm]:
+def _in_block(block: Block, flow: Flow, view: View) -> set[Norm]:
     norms = [m for m in block.modules() if isinstance(m, Norm) and not isinstance(m, NoNorm)]
     outputs: dict[Norm, Tensor] = {}
 
@@ -60,9 +54,7 @@ def _in_block(model: "Encoder", block: Block, flow: "Flow") -> set[Norm]:
             hooks.enter_context(block.ffn.register_forward_hook(lambda _, __, out: out.detach()))
             for norm in norms:
                 hooks.enter_context(norm.register_forward_hook(on_norm))
-            # Not model.through: under `recompute` backward would run the block again, without these hooks.
-            stream = block(flow.stream, flow.rotation, flow.allowed, flow.carried, flow.kept)[0]
-            leaving = model.placement.view(stream)
+            leaving = view(_through(block, flow).stream)
         sources = [*tensors, *outputs.values()]
         if not (leaving.requires_grad and sources):
             return [False] * len(sources)
@@ -79,7 +71,7 @@ def _in_block(model: "Encoder", block: Block, flow: "Flow") -> set[Norm]:
 
 
 @contextmanager
-def _frozen(model: nn.Module) -> Iterator[None]:
+def frozen(model: nn.Module) -> Iterator[None]:
     """Only the stream takes a gradient, and no statistic or generator moves."""
     trainable = [p for p in model.parameters() if p.requires_grad]
     modes = {module: module.training for module in model.modules()}

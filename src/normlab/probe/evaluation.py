@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.model.block import Block
-from normlab.model.encoder import Encoder, Flow
-from normlab.model.stream import Stream, shapes
+from normlab.model.encoder import Encoder
+from normlab.model.stream import Flow, Stream, shapes
 from normlab.optim.side_by_side import side_by_side
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.norms import norms, scaled_norm

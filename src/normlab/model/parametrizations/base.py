@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from normlab.model.site import Site
+from normlab.model.place import Place
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Parametrization:
     head_scale: float = 1.0
     """On the head's input."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Place) -> None:
         self.site = site
 
     def init_scale(self, role: str, shape: tuple[int, int]) -> float:

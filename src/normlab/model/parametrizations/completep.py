@@ -3,13 +3,13 @@
 from normlab.errors import Refused
 from normlab.model.parametrizations.base import Role, Scaling
 from normlab.model.parametrizations.mup import MuP
-from normlab.model.site import Site
+from normlab.model.place import Place
 
 
 class CompleteP(MuP):
     alpha = 1.0
 
-    def __init__(self, site: Site, base_width: int, base_heads: int, base_depth: int) -> None:
+    def __init__(self, site: Place, base_width: int, base_heads: int, base_depth: int) -> None:
         super().__init__(site, base_width, base_heads)
         self.depth_ratio = site.depth / base_depth
 

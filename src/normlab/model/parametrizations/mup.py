@@ -7,7 +7,7 @@ import math
 
 from normlab.model.init import base_std
 from normlab.model.parametrizations.base import Parametrization, Role, Scaling
-from normlab.model.site import Site
+from normlab.model.place import Place
 
 # The power of the width ratio in the rate: of a block's matrix, and of any other parameter.
 # A matrix's step must keep its spectral norm. Sign steps have one of lr * width; Muon's and Adafactor's carry
@@ -16,7 +16,7 @@ _RATE_POWERS = {"sign": (-1, 0), "orthogonal": (-0.5, 0), "relative": (-0.5, 0),
 
 
 class MuP(Parametrization):
-    def __init__(self, site: Site, base_width: int, base_heads: int) -> None:
+    def __init__(self, site: Place, base_width: int, base_heads: int) -> None:
         super().__init__(site)
         self.width_ratio = site.width / base_width
         self.head_scale = 1 / self.width_ratio

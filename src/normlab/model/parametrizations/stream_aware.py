@@ -10,12 +10,12 @@ from normlab.model.parametrizations.base import Role, Scaling
 from normlab.model.parametrizations.completep import CompleteP
 from normlab.model.parametrizations.mup import MuP
 from normlab.model.parametrizations.stream_rates import normed_stream_rate
-from normlab.model.site import Site
+from normlab.model.place import Place
 
 
 class StreamAware(CompleteP):
     def __init__(
-        self, site: Site, base_width: int, base_heads: int, base_depth: int, full_rate_depth: int
+        self, site: Place, base_width: int, base_heads: int, base_depth: int, full_rate_depth: int
     ) -> None:
         super().__init__(site, base_width, base_heads, base_depth)
         self.depths = site.depth, base_depth, full_rate_depth

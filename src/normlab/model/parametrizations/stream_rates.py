@@ -7,7 +7,7 @@ changes. docs/parametrizations.md has the derivation.
 import math
 
 from normlab.model.parametrizations.base import Parametrization, Role, Scaling
-from normlab.model.site import Site
+from normlab.model.place import Place
 
 
 def normed_stream_rate(role: Role, update: str, depth: int, base_depth: int, full_rate_depth: int) -> float:
@@ -19,7 +19,7 @@ def normed_stream_rate(role: Role, update: str, depth: int, base_depth: int, ful
 
 
 class StreamRates(Parametrization):
-    def __init__(self, site: Site, base_depth: int, full_rate_depth: int, sum_depth: int) -> None:
+    def __init__(self, site: Place, base_depth: int, full_rate_depth: int, sum_depth: int) -> None:
         super().__init__(site)
         self.depths = site.depth, base_depth, full_rate_depth
         self.writing_rate = min(1.0, sum_depth / site.depth)

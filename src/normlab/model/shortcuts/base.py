@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from normlab.model.component import Component
-from normlab.model.site import Site
+from normlab.model.place import Place
 
 
 class Shortcut(Component):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Place) -> None:
         super().__init__()
 
     def forward(self, skip: Tensor, update: Tensor, branch_input: Tensor) -> Tensor:
