@@ -8,7 +8,7 @@ import torch
 import normlab
 from methods import ALL_OPTIONS, batch, scrambled, small
 from normlab.errors import NormlabError
-from normlab.model.roles import roles
+from normlab.model.declared import layout_of
 from normlab.optim.muon import orthogonalise
 from normlab.optim.optimizer import Optimizer
 from normlab.optim.qk_clip import QKClip
@@ -72,7 +72,10 @@ def test_qk_clip_sees_the_logits_that_ran_and_scales_them(settings):
 )
 def test_a_tied_model_starts_with_the_untied_ones_stream_and_head(settings):
     tied, untied = (small(settings, "width=128", f"tie_embeddings={tie}") for tie in ("true", "false"))
-    assert tied.head.weight is tied.embedding.weight and roles(tied)[tied.head.weight].kind == "embedding"
+    assert (
+        tied.head.weight is tied.embedding.weight
+        and layout_of(tied).roles[tied.head.weight].kind == "embedding"
+    )
     assert torch.equal(tied.head.weight, untied.head.weight)
     sizes = [model.embed(torch.arange(11)[None]).stream.std().item() for model in (tied, untied)]
     assert sizes[0] == pytest.approx(sizes[1], rel=0.1)

@@ -6,13 +6,17 @@ import torch
 import normlab
 from methods import batch, small
 from normlab.errors import ConfigError
+from normlab.model.declared import layout_of
 from normlab.model.placements.pre import Pre, PreConnection
-from normlab.model.roles import decayed
 
 
 def test_an_init_gain_of_zero_starts_a_matrix_at_zero(monkeypatch):
     monkeypatch.setattr(Pre, "init_gain", lambda self, role: float(role != "ffn_out"))
     assert [role for role, matrix in small().blocks[0].matrices() if not matrix.any()] == ["ffn_out"]
+
+
+def decayed(model):
+    return {p for p, role in layout_of(model).roles.items() if role.decays}
 
 
 @pytest.mark.parametrize("name", ["shortcut", "shortcut.linear", "shortcut.linear.weight"])

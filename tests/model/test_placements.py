@@ -10,7 +10,7 @@ from torch import nn
 import normlab
 from methods import SHIPPED, VARIANTS, VOCAB, batch, scrambled, small
 from normlab.errors import Refused
-from normlab.model.roles import decayed
+from normlab.model.declared import layout_of
 from normlab.sweeps.grid import expand
 from normlab.trainer.launch import launch
 from support import QUICK, configure
@@ -118,8 +118,8 @@ def test_with_the_papers_logit_scale_ngpt_starts_near_the_uniform_loss():
 
 def test_olmo2_does_not_decay_its_embeddings():
     model = small("placement=olmo2")
-    assert model.embedding.weight not in decayed(model)
-    assert model.head.weight in decayed(model)
+    roles = layout_of(model).roles
+    assert roles[model.head.weight].decays and not roles[model.embedding.weight].decays
 
 
 @pytest.mark.parametrize(

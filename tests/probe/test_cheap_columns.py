@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 
+from normlab.model.declared import layout_of
 from normlab.model.roles import probe_groups
 from normlab.probe.gradients import GradientNorms
 from normlab.probe.norms import norms, scaled_norm
@@ -53,7 +54,7 @@ def test_gradient_norms_match_float64_and_count_each_parameter_once(scale, tied)
     exact, batch = copy.deepcopy(model).double(), random_batch(config)
     for each in (model, exact):
         (scale * loss_of(each, batch)).backward()
-    gradients = GradientNorms(*probe_groups(model))
+    gradients = GradientNorms(*probe_groups(layout_of(model)))
     measured = gradients.measure()
     table, total = gradients.by_layer(measured).double(), gradients.total(measured).item()
     for row, block in zip(table, exact.blocks, strict=True):

@@ -17,6 +17,7 @@ from normlab.conformance.trial import (
     require_finite,
 )
 from normlab.errors import ConfigError
+from normlab.model.declared import layout_of
 from normlab.model.roles import probe_groups
 from normlab.model.site import Site
 from normlab.model.stream import current, states
@@ -53,7 +54,7 @@ def stream(config: Config) -> None:
 def parameters(config: Config) -> None:
     """Every parameter gets a gradient at every step, and is counted in exactly one gradient column."""
     model, (tokens, real) = build(config), batch()
-    layers, outside = probe_groups(model)
+    layers, outside = probe_groups(layout_of(model))
     counts = Counter([*(p for layer in layers for part in layer for p in part), *outside])
     for leaf in _leaves(model(tokens, real)):
         if leaf not in counts:

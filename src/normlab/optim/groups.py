@@ -6,9 +6,9 @@ from torch import nn
 
 from normlab.config import Config
 from normlab.config.method import OptimizerTraits
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.model.parametrizations.base import Role, Scaling
-from normlab.model.roles import roles
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,11 @@ class Group:
 
 def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[Group]:
     """One for each role. They depend on no rate, so a branch that changes a rate has the same groups."""
-    table = roles(model)
+    table = layout_of(model).roles
     members: dict[tuple[Role, object], dict[str, nn.Parameter]] = {}
     for name, p in model.named_parameters():
-        if role := table.get(p):
+        if p.requires_grad:
+            role = table[p]
             members.setdefault((role, (p.dtype, role.matrices and p.shape)), {})[name] = p
     scales = {
         "embedding": config.embedding_lr_scale,

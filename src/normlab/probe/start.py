@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from normlab.config.method import OptimizerTraits
 from normlab.model.block import Block
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.model.init import derived_seed
 from normlab.model.roles import probe_groups
@@ -73,7 +74,7 @@ def _first_pass(model: Encoder, batch: DeviceBatch) -> dict[str, Any]:
     F.cross_entropy(model.read_out(flow.stream, batch.picked), batch.targets).backward()
 
     first, last = (_gradient_by_role(model.blocks[layer]) for layer in (0, -1))
-    gradients = GradientNorms(*probe_groups(model))
+    gradients = GradientNorms(*probe_groups(layout_of(model)))
     geometry = statistics.geometry(entering, leaving, flow.real)[0]
     found = {
         "stream_growth": statistics.rms(leaving, flow.real) / statistics.rms(entering, flow.real),

@@ -6,6 +6,7 @@ from functools import cached_property
 from torch import Tensor, nn
 
 from normlab.model.block import Block
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.model.roles import probe_groups
 from normlab.probe.gradients import GradientNorms
@@ -22,7 +23,7 @@ class Weights:
         """Each block's (role, matrix) pairs, without their values."""
 
     def gradient_norms(self) -> GradientNorms:
-        layers, outside = probe_groups(self.model)
+        layers, outside = probe_groups(layout_of(self.model))
         parts = [[list(map(self._counted, part)) for part in layer] for layer in layers]
         return GradientNorms(parts, list(map(self._counted, outside)), self.norms)
 

@@ -1,0 +1,64 @@
+"""Our own model's layout."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from normlab.model.block import Block
+from normlab.model.encoder import Encoder
+from normlab.model.layout import BlockLayout, BranchLayout, Layout, Matrix
+from normlab.model.roles import assign_roles, in_norms
+
+
+def layout_of(model: Encoder) -> Layout:
+    """It traces the model, so ask while that is on the CPU and not compiled."""
+    seen: set[nn.Parameter] = set()
+    blocks = [_block_layout(block, seen) for block in model.blocks]
+    tables = {"embedding": model.embedding.weight, "positions": model.positions, "head": model.head.weight}
+    outer = [Matrix(role, table) for role, table in tables.items() if isinstance(table, nn.Parameter)]
+    embeddings = [matrix.parameter for matrix in outer if matrix.role != "head"]
+    normed_stream = bool(model.stream_norms)
+    return Layout(
+        model,
+        blocks,
+        assign_roles(
+            model,
+            blocks,
+            embeddings + ([] if model.embedding_gain is None else [model.embedding_gain]),
+            model.head,
+            no_decay=() if model.placement.decay_embeddings else embeddings,
+            on_stream=[p for norm in model.stream_norms for p in norm.parameters()],
+        ),
+        outer,
+        model.head,
+        view=model.placement.view,
+        forward=lambda model, tokens, real, picked, watch: model(tokens, real, picked, watch),
+        scaling=lambda role, update: model.parametrization.scaling(role, update, normed_stream),
+        scales_branches=model.scales_branches,
+        project=model.placement.project,
+        parts_to_compile=model.parts_to_compile,
+    )
+
+
+def _block_layout(block: Block, seen: set[nn.Parameter]) -> BlockLayout:
+    def claim(module: nn.Module, without: set[nn.Parameter]) -> list[nn.Parameter]:
+        new = [p for p in module.parameters() if p not in seen and p not in without]
+        seen.update(new)
+        return new
+
+    norms = in_norms(block)
+    named = {"attn": block.attn, "ffn": block.ffn}
+    branches = [BranchLayout(name, claim(branch, norms), branch) for name, branch in named.items()]
+    return BlockLayout(block, branches, claim(block, set()), list(_matrices(block)))
+
+
+def _matrices(block: Block) -> Iterator[Matrix]:
+    def of(role: str, linear: nn.Module, part: int = 0, parts: int = 1) -> Matrix:
+        return Matrix(role, linear.get_parameter("weight"), part, parts)
+
+    projections = block.attn.projections
+    for index, role in enumerate(("query", "key", "value")):
+        yield of(role, projections[0], index, 3) if len(projections) == 1 else of(role, projections[index])
+    yield of("out", block.attn.out)
+    yield from (of("ffn_in", block.ffn.up, half, block.ffn.halves) for half in range(block.ffn.halves))
+    yield of("ffn_out", block.ffn.down)
