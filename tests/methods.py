@@ -1,12 +1,14 @@
 """Every shipped method as overrides, and small models to try them on."""
 
+import json
 from functools import cache
 
+import pytest
 import torch
 
 from normlab.config import search_path
 from normlab.model.encoder import Encoder
-from support import configure
+from support import ROOT, configure
 
 VOCAB = 11
 SMALL = ["recipe=classic", "depth=3", "width=16", "ffn_mult=2", "seq_len=8"]
@@ -18,6 +20,12 @@ SHIPPED = [
     for path in sorted((search_path.CONFIGS / group).glob("*.yaml"))
     if (choice := f"{group}={path.stem}") not in DEFAULTS
 ]
+# Methods whose curves are stored must also have their equation, their stated init and their row in the manual.
+PINNED = {
+    settings.split()[0]
+    for path in (ROOT / "tests" / "stored" / "curves").glob("*.json")
+    for settings in json.loads(path.read_text())
+}
 OPTIONS = [
     *("attention.gate=true", "attention.value_residual=true", "attention.soft_cap=2", "attention.kv_heads=1"),
     *("logit_soft_cap=2", "tie_embeddings=true", "activation=relu2"),
@@ -37,6 +45,12 @@ VARIANTS = [
     "placement=prores placement.base=post placement.warmup=40",
     ALL_OPTIONS,
 ]
+
+
+def with_references(cases):
+    """For a test against values written out for each method. A new YAML has none yet, and is skipped."""
+    skip = pytest.mark.skip(reason="A new method: tests/stored/test_curves.py says how to pin it.")
+    return [pytest.param(case, marks=[skip] * (case in SHIPPED and case not in PINNED)) for case in cases]
 
 
 _configure = cache(configure)

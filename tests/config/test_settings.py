@@ -12,7 +12,7 @@ from normlab.config.overrides import command, spell
 from normlab.errors import ConfigError, Refused
 from normlab.optim.schedules import learning_rate
 from normlab.sweeps.grid import expand
-from support import child_env, configure
+from support import ROOT, child_env, configure
 
 
 @pytest.mark.parametrize(
@@ -200,14 +200,9 @@ def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
     assert (configure().norm.name, configure().norm.own, configure().notes) == ("layernorm", False, ())
 
 
-def test_own_schedule_is_a_function_and_a_yaml(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "configs" / "schedule").mkdir(parents=True)
-    (tmp_path / "configs" / "schedule" / "drop.yaml").write_text("_target_: my_schedule.drop\nfactor: 0.1")
-    (tmp_path / "my_schedule.py").write_text(
-        "def drop(step, warmup, steps, factor):\n    return factor if step > 0.8 * steps else 1.0"
-    )
+def test_own_schedule_is_a_function_and_a_yaml(monkeypatch):
+    monkeypatch.chdir(ROOT / "examples" / "own_method")
+    monkeypatch.syspath_prepend(ROOT / "examples" / "own_method")
     config = configure("schedule=drop", "lr=1", "warmup=2", "steps=10", "schedule.factor=0.25")
     assert [learning_rate(config, step) for step in (1, 8, 9)] == [0.5, 1, 0.25]
 

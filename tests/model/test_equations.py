@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from equations import Equations, rope
-from methods import ALL_OPTIONS, OPTIONS, SHIPPED, VARIANTS, batch, scrambled, small
+from methods import ALL_OPTIONS, OPTIONS, PINNED, SHIPPED, VARIANTS, batch, scrambled, small, with_references
 from normlab.errors import Refused
 from normlab.model.norms.rmsnorm import RMSNorm
 from normlab.model.positions import rotate, rotate_plainly, rotations
@@ -50,7 +50,7 @@ def assert_equals_equation(model, padded):
     torch.testing.assert_close(*gradients, rtol=1e-7, atol=1e-7)
 
 
-@pytest.mark.parametrize("settings", SHIPPED + VARIANTS + OPTIONS + MORE)
+@pytest.mark.parametrize("settings", with_references(SHIPPED + VARIANTS + OPTIONS + MORE))
 def test_method_equals_its_equation(settings):
     model = scrambled(small(settings))
     if "shortcut=dropout" not in settings:
@@ -72,7 +72,9 @@ def test_unfused_attention_keeps_its_gradients_right_when_the_logits_have_blown_
 
 def test_random_combinations_equal_their_equations():
     rng, tried = random.Random(0), 0
-    groups = [[c for c in SHIPPED if c.startswith(g)] for g in ("placement", "norm", "shortcut")]
+    groups = [
+        [c for c in SHIPPED if c in PINNED and c.startswith(g)] for g in ("placement", "norm", "shortcut")
+    ]
     while tried < 5:
         settings = [rng.choice(group) for group in groups]
         settings += [rng.choice(["attention=standard", "attention=realformer"]), "depth=2"]

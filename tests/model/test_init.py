@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from methods import SHIPPED, batch, small
+from methods import SHIPPED, batch, small, with_references
 from normlab import build_model
 from normlab.model.norms.base import Norm
 
@@ -26,7 +26,7 @@ def filled_with(tensor, value):
 
 
 @pytest.mark.parametrize(
-    "settings", [*SHIPPED, "placement=deep init=normal", "placement=deep activation=swiglu"]
+    "settings", [*with_references(SHIPPED), "placement=deep init=normal", "placement=deep activation=swiglu"]
 )
 def test_matrices_have_the_stated_std(settings):
     model = small(settings, "depth=12", "width=32")

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from methods import SHIPPED, VOCAB, batch, small
+from methods import SHIPPED, VOCAB, batch, small, with_references
 from normlab.errors import Refused
 from normlab.model.encoder import Encoder
 from normlab.optim.groups import groups
@@ -108,7 +108,9 @@ ON_THE_STREAM = {"post": 6, "deep": 6, "admin": 6, "resi_dual": 6, "keel": 5}
 ON_THE_STREAM |= {"hybridnorm": 3, "spannorm": 3, "siamesenorm": 6}
 
 
-@pytest.mark.parametrize("choice", [*SHIPPED, "placement=mixln depth=8", "placement=post norm=none"])
+@pytest.mark.parametrize(
+    "choice", [*with_references(SHIPPED), "placement=mixln depth=8", "placement=post norm=none"]
+)
 def test_norms_on_the_stream_are_found_by_following_the_model(choice):
     model = small(choice)
     before = torch.get_rng_state(), {name: value.clone() for name, value in model.state_dict().items()}

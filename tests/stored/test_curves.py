@@ -1,8 +1,11 @@
 """Short loss curves, stored for each numerics version, to catch a silent change in the numbers.
 
 A run is found again by its settings, so code that moves a curve would hand users another code's result. After
-a change that is meant, raise NUMERICS in runs/releases.py. Then, or after adding a method, store the missing
-curves: PYTHONPATH=tests python tests/stored/test_curves.py. That never rewrites a stored one.
+a change that is meant, raise NUMERICS in runs/releases.py. Then store the missing curves:
+PYTHONPATH=tests python tests/stored/test_curves.py. That never rewrites a stored one.
+
+The same command pins a new method, before it is released. From then on the tests also ask for its equation in
+tests/equations.py, its init, its norms on the stream and its row in docs/methods.md.
 """
 
 import json
@@ -12,7 +15,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from methods import OPTIONS, SHIPPED, VOCAB, small
+from methods import OPTIONS, SHIPPED, VOCAB, small, with_references
 from normlab.optim.optimizer import Optimizer
 from normlab.runs import Run
 from normlab.runs.releases import NUMERICS
@@ -82,13 +85,13 @@ def stored(kind):
     return path, json.loads(path.read_text()) if path.exists() else {}
 
 
-@pytest.mark.parametrize("settings", PLACEMENTS)
+@pytest.mark.parametrize("settings", with_references(PLACEMENTS))
 def test_a_placements_curve_is_the_stored_one(settings):
     # The float32 normals of the init differ in their last bits between processors.
     assert curve(settings) == pytest.approx(stored("placements")[1][settings], abs=1e-4), __doc__
 
 
-@pytest.mark.parametrize("settings", RUNS)
+@pytest.mark.parametrize("settings", with_references(RUNS))
 def test_a_runs_curve_is_the_stored_one(settings):
     assert whole_run(settings) == pytest.approx(stored("runs")[1][settings], abs=1e-3), __doc__
 
