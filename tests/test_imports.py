@@ -16,6 +16,7 @@ LAYERS = (
         "runs",
         "data",
         "model",
+        "kernels",
         "optim",
         "judge",
         "comparisons",
@@ -31,6 +32,7 @@ ONLY_IN = {
     "omegaconf": {"config", "sweeps"},
     "torch": {
         "model",
+        "kernels",
         "optim",
         "probe",
         "trainer",

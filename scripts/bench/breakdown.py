@@ -11,8 +11,8 @@ import torch
 from lockstep import print_table
 
 from normlab.data import Batches, load_corpus
+from normlab.kernels import library
 from normlab.loggers.mirror import Mirrors
-from normlab.model.kernels import library
 from normlab.probe.details import Details
 from normlab.probe.evaluation import Evaluation
 from normlab.probe.streams import StreamWatch

@@ -13,7 +13,7 @@ from contenders import configure
 from lockstep import print_table
 
 from normlab.data import Batch
-from normlab.model.kernels import library
+from normlab.kernels import library
 from normlab.trainer import machine
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World

@@ -1,7 +1,6 @@
 """The attention branch: no residual add and no norm of the stream."""
 
 import inspect
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,14 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normlab.model import kernels
 from normlab.model.attentions.base import Attention
 from normlab.model.attentions.gate import Gate
 from normlab.model.attentions.grouped import GroupedProjection
-from normlab.model.attentions.qk_norm import EPS, QKNorm
+from normlab.model.attentions.qk_norm import QKNorm
 from normlab.model.attentions.soft_cap import SoftCap
 from normlab.model.attentions.value_residual import ValueResidual
-from normlab.model.init import BranchLinear, Linear
+from normlab.model.init import Linear
 from normlab.model.placements.base import Placement
 from normlab.model.positions import rotate
 from normlab.model.precision import scaled
@@ -31,10 +29,10 @@ class AttentionBranch(nn.Module):
     def __init__(self, site: Site, placement: Placement) -> None:
         super().__init__()
         config, options = site.config, _options(site)
-        self.heads, self.dropout = config.heads, config.dropout
+        self.width, self.heads, self.dropout = config.width, config.heads, config.dropout
         self.kv_heads: int = options.get("kv_heads") or config.heads
         self.qkv = (
-            BranchLinear(config.width, 3 * config.width, config.bias)
+            Linear(config.width, 3 * config.width, config.bias)
             if self.kv_heads == self.heads
             else GroupedProjection(site, self.kv_heads)
         )
@@ -49,47 +47,25 @@ class AttentionBranch(nn.Module):
         self.value_residual = ValueResidual(site) if options.get("value_residual") else None
         self.gate = Gate(site) if options.get("gate") else None
         self.inner_norm = placement.inner_norm(site, config.width)
-        self.out = BranchLinear(config.width, config.width, config.bias)
+        self.out = Linear(config.width, config.width, config.bias)
         self.outer_norm = placement.outer_norm(site)
 
         parts = [part for part in (chosen, self.value_residual, self.gate) if part is not None]
         self.on_inputs = tuple(part for part in parts if part.overrides("inputs"))
         self.on_output = tuple(part for part in parts if part.overrides("output"))
-        changed = self.kv_heads != self.heads or bool(self.qkv_norm or self.on_inputs)
-        self._stays_packed = not (changed or self.qk_norm)
-
-        self._width = config.width
-        standard = self.attend.fused and not (
-            self.attend.overrides("forward") or self.dropout or self.qk_scale
-        )
-        self._heads_in_kernel = standard and kernels.can_attend(config.width // config.heads)
-        self._qkv_in_kernel = not changed and (self.qk_norm is None or self.qk_norm.per_head)
-        plain = self._qkv_in_kernel and not (self.on_output or self.inner_norm)
-        self.in_one_kernel = self._heads_in_kernel and plain and kernels.can_multiply(config.width)
 
     def forward(
         self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None, kept: Kept
     ) -> tuple[Tensor, Tensor | None, Kept]:
-        if not self.takes_kernel(x, rotation, allowed):
-            mixed, carried, kept = self._heads(x, rotation, allowed, carried, kept)
-            update = self._projected(mixed, x)
-        elif self.in_one_kernel:
-            update = self.kernel(rotation, allowed)(x)
-        else:
-            qkv, kept = (self.qkv(x), kept) if self._qkv_in_kernel else self._changed_inputs(x, kept)
-            mixed = self.kernel(rotation, allowed)(qkv.flatten(2))
-            update = self._projected(mixed.unflatten(2, (self.heads, -1)), x)
+        update, carried, kept = self.transform(x, rotation, allowed, carried, kept)
         if self.outer_norm is not None:
             update = self.outer_norm(update)
         return F.dropout(update, self.dropout, self.training) if self.dropout else update, carried, kept
 
-    def _heads(
+    def transform(
         self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None, kept: Kept
     ) -> tuple[Tensor, Tensor | None, Kept]:
-        if self._stays_packed:
-            qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
-        else:
-            qkv, kept = self._changed_inputs(x, kept)
+        qkv, kept = self.inputs(x, kept)
         q, k, v = (qkv if rotation is None else rotate(qkv, rotation)).unbind(2)
         if self.qk_scale is not None:
             q, k = self.qk_scale(q, k)
@@ -97,39 +73,13 @@ class AttentionBranch(nn.Module):
         mixed, carried = self.attend(
             q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), allowed, carried
         )
-        return mixed.transpose(1, 2), carried, kept
+        return self.output(mixed.transpose(1, 2), x), carried, kept
 
-    def _projected(self, mixed: Tensor, x: Tensor) -> Tensor:
-        for part in self.on_output:
-            mixed = part.output(mixed, x)
-        mixed = mixed.flatten(2)
-        update: Tensor = self.out(mixed if self.inner_norm is None else self.inner_norm(mixed))
-        return update
-
-    def takes_kernel(self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None) -> bool:
-        # A hook asks for the queries and keys, which never leave the kernel.
-        return (
-            self._heads_in_kernel
-            and kernels.fits(x, self._width, rotation, allowed)
-            and not self.attend._forward_pre_hooks
-        )
-
-    def kernel(self, rotation: Tensor | None, allowed: Tensor | None) -> kernels.Call:
-        """The whole branch if it is `in_one_kernel`. Otherwise only the heads, from queries, keys and values."""
-        norm, whole, qkv, out = (
-            self.qk_norm if self._qkv_in_kernel else None,
-            self.in_one_kernel,
-            self.qkv,
-            self.out,
-        )
-        parameters: list[Any] = [qkv.weight, qkv.bias, out.weight, out.bias] if whole else [None] * 4
-        parameters += [None, None] if norm is None else [norm.query.weight, norm.key.weight]
-        settings = {"width": self._width, "heads": self.heads, "causal": self.attend.causal, "qk_eps": EPS}
-        settings["logit_scale"] = self.logit_scale / math.sqrt(self._width // self.heads)
-        return kernels.Call("attention", settings, parameters, rotation=rotation, allowed=allowed)
-
-    def _changed_inputs(self, x: Tensor, kept: Kept) -> tuple[Tensor, Kept]:
+    def inputs(self, x: Tensor, kept: Kept) -> tuple[Tensor, Kept]:
+        """Queries, keys and values before the rotation, [B, T, 3, heads, d_h]."""
         sharing = self.heads // self.kv_heads
+        if not (sharing > 1 or self.qk_norm or self.qkv_norm or self.on_inputs):
+            return self.qkv(x).unflatten(-1, (3, self.heads, -1)), kept
         q, k, v = self.qkv(x) if sharing > 1 else self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)
         if self.qk_norm is not None:
             q, k = self.qk_norm(q, k)
@@ -142,6 +92,14 @@ class AttentionBranch(nn.Module):
             q, k, v, own = part.inputs(q, k, v, x, None if kept is None else kept[index])
             passed_up.append(own)
         return torch.stack([q, k, v], 2), tuple(passed_up) or None
+
+    def output(self, mixed: Tensor, x: Tensor) -> Tensor:
+        """The update, from the heads' output [B, T, heads, d_h]."""
+        for part in self.on_output:
+            mixed = part.output(mixed, x)
+        mixed = mixed.flatten(2)
+        update: Tensor = self.out(mixed if self.inner_norm is None else self.inner_norm(mixed))
+        return update
 
     @property
     def projections(self) -> list[Linear]:

@@ -1,14 +1,12 @@
 """Two branches and their connections. A block never knows its layer, so one compiled graph serves all."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from normlab.model.attention import AttentionBranch, Kept
 from normlab.model.ffn import FeedForward
-from normlab.model.kernels import Call
 from normlab.model.placements.base import Placement
 from normlab.model.precision import cast, scaled
 from normlab.model.site import Site
@@ -22,8 +20,6 @@ class Block(nn.Module):
         self.attn = AttentionBranch(attention, placement)
         self.ffn = FeedForward(ffn, placement)
         self.branch_scale = 1.0
-        self.kernel: Call | None = None
-        """All of `forward` in one call, once `fuse_blocks` has found the block plain enough."""
 
     def forward(
         self,
@@ -33,9 +29,6 @@ class Block(nn.Module):
         carried: Tensor | None,
         kept: Kept,
     ) -> tuple[Stream, Tensor | None, Kept]:
-        if self.takes_kernel(stream, rotation, allowed):
-            assert self.kernel is not None and isinstance(stream, Tensor)
-            return replace(self.kernel, rotation=rotation, allowed=allowed)(stream), carried, kept
         # The stream stays in fp32 under autocast: in bf16, 300 + 1 is 300.
         dtype = current(stream).dtype
         x, memo = self.attn_link.read(stream)
@@ -44,13 +37,6 @@ class Block(nn.Module):
         x, memo = self.ffn_link.read(stream)
         update = scaled(cast(self.ffn(x), dtype), self.branch_scale)
         return self.ffn_link.write(stream, update, memo), carried, kept
-
-    def takes_kernel(self, stream: Stream, rotation: Tensor | None, allowed: Tensor | None) -> bool:
-        return (
-            self.kernel is not None
-            and isinstance(stream, Tensor)
-            and self.attn.takes_kernel(stream, rotation, allowed)
-        )
 
     def without_branches(self, stream: Stream) -> Stream:
         """What the connections make of the stream when both branches give zero."""

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normlab.model import kernels
-from normlab.model.init import BranchLinear
+from normlab.model.init import Linear
 from normlab.model.placements.base import Placement
 from normlab.model.site import Site
 
@@ -38,32 +37,19 @@ class FeedForward(nn.Module):
         config = site.config
         self.activation, self.dropout = ACTIVATIONS[config.activation], config.dropout
         self.halves = 2 if config.activation == "swiglu" else 1
-        self.up = BranchLinear(config.width, self.halves * config.ffn_width, config.bias)
+        self.up = Linear(config.width, self.halves * config.ffn_width, config.bias)
         self.scale = placement.ffn_scale(site, self.halves * config.ffn_width)
         self.inner_norm = placement.inner_norm(site, config.ffn_width)
-        self.down = BranchLinear(config.ffn_width, config.width, config.bias)
+        self.down = Linear(config.ffn_width, config.width, config.bias)
         self.outer_norm = placement.outer_norm(site)
-        plain = self.scale is None and self.inner_norm is None and config.activation in kernels.ACTIVATIONS
-        self.in_one_kernel = plain and kernels.can_multiply(config.width, config.ffn_width)
-        self._width, self._activation_name = config.width, config.activation
-
-    def kernel(self) -> kernels.Call:
-        up, down, activation = self.up, self.down, kernels.ACTIVATIONS.index(self._activation_name)
-        settings: dict[str, float] = {
-            "width": self._width,
-            "inner": down.in_features,
-            "activation": activation,
-        }
-        return kernels.Call("ffn", settings, (up.weight, up.bias, down.weight, down.bias), up.out_features)
 
     def forward(self, x: Tensor) -> Tensor:
-        fused = self.in_one_kernel and kernels.fits(x, self._width)
-        update = self.kernel()(x) if fused else self._step_by_step(x)
+        update = self.transform(x)
         if self.outer_norm is not None:
             update = self.outer_norm(update)
         return F.dropout(update, self.dropout, self.training) if self.dropout else update
 
-    def _step_by_step(self, x: Tensor) -> Tensor:
+    def transform(self, x: Tensor) -> Tensor:
         # As a matrix, the product is no view, and ReLU can overwrite it at no cost to autograd.
         hidden = self.up(x.flatten(0, 1))
         hidden = self.activation(hidden if self.scale is None else self.scale(hidden))

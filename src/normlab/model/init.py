@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.config.schema import NORMAL_INITS
-from normlab.model.kernels import onednn
 
 OUTSIDE_BLOCKS = -1
 
@@ -26,13 +25,6 @@ class Linear(nn.Linear):
         if not gradient:
             return self.weight.detach()
         return torch.zeros_like(self.weight) if self.weight.grad is None else self.weight.grad
-
-
-class BranchLinear(Linear):
-    """Its inputs keep their shape from step to step, unlike the head's. oneDNN holds 2 MB for each shape it meets."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return onednn.linear(x, self.weight, self.bias) if onednn.fits(x, self.weight) else super().forward(x)
 
 
 def derived_seed(*parts: object) -> int:

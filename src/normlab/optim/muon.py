@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normlab.model import kernels
+from normlab.kernels import matrices as kernel
 from normlab.optim.side_by_side import side_by_side
 
 _COEFFICIENTS, _ITERATIONS, _SMALLEST_NORM = (3.4445, -4.7750, 2.0315), 5, 1e-7
@@ -25,8 +25,8 @@ def orthogonalise(x: Tensor) -> Tensor:
     # By the largest entry first, since the squares of an unclipped gradient can overflow.
     x = x / x.abs().amax((1, 2), keepdim=True).clamp_min(1)
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(_SMALLEST_NORM)
-    if kernels.can_iterate(x):
-        return kernels.Call("newton_schulz", {"width": x.shape[2]}, ())(x)
+    if kernel.fits(x):
+        return kernel.newton_schulz(x)
     return _iterate(x.mT).mT if x.shape[1] > x.shape[2] else _iterate(x)
 
 

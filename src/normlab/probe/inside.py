@@ -1,5 +1,6 @@
 """What happens inside the blocks, seen through hooks that live for one pass."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,15 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from normlab.kernels.block import FusedBlock
 from normlab.model.attentions.base import Attention
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.norms.none import NoNorm
-from normlab.model.stream import Stream
-from normlab.probe import inside_kernel, statistics
+from normlab.model.stream import Flow, Stream
+from normlab.probe import statistics
 from normlab.probe.passes import outermost_norms
 from normlab.probe.recorded import Recorded, recorders
 from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, NORM_INPUT_COLUMNS, Stacked
+from normlab.probe.streams import kernel_sees_all
 
 BRANCH_COLUMNS = ("attn_branch_ratio", "ffn_branch_ratio")
 INSIDE_COLUMNS = (*GEOMETRY_COLUMNS, *NORM_INPUT_COLUMNS, *BRANCH_COLUMNS, *ATTENTION_COLUMNS)
@@ -51,8 +54,13 @@ class InsidePass:
         """[layers] for each of INSIDE_COLUMNS, and for each number that the methods record."""
         model, view = self._model, self._model.placement.view
         flow = model.embed(self._tokens, self._real)
-        if inside_kernel.applies(model, bare := [watched.block for watched in blocks], flow):
-            return dict(zip(INSIDE_COLUMNS, inside_kernel.measure(bare, flow).T, strict=True))
+        fused = [
+            block
+            for block in (watched.block for watched in blocks)
+            if isinstance(block, FusedBlock) and block.fits(flow.stream, flow.rotation, flow.allowed)
+        ]
+        if len(fused) == len(blocks) and kernel_sees_all(view, flow.real):
+            return self._from_kernels(fused, flow)
         entering = view(flow.stream)
         for layer, watched in enumerate(blocks):
             with self._watching(layer, watched):
@@ -69,6 +77,24 @@ class InsidePass:
         ]
         columns = dict(zip(INSIDE_COLUMNS, torch.cat(tables, dim=1).T, strict=True))
         return columns | self._recorded.columns(depth)
+
+    def _from_kernels(self, blocks: list[FusedBlock], flow: Flow) -> dict[str, Tensor]:
+        """Where all blocks are fused, their kernel reports what the hooks would see, and sooner."""
+        entering, squares = flow.stream, []
+        for layer, block in enumerate(blocks):
+            inside = block.inside(entering, flow.rotation)
+            self._geometry.add(layer, entering, inside.leaving)
+            self._attention.add(layer, inside.logits)
+            squares.append(inside.squares)
+            entering = inside.leaving
+        norm_inputs, skips, branches = torch.stack(squares).sqrt().unbind(1)
+        tables = [
+            self._geometry.table(len(blocks), len(GEOMETRY_COLUMNS), entering.device),
+            norm_inputs.float() / math.sqrt(entering.numel()),
+            (branches / skips.where(skips > 0, math.nan)).float(),
+            self._attention.table(len(blocks), len(ATTENTION_COLUMNS), entering.device),
+        ]
+        return dict(zip(INSIDE_COLUMNS, torch.cat(tables, dim=1).T, strict=True))
 
     @contextmanager
     def _watching(self, layer: int, watched: Watched) -> Iterator[None]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from normlab.model import kernels
+from normlab.kernels import matrices as kernel
 from normlab.probe.statistics import Stacked, wide
 
 # Up to this size the Gram matrix is cheap. Above it, Lanczos steps give a small matrix with the same top.
@@ -27,12 +27,8 @@ def spectral_norms(matrices: Iterable[Tensor | None], device: torch.device) -> T
 
 
 def _of_stack(matrices: Tensor) -> Tensor:
-    if kernels.can_iterate(matrices):
-        found = matrices.new_empty(len(matrices))
-        kernels.Call("spectral", {"width": matrices.shape[2]}, ()).run(
-            (matrices, None, found, None, None), ()
-        )
-        return found
+    if kernel.fits(matrices):
+        return kernel.spectral_norms(matrices)
     x = wide(matrices if matrices.shape[1] <= matrices.shape[2] else matrices.mT)
     largest = x.abs().amax((1, 2))
     x = x / largest.clamp_min(_TINY)[:, None, None]

@@ -2,7 +2,7 @@
 
 The kernel computes the softmax again in backward, so its gradient's relative error is about 1e-7 times the
 largest logit. From 1e7 on the gradient is noise, and soon NaN, while the model's own is finite. This concerns
-PyTorch's kernel alone: the one in model/kernels is exact, and calls no hook.
+PyTorch's kernel alone: the one in kernels/ is exact, and calls no hook.
 """
 
 import math

@@ -16,8 +16,8 @@ import torch
 from normlab import __version__
 from normlab.config import Config
 from normlab.errors import ConfigError
+from normlab.kernels import library
 from normlab.model.encoder import Encoder
-from normlab.model.kernels import library
 from normlab.trainer.busy_cores import yielding_to_other_programs
 from normlab.trainer.limits import is_small
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from normlab.config import Config
 from normlab.data import IGNORE, Batch
+from normlab.kernels.swap import accelerate
 from normlab.model.encoder import Encoder
-from normlab.model.fused_block import fuse_blocks
 from normlab.model.init import derived_seed
 from normlab.optim.clipping import GUARDS
 from normlab.optim.qk_clip import QKClip
@@ -60,8 +60,7 @@ class Stepper:
         self.weights = spread(self.model, world)
         self.optimizer, self.scaler = self.weights.optimizer, self.weights.loss_scaler()
         self._gradients = self.weights.gradient_norms()
-        if world.size == 1:
-            fuse_blocks(self.model)
+        accelerate(self.model, one_process=world.size == 1)
         self.halves = HalfBatches(self.model, config, world)
         self.notes: list[str] = []
         """On diagnostics that failed. The loop takes them to the record."""

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from normlab.model.init import BranchLinear
+from normlab.model.init import Linear
 from normlab.model.site import Site
 
 
@@ -12,9 +12,9 @@ class GroupedProjection(nn.Module):
     def __init__(self, site: Site, kv_heads: int) -> None:
         super().__init__()
         self.head_width, bias = site.width // site.heads, site.config.bias
-        self.query = BranchLinear(site.width, site.width, bias)
-        self.key = BranchLinear(site.width, kv_heads * self.head_width, bias)
-        self.value = BranchLinear(site.width, kv_heads * self.head_width, bias)
+        self.query = Linear(site.width, site.width, bias)
+        self.key = Linear(site.width, kv_heads * self.head_width, bias)
+        self.value = Linear(site.width, kv_heads * self.head_width, bias)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return [part(x).unflatten(-1, (-1, self.head_width)) for part in (self.query, self.key, self.value)]

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from normlab.model import kernels
 from normlab.model.norms.base import Norm
 from normlab.model.precision import cast
 
@@ -14,12 +13,7 @@ class RMSNorm(Norm):
         self.shape, self.eps = (width,), eps
         self.weight = nn.Parameter(torch.ones(width))
 
-    def for_kernel(self) -> tuple[dict[str, float], tuple[Tensor, Tensor | None]]:
-        return {"width": self.shape[0], "centred": False, "norm_eps": self.eps}, (self.weight, None)
-
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
-        if kernels.can_normalise(x, weight):
-            return kernels.normalise(x, *self.for_kernel())
         # Squares overflow in fp16, so the statistics take the weight's precision.
         return cast(torch.rms_norm(cast(x, weight.dtype), self.shape, weight, self.eps), x.dtype)

@@ -9,19 +9,22 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from normlab.model.kernels.library import INSTRUCTIONS, takes
+from normlab.kernels.library import INSTRUCTIONS, takes
+from normlab.model.init import Linear
 
 _USEFUL = INSTRUCTIONS == "AVX512" and torch.backends.mkldnn.is_available()
 # Below this many weights, preparing the call costs more than it gains.
 _FEWEST_WEIGHTS = 128 * 128
 
 
-def fits(x: Tensor, weight: Tensor) -> bool:
-    return _USEFUL and takes(x) and takes(weight) and weight.numel() >= _FEWEST_WEIGHTS and x.numel() > 0
+class OneDNNLinear(Linear):
+    """Only for inputs that keep their shape from step to step, unlike the head's: oneDNN holds 2 MB for each shape."""
 
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return _Linear.apply(x, weight, bias)  # type: ignore[no-any-return,no-untyped-call]
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if _USEFUL and takes(x) and takes(weight) and weight.numel() >= _FEWEST_WEIGHTS and x.numel() > 0:
+            return _Linear.apply(x, weight, self.bias)  # type: ignore[no-any-return,no-untyped-call]
+        return super().forward(x)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

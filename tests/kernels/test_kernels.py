@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from methods import SHIPPED, VARIANTS, VOCAB, scrambled, small
-from normlab.model import kernels
-from normlab.model.fused_block import fuse_blocks
-from normlab.model.kernels import library, onednn
+from normlab.kernels import library, onednn
+from normlab.kernels.swap import accelerate
+from normlab.model.block import Block
 from normlab.optim.muon import orthogonalise
 from normlab.probe.inside import InsidePass, Watched
 from normlab.probe.spectral import spectral_norms
@@ -40,6 +40,12 @@ def calls(request, monkeypatch, c_compiler):
     torch.set_num_threads(threads)
 
 
+def accelerated(settings):
+    model = small(settings)
+    accelerate(model, one_process=False)
+    return model
+
+
 def results(model, tokens, real):
     logits = model(tokens, real)
     F.cross_entropy(logits.flatten(0, 1), tokens.roll(1, 1).flatten()).backward()
@@ -59,8 +65,7 @@ def assert_like_float64(calls, settings, rows=3, length=7, padded=False, seed=0,
     )
     single = copy.deepcopy(exact).float()
     calls.clear()
-    if whole_blocks:
-        fuse_blocks(single)
+    accelerate(single, one_process=whole_blocks)
     ours, theirs = (results(model, tokens, real) for model in (single, exact))
     assert ours.keys() == theirs.keys()
     for name, value in theirs.items():
@@ -145,14 +150,14 @@ def test_muons_iteration_agrees_with_its_polynomial_on_the_singular_values(shape
 def test_a_blocks_kernel_measures_the_stream_as_pytorch_does_in_float64(settings, scale, calls):
     exact = scrambled(small(f"{FITS} depth=3 {settings}"))
     single = copy.deepcopy(exact).float()
-    fuse_blocks(single)
-    single.blocks[1].kernel = None
+    accelerate(single)
+    single.blocks[1].__class__ = Block
     tokens, tables = torch.randint(VOCAB, (3, 7), generator=torch.Generator().manual_seed(0)), []
     for model in (single, exact):
         watch = StreamWatch(model.placement.view, None)
         (scale * model(tokens, watch=watch).square().mean()).backward()
         tables.append(watch.measure())
-        assert sum(isinstance(one, kernels.Call) for one in watch._layers) == 2 * (model is single)
+        assert sum(isinstance(one, library.Call) for one in watch._layers) == 2 * (model is single)
     torch.testing.assert_close(*tables, rtol=1e-4, atol=0)
 
 
@@ -168,7 +173,7 @@ def test_a_blocks_kernel_measures_its_inside_as_the_hooks_do_in_float64(seed, ca
     }
     exact = scrambled(small(f"{FITS} depth=4 " + " ".join(f"{k}={pick(v)}" for k, v in choices.items())))
     single = copy.deepcopy(exact).float()
-    fuse_blocks(single)
+    accelerate(single)
     torch.set_num_threads(pick([1, 2, 3]))
     shape = pick([1, 3]), pick([2, 16, 17, 45])
     tokens = torch.randint(VOCAB, shape, generator=torch.Generator().manual_seed(seed))
@@ -199,18 +204,17 @@ def test_spectral_norms_agree_with_a_float64_svd(shape, calls):
 
 def test_a_second_derivative_through_a_kernel_is_refused(calls):
     x = torch.randn(2, 3, 32, requires_grad=True)
-    (gradient,) = torch.autograd.grad(small(FITS).blocks[0].ffn(x).tanh().sum(), x, create_graph=True)
+    (gradient,) = torch.autograd.grad(accelerated(FITS).blocks[0].ffn(x).tanh().sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         gradient.square().sum().backward()
 
 
-def test_the_head_stays_out_of_onednn_whose_memory_grows_with_each_number_of_targets(calls, monkeypatch):
-    monkeypatch.setattr(onednn, "fits", lambda *_: pytest.fail("asked oneDNN"))
-    assert small(FITS).head(torch.randn(5, 32)).shape == (5, VOCAB)
+def test_the_head_stays_out_of_onednn_whose_memory_grows_with_each_number_of_targets(calls):
+    assert not isinstance(accelerated(FITS).head, onednn.OneDNNLinear)
 
 
 def heads(qkv):
-    return kernels.Call("attention", {"width": 16, "heads": 1, "logit_scale": 0.25}, [None] * 6)(qkv)
+    return library.Call("attention", {"width": 16, "heads": 1, "logit_scale": 0.25}, [None] * 6)(qkv)
 
 
 def test_the_gradient_stays_exact_under_logits_of_a_billion(calls):
@@ -226,7 +230,7 @@ def test_the_gradient_stays_exact_under_logits_of_a_billion(calls):
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 @pytest.mark.parametrize("activation", ["relu", "swiglu"])
 def test_a_value_that_is_not_finite_reaches_its_own_sequence_and_no_other(poison, activation, calls):
-    block = small(f"{FITS} activation={activation}").blocks[0]
+    block = accelerated(f"{FITS} activation={activation}").blocks[0]
     x = torch.randn(3, 7, 32)
     x[0, 2, 5] = poison
     for y in (block.attn_link.norm(x), block.ffn(x), block.attn(x, None, None, None, None)[0]):
@@ -267,7 +271,7 @@ def test_a_library_whose_second_half_is_zeros_is_built_again(calls, tmp_path, mo
 
 
 def test_odd_inputs_of_a_users_placement_never_reach_past_a_tensors_end(calls):
-    model = small(FITS)
+    model = accelerated(FITS)
     block, flow = model.blocks[0], model.embed(torch.zeros(3, 7, dtype=torch.long), torch.ones(3, 7))
     for rows, length in ((6, 7), (3, 9)):
         with pytest.raises(RuntimeError, match="size"):

@@ -1,4 +1,4 @@
-"""Compile the C files beside this one, once, and call them."""
+"""Compile the C files in c/, once, and call them."""
 
 import ctypes
 import hashlib
@@ -36,7 +36,7 @@ class Unavailable(Exception):
 
 @cache
 def load(instructions: str = INSTRUCTIONS) -> ctypes.CDLL:
-    sources = sorted(Path(__file__).parent.glob("*.[ch]"))
+    sources = sorted(Path(__file__).parent.glob("c/*.[ch]"))
     try:
         compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     except ValueError as error:
