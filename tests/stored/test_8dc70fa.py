@@ -118,9 +118,8 @@ def test_a_branch_whose_rate_jumped_is_not_handed_to_its_command():
     assert ours[4] < theirs[4]
 
 
-def test_a_run_with_no_record_of_what_its_method_loaded_is_trained_again(capsys):
+def test_a_run_with_no_record_of_what_its_method_loaded_is_trained_again():
     [new] = train(*TYPED, "recipe=classic", "norm=meanabs")
-    assert f"{OWN_METHOD} has the same settings and text" in capsys.readouterr().out
     assert_same_history(new, Run(Path("runs", OWN_METHOD)))
 
 

@@ -57,6 +57,23 @@ class WandbConfig(Section):
     group: str | None
 
 
+class Handover(Section):
+    """Where a branch with other `steps` than its parent takes over the parent's schedules."""
+
+    step: Count
+    """The last step before `steps` changed."""
+    rate: NonNegative
+    """That step's learning rate, as a share of the peak."""
+    progress: Positive
+    """How far the model's own schedules had come by then, as a share of the run."""
+    first_steps: Count
+    """The `steps` with which the model was first built."""
+
+    def progress_at(self, steps_done: int, steps: int) -> float:
+        """The rest of the model's schedules is spread over the steps that are left."""
+        return self.progress + (1 - self.progress) * (steps_done - self.step) / (steps - self.step)
+
+
 class Config(Section):
     norm: Annotated[Method, MODEL]
     placement: Annotated[Method, MODEL]
@@ -138,6 +155,8 @@ class Config(Section):
     """What the user and the experiment asked for, as `key=value`: enough to repeat the run."""
     notes: tuple[str, ...] = ()
     """What the user should hear about these settings."""
+    handover: Handover | None = None
+    """For a branch that changed `steps`, and its own branches. It is no setting: it lies in the lineage."""
 
     @property
     def warmup_steps(self) -> int:
@@ -156,13 +175,15 @@ class Config(Section):
         settings: dict[str, Any] = {}
         # A sweep calls this a dozen times a run, and isinstance is slow with pydantic's classes.
         for key, value in vars(self).items():
+            if key in ("overrides", "notes", "handover"):
+                continue
             if key in METHOD_GROUPS:
                 settings[key] = value.name
                 settings |= {f"{key}.{name}": item for name, item in value.params.items()}
             elif Section in type(value).__mro__:
                 for name, item in vars(value).items():
                     settings[key if name == "name" and key in GROUPS else f"{key}.{name}"] = item
-            elif key not in ("overrides", "notes"):
+            else:
                 settings[key] = value
         return settings
 

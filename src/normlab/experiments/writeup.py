@@ -1,4 +1,4 @@
-"""A study's page, its conclusion.json, and the readings from which both can be written again."""
+"""A study's page, its conclusion.json, and the readings on which its verdicts rest."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

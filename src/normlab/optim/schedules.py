@@ -4,18 +4,18 @@ import math
 import pkgutil
 
 from normlab.config import Config
-from normlab.runs.handover import Continued
+from normlab.config.schema import Handover
 
 
 def learning_rate(config: Config, step: int) -> float:
     rate = _scheduled(config, step)
-    return rate * _bridge(config, step) if isinstance(config, Continued) else rate
+    return rate * _bridge(config, config.handover, step) if config.handover else rate
 
 
-def _bridge(config: Continued, step: int) -> float:
+def _bridge(config: Config, handover: Handover, step: int) -> float:
     """A factor that starts a branch at its parent's rate, and moves in a straight line to 1."""
-    start, left = config.handover.step, config.steps - config.handover.step
-    parents, own = config.handover.rate * config.lr, _scheduled(config, start)
+    start, left = handover.step, config.steps - handover.step
+    parents, own = handover.rate * config.lr, _scheduled(config, start)
     if step <= start or not own or math.isclose(parents, own):
         return 1.0
     # Going up is a second warm-up (Ibrahim et al. 2024, arXiv:2403.08763). Going down has all the steps left.

@@ -1,38 +1,13 @@
 """How a branch with other `steps` than its parent takes over the parent's schedules without a jump."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from pydantic import ValidationError
 
 from normlab.config import Config
-from normlab.config.section import Count, NonNegative, Positive, Section
+from normlab.config.schema import Handover
 from normlab.errors import Damaged
 from normlab.runs.reader import Run
-
-
-class Handover(Section):
-    step: Count
-    """The last step before `steps` changed."""
-    rate: NonNegative
-    """That step's learning rate, as a share of the peak."""
-    progress: Positive
-    """How far the model's own schedules had come by then, as a share of the run."""
-    first_steps: Count
-    """The `steps` with which the model was first built."""
-
-    def progress_at(self, steps_done: int, steps: int) -> float:
-        """The rest of the model's schedules is spread over the steps that are left."""
-        return self.progress + (1 - self.progress) * (steps_done - self.step) / (steps - self.step)
-
-
-class Continued(Config):
-    """The settings of such a branch, and of its own branches. The handover is no setting: it lies in the lineage."""
-
-    handover: Handover
-
-    def flat(self) -> dict[str, Any]:
-        return {key: value for key, value in super().flat().items() if not key.startswith("handover")}
 
 
 def handover_of(run: Run) -> Handover | None:
@@ -67,7 +42,7 @@ def hand_over(parent: Run, step: int, steps: int) -> Handover | None:
 
 
 def continued(config: Config, handover: Handover | None) -> Config:
-    return Continued.model_validate(vars(config) | {"handover": handover}) if handover else config
+    return config.model_copy(update={"handover": handover})
 
 
 def for_model(config: Config, steps_done: int | None = None) -> Config:
@@ -75,9 +50,9 @@ def for_model(config: Config, steps_done: int | None = None) -> Config:
 
     `steps_done` stays true, so a schedule in steps goes on as it was. Only the `steps` beside it moves.
     """
-    if not isinstance(config, Continued):
+    if not (handover := config.handover):
         return config
-    handover, steps = config.handover, config.handover.first_steps
+    steps = handover.first_steps
     if steps_done is not None and steps_done >= handover.step:
         steps = round(steps_done / handover.progress_at(steps_done, config.steps))
-    return Config.model_validate({key: vars(config)[key] for key in Config.model_fields} | {"steps": steps})
+    return config.model_copy(update={"steps": steps, "handover": None})

@@ -15,8 +15,6 @@ from normlab.runs.labels import altered
 # Raise it when a change makes the same settings and text give another record. Every run is then trained anew.
 NUMERICS = 1
 
-# Release 0.1 hashed its own syntax trees: these are the results under Python 3.11, 3.12, and 3.13 or 3.14.
-_FIRST_RELEASE = ("7a8f48679f2163e6", "c0d75f8028cb3bc9", "7488555ae0bf569f")
 _NORMED_STREAMS = (
     "post",
     "deep",
@@ -48,10 +46,10 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
             for one in summary["findings"]
             if not (isinstance(one, dict) and one.get("kind") == "idle_layers")
         ]
-    if summary.get("code_hash") in _FIRST_RELEASE:
+    if _is_of_first_release(summary):
         labels = {group: _shipped_labels(group).get(str(config.get(group))) for group in METHOD_GROUPS}
-        summary.update(numerics=1, plugins={}, code_hash=code_hash_of(1, {}))
-        summary["labels"] = {group: label or config.get(group) for group, label in labels.items()}
+        summary.setdefault("labels", {group: label or config.get(group) for group, label in labels.items()})
+        summary["numerics"] = 1
     if (
         "scales_branches" not in summary
         and config["recipe"] != "classic"
@@ -71,9 +69,11 @@ def _scaled_branches(config: Mapping[str, Any], summary: Mapping[str, Any]) -> b
 
 def last_setting(summary: Mapping[str, Any]) -> str | None:
     """The key with which the run's config.yaml ends, if that is known."""
-    if summary.get("source") == "train" and summary.get("code_hash") in _FIRST_RELEASE:
-        return "experiment"
-    return str(summary.get("last_setting") or "") or None
+    return "experiment" if _is_of_first_release(summary) else str(summary.get("last_setting") or "") or None
+
+
+def _is_of_first_release(summary: Mapping[str, Any]) -> bool:
+    return summary.get("source") == "train" and "last_setting" not in summary
 
 
 @cache

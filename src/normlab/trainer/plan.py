@@ -14,7 +14,7 @@ from normlab.data import Batches, Corpus, load_corpus
 from normlab.errors import ConfigError, RunError
 from normlab.runs import Run
 from normlab.runs.folder import SUMMARY
-from normlab.runs.handover import Continued, continued, hand_over, handover_of
+from normlab.runs.handover import continued, hand_over, handover_of
 from normlab.runs.identity import run_folder
 from normlab.trainer.limits import check_steps
 
@@ -40,7 +40,7 @@ class Plan:
 
 
 def _lineage(config: Config, parent: Run, step: int) -> dict[str, Any]:
-    handover = {"handover": config.handover.model_dump()} if isinstance(config, Continued) else {}
+    handover = {"handover": config.handover.model_dump()} if config.handover else {}
     return {"run": parent.name, "step": step, **handover}
 
 
