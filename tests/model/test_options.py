@@ -94,8 +94,8 @@ def test_folding_keeps_the_logits(settings):
     ("settings", "cause"),
     [
         ("heads=4 attention.kv_heads=3", "does not divide"),
-        ("attention.kv_heads=0", "at least 1"),
-        ("attention.soft_cap=-1", "at least 0"),
+        ("attention.kv_heads=0", "greater than or equal to 1"),
+        ("attention.soft_cap=-1", "greater than or equal to 0"),
         ("attention.soft_cap=30 qk_clip=50", "keeps the logits under 30"),
         ("tie_embeddings=true head_lr_scale=2", "embedding_lr_scale"),
         ("placement=hybridnorm attention.qk_norm=true", "already normalises"),

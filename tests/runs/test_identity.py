@@ -54,6 +54,13 @@ def test_any_edit_of_the_methods_file_renames_its_runs(write):
     assert write() == write() != write(SOURCE + "# A remark.")
 
 
+@pytest.mark.parametrize(
+    "method", ["placement=keel placement.alpha", "attention.kv_heads", "norm=dyt norm.alpha"]
+)
+def test_one_value_has_one_name_however_it_is_spelt(method):
+    assert len({run_name(configure(*f"{method}={value}".split()), "") for value in ("1", "1.0")}) == 1
+
+
 def test_the_default_recipe_has_no_word_in_the_slug():
     assert run_name(configure(), "").startswith("pre-layernorm-d6-")
     assert "-modern-d6-" in run_name(configure("recipe=modern"), "")

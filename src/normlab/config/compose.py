@@ -191,7 +191,11 @@ def _resolved(tree: dict[str, Any]) -> dict[str, Any]:
 def _set(tree: dict[str, Any], key: str, value: Any, check_kind: bool) -> None:
     section, _, name = key.partition(".")
     if check_kind:
-        value = _like(tree[section][name], key, value)
+        node = tree[section]
+        default, limit = node[name], node["about"].limits.get(name)
+        if default is None and value is not None and limit and not (limit.choices or node["_own_"]):
+            default = 0 if limit.whole else 0.0
+        value = _like(default, key, value)
     if name:
         tree[section][name] = value
     else:

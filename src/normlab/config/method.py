@@ -1,9 +1,10 @@
 """A norm, placement, optimiser or other method, as its YAML describes it."""
 
 import math
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from normlab.config.section import Section
 
@@ -28,19 +29,17 @@ class Limit(Section):
     def complaint(self, value: Any) -> str | None:
         if self.choices is not None:
             return None if value in self.choices else f"should be one of {', '.join(map(str, self.choices))}"
-        if value is None:
-            return None
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            return "should be a number"
-        if self.whole and not isinstance(value, int):
-            return "should be a whole number"
-        if self.above is not None and value <= self.above:
-            return f"should be greater than {self.above:g}"
-        if self.min is not None and value < self.min:
-            return f"should be at least {self.min:g}"
-        if self.max is not None and value > self.max:
-            return f"should be at most {self.max:g}"
+        try:
+            _number(self.whole, self.above, self.min, self.max).validate_python(value)
+        except ValidationError as error:
+            return error.errors()[0]["msg"].removeprefix("Input ")
         return None
+
+
+@cache
+def _number(whole: bool, above: float | None, low: float | None, high: float | None) -> TypeAdapter[Any]:
+    bounds = Field(strict=True, gt=above, ge=low, le=high)
+    return TypeAdapter((Annotated[int, bounds] if whole else Annotated[float, bounds]) | None)
 
 
 class OptimizerTraits(Section):

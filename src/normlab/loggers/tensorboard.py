@@ -31,7 +31,7 @@ _SHOWN_FIRST = ("outcome", "placement", "norm", "depth", "lr")
 _SETTINGS = {
     key: field.annotation
     for key, field in Config.model_fields.items()
-    if meaning_of(key).decides == "record" and key not in ("probe", "eval", "notes")
+    if meaning_of(key).decides == "record" and key not in ("probe", "eval", "notes", "handover")
 }
 _COLUMNS = tuple(dict.fromkeys([*_SHOWN_FIRST, "seed", "findings", *_SETTINGS, "method_parameters"]))
 _NUMBERS = {key for key, kind in _SETTINGS.items() if kind in (int, float)}

@@ -54,7 +54,7 @@ def run_folder(
         versions.append(path)
     # An edit of the method's own file gives another name, and a version that was deleted leaves a gap in these.
     namesakes = _folders_by_slug(out.absolute(), out.stat().st_mtime_ns).get(slug, ())
-    key = _key(config.flat(), data_hash, parent)
+    key = json.loads(_key(config.flat(), data_hash, parent))
     versions += [out / name for name in namesakes if _recorded_key((out / name).absolute()) == key]
     code, changed = _named_code(config), None
     for folder in dict.fromkeys(versions):
@@ -100,9 +100,9 @@ def _folders_by_slug(out: Path, modified: int) -> dict[str, list[str]]:
 
 
 @lru_cache(maxsize=1 << 14)
-def _recorded_key(folder: Path) -> str | None:
+def _recorded_key(folder: Path) -> Any:
     try:
         run = Run(folder)
     except RunError:
         return None
-    return _key(run.config, run.summary.get("data_hash"), run.summary.get("parent"))
+    return json.loads(_key(run.config, run.summary.get("data_hash"), run.summary.get("parent")))
