@@ -14,6 +14,8 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     GLOO_SOCKET_IFNAME="lo",
     OMP_NUM_THREADS="1",
+    # The tests import torch before normlab.trainer can set it.
+    GOMP_SPINCOUNT="1000",
     COLUMNS="160",
 )
 if not os.environ.get("NORMLAB_TEST_NETWORK"):

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import threading
 import time
 from collections import Counter
 
@@ -64,9 +63,7 @@ def recording(shape):
         def wrapper(*arguments, **options):
             started = time.perf_counter()
             result = method(*arguments, **options)
-            # The second half-batch does the same work at the same time.
-            if threading.current_thread() is threading.main_thread():
-                spent[kind] += time.perf_counter() - started
+            spent[kind] += time.perf_counter() - started
             return result
 
         return wrapper

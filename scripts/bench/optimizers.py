@@ -1,4 +1,4 @@
-"""What the flat buffers, the batched Muon and the two half-batches gain, against the plain path of each."""
+"""What the flat buffers and the batched Muon gain, against the plain path of each."""
 
 import argparse
 import os
@@ -24,13 +24,6 @@ def plain_optimizer(name, overrides, pause):
         contenders.normlab([*overrides, "optimizer=plain"], pause)
 
 
-def whole_batches(overrides, pause):
-    from normlab.model.block import Block
-
-    Block.half_batches = False
-    contenders.normlab(overrides, pause)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="two layers: checks the script, not the speed")
@@ -39,7 +32,6 @@ def main():
     field = {
         "AdamW": partial(contenders.normlab, shape),
         "AdamW, fused, a tensor for each parameter": partial(plain_optimizer, "adamw", shape),
-        "AdamW, without half-batches": partial(whole_batches, shape),
         "Muon": partial(contenders.normlab, [*shape, "optimizer=muon"]),
         "torch.optim.Muon": partial(plain_optimizer, "muon", shape),
     }

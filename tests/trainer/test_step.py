@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-import normlab
 from normlab.optim.schedules import learning_rate
 from normlab.trainer import checkpoints, machine
 from normlab.trainer.step import LAYER_COLUMNS, Stepper
 from normlab.trainer.world import World
 from stepping import length, plain_loss, set_up, take
-from support import ROOT, configure
+from support import configure
 
 
 @pytest.mark.parametrize(
@@ -148,56 +147,18 @@ def test_a_step_never_asks_the_device_for_a_value(method, monkeypatch):
         "placement=attnres attention.value_residual=true",
     ],
 )
-def test_two_half_batches_equal_one_and_repeat_bit_for_bit(overrides):
+def test_two_threads_equal_one_and_repeat_bit_for_bit(overrides):
     def trained(threads):
         with machine.cpu_for_training(threads):
             stepper, batches = set_up(*overrides.split())
             layers = [take(stepper, batches, step)[1] for step in range(1, 5)]
-            assert (stepper.halves.count, torch.get_num_threads()) == (threads, threads)
+            assert torch.get_num_threads() == threads
         return np.array([list(step.values()) for step in layers]), stepper.model.state_dict()
 
     (plain, _), (layers, weights), (_, again) = trained(1), trained(2), trained(2)
     np.testing.assert_allclose(layers[0], plain[0], rtol=1e-5)
     np.testing.assert_allclose(layers, plain, rtol=1e-3)
     torch.testing.assert_close(again, weights, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("setting", ["dropout=0.1", "shortcut=dropout", "norm=batchnorm", "accumulate=2"])
-def test_rows_that_share_anything_stay_together(setting):
-    with machine.cpu_for_training(2):
-        assert set_up(setting)[0].halves.count == 1
-
-
-@pytest.mark.parametrize("original", ["norm/batchnorm", "shortcut/dropout", "norm/prepbn", "norm/rmsnorm"])
-def test_a_renamed_copy_of_a_method_splits_its_batch_as_the_original_does(original, tmp_path, monkeypatch):
-    group, name = original.split("/")
-    (tmp_path / "configs" / group).mkdir(parents=True)
-    text = (ROOT / "configs" / f"{original}.yaml").read_text()
-    (tmp_path / "configs" / group / "mine.yaml").write_text(text.replace("batch_statistics: true", ""))
-    monkeypatch.chdir(tmp_path)
-    with machine.cpu_for_training(2):
-        (copied, batches), (shipped, _) = set_up(f"{group}=mine"), set_up(f"{group}={name}")
-        assert copied.halves.count == shipped.halves.count == (2 if name == "rmsnorm" else 1)
-        assert take(copied, batches)[0] == take(shipped, batches)[0]
-
-
-class PaddedNorm(normlab.Norm):
-    half_batches = True
-
-    def __init__(self, width):
-        super().__init__()
-
-    def forward(self, x):
-        return x if self.batch.real is None else x * self.batch.real[..., None]
-
-
-@pytest.mark.parametrize(("packed", "count"), [("true", 2), ("false", 1)])
-def test_a_users_norm_never_sees_the_other_halfs_padding(packed, count, tmp_path, monkeypatch):
-    (tmp_path / "configs/norm").mkdir(parents=True)
-    (tmp_path / "configs/norm/mine.yaml").write_text(f"_target_: {__name__}.PaddedNorm")
-    monkeypatch.chdir(tmp_path)
-    with machine.cpu_for_training(2):
-        assert set_up("norm=mine", f"data.packed={packed}")[0].halves.count == count
 
 
 def test_flushing_denormals_hides_no_tiny_gradient():

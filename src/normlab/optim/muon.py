@@ -6,14 +6,12 @@ adjust_lr_fn="match_rms_adamw", for all matrices of one shape at once, and in fl
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from normlab.kernels import matrices as kernel
-from normlab.optim.side_by_side import side_by_side
 
 _COEFFICIENTS, _ITERATIONS, _SMALLEST_NORM = (3.4445, -4.7750, 2.0315), 5, 1e-7
 # A few matrices at a time stay in a CPU's cache; an accelerator wants few kernels.
@@ -63,7 +61,8 @@ class Muon(torch.optim.Optimizer):
                     state["momentum_buffer"] = torch.zeros_like(stack)
                 count = at_once(stack[0].numel(), stack.device)
                 pieces = (tensor.split(count) for tensor in (stack, stack.grad, state["momentum_buffer"]))
-                side_by_side(partial(_update, group), list(zip(*pieces, strict=True)))
+                for piece in zip(*pieces, strict=True):
+                    _update(group, piece)
 
 
 def _update(group: dict[str, Any], piece: tuple[Tensor, ...]) -> None:

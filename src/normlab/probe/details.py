@@ -8,7 +8,6 @@ from torch import Tensor
 
 from normlab.config import Config
 from normlab.model.encoder import Encoder
-from normlab.optim.side_by_side import side_by_side
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.failures import Failures
 from normlab.probe.inside import INSIDE_COLUMNS, InsidePass, Watched
@@ -64,7 +63,8 @@ class Details:
         self._found = dict.fromkeys(DETAIL_COLUMNS, absent)
         if any(self._on_stream):
             self._found["stream_norm_update"] = absent
-        side_by_side(lambda measure: measure(batch), [self._measure_inside, self._measure_matrices])
+        self._measure_inside(batch)
+        self._measure_matrices(batch)
 
     def _measure_inside(self, batch: DeviceBatch) -> None:
         rows = first_rows(self._config.batch_size)

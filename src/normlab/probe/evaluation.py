@@ -12,7 +12,6 @@ from normlab.config import Config
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.stream import Flow, Stream, shapes
-from normlab.optim.side_by_side import side_by_side
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import Traceless
@@ -66,15 +65,13 @@ class Evaluation:
         depth = len(self._blocks)
         tokens = sum(batch.tokens.numel() for batch in self._batches)
         tried = evenly_spaced(depth, layers_to_drop(self._config, tokens))
-        # Early layers leave more blocks to pass, so each thread takes every other one.
-        shares = [share for share in (tried[::2], tried[1::2]) if share]
-        with self._traceless():
-            found = side_by_side(self._rises, shares)
         deltas, errors = torch.full((2, depth), math.nan, device=self._initial[0].device)
-        for share, rises in zip(shares, found, strict=True):
-            deltas[share] = rises.mean(1).float()
+        if tried:
+            with self._traceless():
+                rises = self._rises(tried)
+            deltas[tried] = rises.mean(1).float()
             if self._targets >= _TARGETS_FOR_AN_ERROR:
-                errors[share] = rises.std(1).float() / self._targets**0.5
+                errors[tried] = rises.std(1).float() / self._targets**0.5
         return deltas, errors
 
     def _rises(self, tried: list[int]) -> Tensor:

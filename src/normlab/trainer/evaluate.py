@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from normlab.data import Batches
-from normlab.optim.side_by_side import side_by_side
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.evaluation import Evaluation
 from normlab.runs import RunWriter
@@ -52,5 +51,5 @@ class Evaluator:
             # Ranks that share the weights must make equally many passes, so some may make one that does not count.
             return loss if index < len(batches) else torch.zeros_like(loss)
 
-        losses = side_by_side(summed_loss, range(world.rank, len(batches) + world.rank, world.size))
+        losses = map(summed_loss, range(world.rank, len(batches) + world.rank, world.size))
         return world.sum(reduce(torch.add, losses)) / sum(len(batch.targets) for batch in batches)

@@ -18,7 +18,6 @@ from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.kernels import library
 from normlab.model.encoder import Encoder
-from normlab.trainer.busy_cores import yielding_to_other_programs
 from normlab.trainer.limits import is_small
 
 COMPILE_BACKEND = "inductor"
@@ -106,8 +105,7 @@ def cpu_for_training(threads: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads or before)
     try:
-        with yielding_to_other_programs():
-            yield
+        yield
     finally:
         torch.set_num_threads(before)
         torch.set_flush_denormal(False)

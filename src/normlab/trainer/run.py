@@ -66,8 +66,7 @@ def train(
             stack.callback(mirrors.close)
             listener.start(Run(plan.path), after)
         stack.callback(listener.end)
-        with stepper.halves.threads():
-            ending = Loop(stepper, plan.batches, evaluator, writer, mirrors, listener, stop).run(after)
+        ending = Loop(stepper, plan.batches, evaluator, writer, mirrors, listener, stop).run(after)
         if writer is not None:
             summary.conclude(writer, ending, time.perf_counter() - started)
     return True

@@ -23,7 +23,6 @@ from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
 from normlab.runs.handover import for_model
 from normlab.trainer import machine
 from normlab.trainer.exact_attention import ExactAttention
-from normlab.trainer.half_batches import HalfBatches
 from normlab.trainer.replicated import Replicated
 from normlab.trainer.world import World
 
@@ -61,7 +60,6 @@ class Stepper:
         self.optimizer, self.scaler = self.weights.optimizer, self.weights.loss_scaler()
         self._gradients = self.weights.gradient_norms()
         accelerate(self.model, one_process=world.size == 1)
-        self.halves = HalfBatches(self.model, config, world)
         self.notes: list[str] = []
         """On diagnostics that failed. The loop takes them to the record."""
         self.failures = Failures(self.notes.append)
@@ -121,12 +119,12 @@ class Stepper:
             derived_seed(self.config.seed, "dropout", step, self.world.rank), self.world.device
         )
         self.optimizer.zero_grad()
-        return self.halves.map(
-            lambda micro: self._backward(micro, micro is micro_batches[-1], targets, probing), micro_batches
-        )
+        return [
+            self._backward(micro, micro is micro_batches[-1], targets, probing) for micro in micro_batches
+        ]
 
     def _share_of(self, batch: Batch) -> list[DeviceBatch]:
-        count, world = self.config.accumulate * self.halves.count, self.world
+        count, world = self.config.accumulate, self.world
         rows = len(batch.inputs) // (count * world.size)
         starts = [(index * world.size + world.rank) * rows for index in range(count)]
         return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]

@@ -10,7 +10,6 @@ from normlab.model.norms.base import Norm
 class BatchNorm(Norm):
     running_mean: Tensor
     running_var: Tensor
-    half_batches = False
 
     def __init__(self, width: int, eps: float, momentum: float) -> None:
         super().__init__()

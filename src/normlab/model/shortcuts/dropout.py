@@ -8,8 +8,6 @@ from normlab.model.site import Site
 
 
 class Dropout(Shortcut):
-    half_batches = False
-
     def __init__(self, site: Site, p: float) -> None:
         super().__init__(site)
         self.p = p
