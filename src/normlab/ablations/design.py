@@ -107,7 +107,7 @@ def _check_sides(typed: Sequence[str], on: Sequence[str], ours: Config, theirs: 
         raise Refused(
             f"{' '.join(typed)} changes nothing in how the baseline trains. Give the baseline's value after --on."
         )
-    shared, before = _TASK + _MASKS * (theirs.objective == "mlm"), theirs.flat()
+    shared, before = _TASK + _MASKS * theirs.masks, theirs.flat()
     for key, value in ours.flat().items():
         if key.startswith(shared) and before.get(key) != value:
             raise Refused(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from normlab.config.meaning import Settings
-from normlab.config.schema import NORMAL_INITS
+from normlab.config.schema import MASKED_OBJECTIVES, NORMAL_INITS
 
 # Up to this length a sequence is a toy's, and the model needs help to start using context.
 _SHORT = 64
@@ -48,7 +48,7 @@ def _std(settings: Settings) -> float:
 RULES: dict[str, Callable[[Settings], float]] = {
     "heads": _heads,
     "rope_base": lambda s: 10_000 if s["seq_len"] > _SHORT and s["positions"] == "rope" else 10,
-    "mask_rate": lambda s: 0.15 if s["seq_len"] > _SHORT and s["objective"] == "mlm" else 0.25,
+    "mask_rate": lambda s: 0.15 if s["seq_len"] > _SHORT and s["objective"] in MASKED_OBJECTIVES else 0.25,
     "eval.tokens": lambda s: max(16_384, 256 * s["seq_len"]),
     "init_std": lambda s: _std(s) if s["init"] in NORMAL_INITS else _PAPERS_STD,
     "embedding_std": lambda s: s["init_std"] if s["init"] in NORMAL_INITS else _std(s),

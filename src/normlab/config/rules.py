@@ -72,10 +72,10 @@ def conflicts(config: Config) -> Iterator[str]:
         for condition, reason in method.about.refuses.items():
             if key := key_that_meets(condition, settings):
                 yield f"{method.group}={method.name} cannot run with {key}={_spell(settings[key])}: {reason}"
-        if method.about.batch_statistics and config.objective == "clm":
+        if method.about.batch_statistics and config.causal:
             yield (
-                f"{method.group}={method.name} cannot run with objective=clm: its statistics span the "
-                "whole batch, so later tokens would leak into earlier predictions."
+                f"{method.group}={method.name} cannot run with objective={config.objective}: its statistics "
+                "span the whole batch, so later tokens would leak into earlier predictions."
             )
 
 

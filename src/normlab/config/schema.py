@@ -14,10 +14,15 @@ from normlab.config.skips import BatchNumbers
 
 NORMAL_INITS = ("normal", "gpt2")
 """The inits that take `init_std`."""
+Objectives = Literal["mlm", "clm"]
+"""Each has its class in data/objective.py."""
+CAUSAL_OBJECTIVES, MASKED_OBJECTIVES = ("clm",), ("mlm",)
 
 _TEXT, _CHECKED = Meaning(text=True), Meaning(also_in=("check",))
 _ONCE = Meaning(inherited=False)
-_MASKS = Meaning(void=lambda s: s["objective"] != "mlm" and "objective=clm masks nothing")
+_MASKS = Meaning(
+    void=lambda s: s["objective"] not in MASKED_OBJECTIVES and f"objective={s['objective']} masks nothing"
+)
 _NORMAL = Meaning(
     void=lambda s: s["init"] not in NORMAL_INITS and f"init={s['init']} sets its own scale; add init=normal"
 )
@@ -102,7 +107,7 @@ class Config(Section):
 
     data: Annotated[DataConfig, FIXED, SCANNED]
     tokenizer: Annotated[TokenizerConfig, FIXED, SCANNED]
-    objective: Annotated[Literal["mlm", "clm"], MODEL]
+    objective: Annotated[Objectives, MODEL]
     masking: Annotated[Literal["mask", "bert"], FIXED, SCANNED, _MASKS]
     mask_rate: Annotated[float, Field(gt=0, lt=1), FIXED, SCANNED, _MASKS]
     seq_len: Annotated[int, Field(ge=2, le=1 << 20), FIXED, SCANNED]
@@ -161,6 +166,16 @@ class Config(Section):
     @property
     def warmup_steps(self) -> int:
         return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
+
+    @property
+    def causal(self) -> bool:
+        """Whether the objective hides later tokens from each position."""
+        return self.objective in CAUSAL_OBJECTIVES
+
+    @property
+    def masks(self) -> bool:
+        """Whether the objective takes `masking` and `mask_rate`."""
+        return self.objective in MASKED_OBJECTIVES
 
     @property
     def ffn_width(self) -> int:

@@ -6,11 +6,8 @@ import numpy as np
 
 from normlab.config import Config
 from normlab.config.skips import batch_number
-from normlab.data import objective
-from normlab.data.corpus import Corpus, Ids, Split
-from normlab.data.counts import training_counts
-from normlab.data.floor import CausalFloor, MaskedFloor
-from normlab.data.objective import IGNORE, Batch
+from normlab.data.corpus import Corpus, Split
+from normlab.data.objective import IGNORE, OBJECTIVES, Batch
 from normlab.data.rows import Packed, Padded, generator, shuffled
 from normlab.errors import DataError
 
@@ -22,11 +19,11 @@ class Batches:
     def __init__(self, corpus: Corpus, config: Config, row_offset: int = 0) -> None:
         """`row_offset` is how many more rows the earlier steps took than they would at this batch_size."""
         self._corpus, self._config, self.row_offset = corpus, config, row_offset
-        self._span = config.seq_len + (config.objective == "clm")
+        self._objective = OBJECTIVES[config.objective](corpus, config)
+        self._span = config.seq_len + self._objective.lookahead
         self._train, self._validation = self._rows(corpus.train), self._rows(corpus.validation)
         self._check_size()
-        kind = CausalFloor if config.objective == "clm" else MaskedFloor
-        self._floor = kind(*training_counts(corpus, config), corpus.vocabulary)
+        self._floor = self._objective.floor()
         self.warnings = self._warnings()
 
     def train(self, step: int) -> Batch:
@@ -34,7 +31,7 @@ class Batches:
         seed, size = self._config.seed, self._config.batch_size
         number = batch_number(step, self._config.skip_batches)
         rows = shuffled(self._train, seed, self.row_offset + (number - 1) * size, size)
-        return self._batch(rows, generator(seed, "mask", number), held_out=False)
+        return self._objective.batch(rows, generator(seed, "mask", number), held_out=False)
 
     def validation(self) -> list[Batch]:
         """The same rows and masks for every seed, batch size and method."""
@@ -59,19 +56,11 @@ class Batches:
         available = self._validation.count
         count = min(available, max(1, self._config.eval.tokens // self._config.seq_len))
         rows = self._validation.take((2 * np.arange(count) + 1) * available // (2 * count))
-        return self._batch(rows, generator(0, "validation", 0), held_out=True)
+        return self._objective.batch(rows, generator(0, "validation", 0), held_out=True)
 
     def _rows(self, split: Split) -> Packed | Padded:
         config = self._config
         return Packed(split, config.seq_len, self._span) if config.data.packed else Padded(split, self._span)
-
-    def _batch(self, rows: Ids, random: np.random.Generator, held_out: bool) -> Batch:
-        config, vocabulary = self._config, self._corpus.vocabulary
-        if config.objective == "clm":
-            inputs, targets = objective.causal(rows, vocabulary)
-        else:
-            inputs, targets = objective.masked(rows, vocabulary, config.mask_rate, config.masking, random)
-        return Batch(inputs, targets, None if config.data.packed else inputs != vocabulary.pad, held_out)
 
     def _check_size(self) -> None:
         train, validation = len(self._corpus.train.tokens), len(self._corpus.validation.tokens)

@@ -9,36 +9,43 @@ from numpy.typing import NDArray
 from normlab.config import Config
 from normlab.data import cache
 from normlab.data.corpus import Corpus, Ids, Split
-from normlab.data.objective import target_weight
 
 Counts = NDArray[np.float64]
 _Events = Iterator[tuple[Ids, Counts | None]]
 _DENSE_CODES = 1 << 22
 
 
-def training_counts(corpus: Corpus, config: Config) -> tuple[Ids, Counts]:
-    """Sorted codes and their counts. A code is the target, or under clm input * targets + target."""
-    split, causal = corpus.train, config.objective == "clm"
+def token_counts(corpus: Corpus, config: Config) -> tuple[Ids, Counts]:
+    """The sorted tokens, and how often each is a target of masking."""
+    return _counts(corpus, config, config.mask_rate)
+
+
+def pair_counts(corpus: Corpus, config: Config) -> tuple[Ids, Counts]:
+    """The sorted codes, input * targets + target, of neighbouring tokens, and their counts."""
+    return _counts(corpus, config, None)
+
+
+def _counts(corpus: Corpus, config: Config, mask_rate: float | None) -> tuple[Ids, Counts]:
+    pairs = mask_rate is None
     if config.data.packed:
-        name, events = f"{config.objective}-packed", _packed(split, causal)
+        rows, events = "packed", _packed(corpus.train, pairs)
     else:
-        rate = None if causal else config.mask_rate
-        name, events = f"{config.objective}-{config.seq_len}-{rate}", _padded(split, config.seq_len, rate)
+        rows, events = f"{config.seq_len}-{mask_rate}", _padded(corpus.train, config.seq_len, mask_rate)
 
     def build(folder: Path) -> None:
-        codes, counts = _tally(events, corpus.vocabulary.targets ** (2 if causal else 1))
+        codes, counts = _tally(events, corpus.vocabulary.targets ** (2 if pairs else 1))
         np.save(folder / "codes.npy", codes)
         np.save(folder / "counts.npy", counts)
 
-    folder = corpus.folder / f"counts-{name}"
+    folder = corpus.folder / f"counts-{'pairs' if pairs else 'tokens'}-{rows}"
     cache.ensure(folder, build)
     return np.load(folder / "codes.npy"), np.load(folder / "counts.npy")
 
 
-def _packed(split: Split, causal: bool) -> _Events:
+def _packed(split: Split, pairs: bool) -> _Events:
     last = split.vocabulary.end
     for chunk in split.chunks():
-        yield (_pairs(last, chunk, split) if causal else chunk), None
+        yield (_pairs(last, chunk, split) if pairs else chunk), None
         last = int(chunk[-1])
 
 
@@ -56,8 +63,13 @@ def _padded(split: Split, seq_len: int, mask_rate: float | None) -> _Events:
         else:
             kept = positions < seq_len
             lengths = np.minimum(split.ends[documents[kept]] - starts[kept], seq_len)
-            yield chunk[kept], target_weight(lengths, mask_rate)
+            yield chunk[kept], _target_weight(lengths, mask_rate)
         last, offset = int(chunk[-1]), offset + len(chunk)
+
+
+def _target_weight(lengths: Ids, rate: float) -> Counts:
+    """How often a token in a row of this length is a target, relative to one in a very long row."""
+    return np.asarray(1 + (1 - rate) ** lengths / (lengths * rate), np.float64)
 
 
 def _pairs(last: int, chunk: Ids, split: Split) -> Ids:

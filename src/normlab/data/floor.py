@@ -7,14 +7,20 @@ A training target is taken out of the counts before it is scored. Otherwise the 
 own answer, and with a large vocabulary it would lie far below anything that a model reaches in one pass.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from normlab.data.corpus import Ids, Vocabulary
 from normlab.data.counts import Counts
-from normlab.data.objective import BERT_KEPT, BERT_RANDOM
+
+# Devlin et al. 2019 (arXiv:1810.04805): a target shows the mask, a random token or itself.
+BERT_MASKED, BERT_RANDOM, BERT_KEPT = 0.8, 0.1, 0.1
 
 Probabilities = NDArray[np.float64]
+Floor = Callable[[Ids, Ids, int], Probabilities]
+"""Each target's probability, from the inputs, the targets and how often a target is in the counts itself."""
 
 
 def _discount(counts: Counts) -> float:

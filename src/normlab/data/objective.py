@@ -1,15 +1,27 @@
-"""Turn rows of tokens into inputs and targets."""
+"""What a model is asked to predict: the inputs and targets of some rows, their loss, and that loss's floor."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.data.corpus import Ids, Vocabulary
+from normlab.config import Config
+from normlab.data.corpus import Corpus, Ids
+from normlab.data.counts import pair_counts, token_counts
+from normlab.data.floor import BERT_KEPT, BERT_MASKED, CausalFloor, Floor, MaskedFloor
 
 IGNORE = -100
-# Devlin et al. 2019 (arXiv:1810.04805): a target shows the mask, a random token or itself.
-BERT_MASKED, BERT_RANDOM, BERT_KEPT = 0.8, 0.1, 0.1
+# A torch.Tensor, of which this package uses only the methods.
+Tensor = Any
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """[targets], in nats, from the logits [targets, V]."""
+    return -logits.log_softmax(-1).gather(-1, targets[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Batch:
     real: NDArray[np.bool_] | None
     """False at padding. None if rows are packed."""
     held_out: bool = False
+    loss: Loss = cross_entropy
 
     @property
     def tokens(self) -> int:
@@ -29,30 +42,61 @@ class Batch:
 
     def rows(self, which: slice) -> "Batch":
         real = None if self.real is None else self.real[which]
-        return Batch(self.inputs[which], self.targets[which], real, self.held_out)
+        return replace(self, inputs=self.inputs[which], targets=self.targets[which], real=real)
 
 
-def causal(rows: Ids, vocabulary: Vocabulary) -> tuple[Ids, Ids]:
-    """`rows` are one token longer than the result."""
-    padding = rows[:, 1:] == vocabulary.pad
-    return np.where(padding, vocabulary.pad, rows[:, :-1]), np.where(padding, IGNORE, rows[:, 1:])
+class Objective(ABC):
+    """Whether it is causal and whether it masks are in config/schema.py, since the settings depend on them."""
+
+    lookahead = 0
+    """How many more tokens a row has than the model sees."""
+    loss = staticmethod(cross_entropy)
+
+    def __init__(self, corpus: Corpus, config: Config) -> None:
+        self.corpus, self.config, self.vocabulary = corpus, config, corpus.vocabulary
+
+    @abstractmethod
+    def split(self, rows: Ids, random: np.random.Generator) -> tuple[Ids, Ids]:
+        """The inputs and the targets."""
+
+    @abstractmethod
+    def floor(self) -> Floor:
+        """The best prediction without context."""
+
+    def batch(self, rows: Ids, random: np.random.Generator, held_out: bool) -> Batch:
+        inputs, targets = self.split(rows, random)
+        real = None if self.config.data.packed else inputs != self.vocabulary.pad
+        return Batch(inputs, targets, real, held_out, self.loss)
 
 
-def masked(
-    rows: Ids, vocabulary: Vocabulary, rate: float, rule: str, random: np.random.Generator
-) -> tuple[Ids, Ids]:
-    draws = np.where(rows == vocabulary.pad, 1.0, random.random(rows.shape))
-    chosen = draws < rate
-    # At least one in each row, so that no share of a batch averages over nothing.
-    chosen[np.arange(len(rows)), draws.argmin(axis=1)] = True
-    shown = np.full_like(rows, vocabulary.mask)
-    if rule == "bert":
-        fate = random.random(rows.shape)
-        other = np.where(fate < 1 - BERT_KEPT, random.integers(vocabulary.targets, size=rows.shape), rows)
-        shown = np.where(fate < BERT_MASKED, shown, other)
-    return np.where(chosen, shown, rows), np.where(chosen, rows, IGNORE)
+class NextToken(Objective):
+    lookahead = 1
+
+    def split(self, rows: Ids, random: np.random.Generator) -> tuple[Ids, Ids]:
+        pad = self.vocabulary.pad
+        padding = rows[:, 1:] == pad
+        return np.where(padding, pad, rows[:, :-1]), np.where(padding, IGNORE, rows[:, 1:])
+
+    def floor(self) -> Floor:
+        return CausalFloor(*pair_counts(self.corpus, self.config), self.vocabulary)
 
 
-def target_weight(lengths: Ids, rate: float) -> NDArray[np.float64]:
-    """How often a token in a row of this length is a target, relative to one in a very long row."""
-    return np.asarray(1 + (1 - rate) ** lengths / (lengths * rate), np.float64)
+class MaskedTokens(Objective):
+    def split(self, rows: Ids, random: np.random.Generator) -> tuple[Ids, Ids]:
+        vocabulary = self.vocabulary
+        draws = np.where(rows == vocabulary.pad, 1.0, random.random(rows.shape))
+        chosen = draws < self.config.mask_rate
+        # At least one in each row, so that no share of a batch averages over nothing.
+        chosen[np.arange(len(rows)), draws.argmin(axis=1)] = True
+        shown = np.full_like(rows, vocabulary.mask)
+        if self.config.masking == "bert":
+            fate = random.random(rows.shape)
+            other = np.where(fate < 1 - BERT_KEPT, random.integers(vocabulary.targets, size=rows.shape), rows)
+            shown = np.where(fate < BERT_MASKED, shown, other)
+        return np.where(chosen, shown, rows), np.where(chosen, rows, IGNORE)
+
+    def floor(self) -> Floor:
+        return MaskedFloor(*token_counts(self.corpus, self.config), self.vocabulary)
+
+
+OBJECTIVES: dict[str, type[Objective]] = {"mlm": MaskedTokens, "clm": NextToken}

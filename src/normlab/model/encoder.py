@@ -175,7 +175,7 @@ class Encoder(nn.Module):
         itself = torch.eye(real.shape[1], dtype=torch.bool, device=real.device)
         # Every position may see itself, so that a row of padding has a softmax too.
         allowed = (real[:, None, None, :] | itself).contiguous()
-        return allowed.tril() if self.config.objective == "clm" else allowed
+        return allowed.tril() if self.config.causal else allowed
 
     def _recompute_contexts(
         self, block: nn.Module, real: Tensor | None

@@ -46,7 +46,7 @@ def depth_gain(config: Config, layer: int, role: str) -> float:
         return float((layer + 1) ** -0.5)
     if config.init == "t_fixup" and role in ("embedding", "value", "out", "ffn_in", "ffn_out"):
         # Huang et al. 2020: the decoder's factor for the embeddings and a causal stack, else the encoder's.
-        encoder = config.objective == "mlm" and role != "embedding"
+        encoder = not config.causal and role != "embedding"
         return float(0.67 * config.depth**-0.25 if encoder else (9 * config.depth) ** -0.25)
     return 1.0
 

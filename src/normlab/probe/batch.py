@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from normlab.data import IGNORE, Batch
+from normlab.data.objective import Loss, cross_entropy
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,12 @@ class DeviceBatch:
     picked: Tensor
     """The flat positions that have a target. Found on the host, so that the device need not be asked."""
     targets: Tensor
+    loss: Loss = cross_entropy
+
+    def losses(self, logits: Tensor) -> Tensor:
+        """The objective's loss for each target, from the logits at `picked`."""
+        losses: Tensor = self.loss(logits, self.targets)
+        return losses
 
     @classmethod
     def of(cls, batch: Batch, device: torch.device) -> "DeviceBatch":
@@ -32,4 +39,4 @@ class DeviceBatch:
         targets = batch.targets.ravel()
         picked = np.flatnonzero(targets != IGNORE)
         real = None if batch.real is None else send(batch.real)
-        return cls(send(batch.inputs), real, send(picked), send(targets[picked]))
+        return cls(send(batch.inputs), real, send(picked), send(targets[picked]), batch.loss)

@@ -155,7 +155,7 @@ def activation_bytes(config: Config, vocab_size: int) -> float:
     fused = config.attention.params.get("fused", config.attention.name != "realformer")
     layer = 10 * config.width + config.ffn_width + (0 if fused else config.heads * config.seq_len)
     stack = layer + config.depth * config.width if config.recompute else config.depth * layer
-    logits = 3 * vocab_size * (config.mask_rate if config.objective == "mlm" else 1)
+    logits = 3 * vocab_size * (config.mask_rate if config.masks else 1)
     return tokens * (stack * (4 if config.precision == "fp32" else 2) + 4 * logits)
 
 

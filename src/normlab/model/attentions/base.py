@@ -20,7 +20,7 @@ class Attention(Component):
         super().__init__()
         # PyTorch's fused kernel computes its own logits, and would ignore a subclass's.
         self.fused = fused and not (self.overrides("logits") or self.overrides("masked"))
-        self.causal = site.config.objective == "clm"
+        self.causal = site.config.causal
         self.dropout = site.config.dropout
 
     def inputs(
