@@ -13,7 +13,7 @@ from normlab.report.packing import rounded
 from normlab.report.run_data import RunData
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
-from normlab.runs import Run, RunWriter, load_runs
+from normlab.runs import Run, RunWriter, grids, load_runs
 from support import child_env
 from synthetic import append, history, make_run, settings
 
@@ -81,7 +81,7 @@ def test_thinning_keeps_a_spike_a_dip_or_a_nan_wherever_it_falls(seed):
     values = np.logspace(0, -3, count)[:, None] * random.lognormal(0, 0.1, (count, depth))
     row, layer = random.choice([0, count - 1, *random.integers(count, size=4)]), random.integers(depth)
     values[row, layer] *= random.choice([100, 0.01, 0, np.nan, np.inf])
-    grid = traces.grid("grad_norm", np.arange(1, count + 1), values, rows=random.integers(8, 150))
+    grid = grids.grid("grad_norm", np.arange(1, count + 1), values, rows=random.integers(8, 150))
     assert {1, row + 1, count} <= set(grid.steps)
     assert len(grid.steps) <= 151
     assert np.all((grid.starts < grid.steps) & (grid.steps <= grid.ends))
@@ -98,7 +98,7 @@ def test_a_lasting_jump_is_not_smoothed_into_the_steps_before_it(tmp_path):
 
 def test_plain_noise_leaves_runs_on_the_same_steps():
     values = np.random.default_rng(0).lognormal(0, 0.2, (1000, 48))
-    grid = traces.grid("grad_norm", np.arange(1, 1001), values, rows=50)
+    grid = grids.grid("grad_norm", np.arange(1, 1001), values, rows=50)
     assert grid.steps.tolist() == [1, *range(20, 1001, 20)]
 
 

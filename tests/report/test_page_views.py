@@ -55,7 +55,7 @@ def test_loss_against_depth_is_at_the_best_rate_and_against_rate_has_a_line_for_
     interval = stats.ttest_1samp(losses("pre-6-0.001-*"), 0).confidence_interval()
     assert deep["error_y"]["array"] == [pytest.approx(interval.high - deep["y"][0]), None]
     assert "95% t interval over 2 seeds" in page.text_content("#against-lr .legend")
-    assert named(plots(page, "#against-lr")[1], "best rate")[0]["x"] == [0.001, 0.01]
+    assert named(plots(page, "#against-lr")[1], "best rate")[0]["x"] == [0.01]
     page.select_option("#against-rate", "each")
     assert texts(page, "#against-depth figcaption") == ["lr=0.001", "lr=0.01"]
 

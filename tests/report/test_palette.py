@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from normlab.report.palette import COLOURS, METHOD_KEYS, OWN_COLOURS, colour_of, colours_of, on_dark
+from normlab.report.palette import COLOURS, METHOD_KEYS, colour_of, colours_of, on_dark
 from support import ROOT
 
 
@@ -19,11 +19,17 @@ def distance(*colours):
 
 
 @pytest.mark.parametrize("group", METHOD_KEYS)
-def test_each_method_has_its_own_colour_whatever_stands_beside_it(group):
-    names = [path.stem for path in (ROOT / "configs" / group).glob("*.yaml")]
-    colours = colours_of(group, names)
-    assert len(set(colours.values()) & set(COLOURS)) == len(names)
-    assert colours == {name: colour_of(group, name) for name in names}
+@pytest.mark.parametrize("more", [0, 1, 200])
+def test_no_two_methods_share_a_colour_however_many_there_are(group, more):
+    shipped = [path.stem for path in (ROOT / "configs" / group).glob("*.yaml")]
+    colours = colours_of(group, [*shipped, *(f"new{number}" for number in range(more))])
+    assert len(set(colours.values())) == len(shipped) + more
+    assert {name: colours[name] for name in shipped} == colours_of(group, shipped)
+
+
+def test_a_method_keeps_its_colour_whatever_stands_beside_it():
+    names = ["gpas", "mine", "post", "pre"]
+    assert colours_of("placement", names) == {name: colour_of("placement", name) for name in names}
 
 
 @pytest.mark.parametrize("theme", [str, on_dark])
@@ -37,5 +43,6 @@ def test_a_users_own_methods_stand_apart_from_every_shipped_one_and_from_each_ot
 
 
 def test_every_line_can_be_seen_on_the_dark_theme():
-    for colour in (*COLOURS, *OWN_COLOURS, *colours_of("depth", list("123456789")).values()):
+    many = colours_of("placement", [f"new{number}" for number in range(100)])
+    for colour in (*COLOURS, *many.values(), *colours_of("depth", list("123456789")).values()):
         assert (xyz(on_dark(colour))[1] + 0.05) / (xyz("#14181f")[1] + 0.05) > 3, colour

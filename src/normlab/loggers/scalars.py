@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.loggers.thinning import extremes, window_starts
 from normlab.runs import Run
 from normlab.runs.columns import LAYER_DROP
 from normlab.runs.history import table_paths
 from normlab.runs.table import Table
+from normlab.runs.thinning import extremes, window_starts
 
 Rows = list[tuple[int, dict[str, float]]]
 

@@ -34,13 +34,12 @@ class Verdict:
         known = {**run.summary, "learned": run.summary["outcome"] == "learned"}
         if known.get("val_loss") is not None and known.get("floor_loss") is not None:
             known["val_loss_minus_floor"] = known["val_loss"] - known["floor_loss"]
-        steps, gradients = run.grid("grad_norm")
         return cls(
             summary=run.summary,
             findings=", ".join(dict.fromkeys(found["kind"] for found in run.summary["findings"])) or "none",
             scores={key: float(known[key]) for key in SCORES if known.get(key) is not None},
             profiles=_profiles(run),
-            heat_map=draw_heat_map(steps, gradients) if len(steps) else None,
+            heat_map=draw_heat_map(run),
         )
 
 

@@ -5,18 +5,18 @@ keeps so many apart for everyone, so figures with more than eight also vary the 
 """
 
 import colorsys
+import itertools
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from normlab.loggers.colours import HEAT, NOT_FINITE
-
-__all__ = ["COLOURS", "HEAT", "INK", "NOT_FINITE", "colour_of", "colours_of", "on_dark"]
+from normlab.config.schema import METHOD_GROUPS
+from normlab.runs.grids import HEAT
 
 INK = "#1c2430"
-# None, some and all of a cell's runs learned.
-SURVIVAL = ("#f3b79b", "#fdebc3", "#b7d9f0")
+# By how many of a cell's runs learned.
+SURVIVAL = {"none": "#f3b79b", "some": "#fdebc3", "all": "#b7d9f0", "unjudged": "#eceef1"}
 COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#000000"),
     *("#882255", "#999933", "#888888", "#aa4499", "#117733", "#661100", "#44aa99"),
@@ -30,11 +30,12 @@ _METHODS = {
     "norm": "layernorm none rmsnorm batchnorm groupnorm prepbn dyt scalenorm derf layernorm_std",
     "shortcut": "identity none scaled gated projection dropout",
     "attention": "standard realformer",
+    "ffn": "dense moe",
     "optimizer": "adamw muon sgd lion adafactor radam",
     "parametrization": "standard mup depth_mup completep stream_aware stream_rates",
     "recipe": "classic modern stable llama",
 }
-METHOD_KEYS = tuple(_METHODS)
+METHOD_KEYS = tuple(dict.fromkeys([*_METHODS, *METHOD_GROUPS]))
 # Under this luminance a line has a contrast of less than 3 to 1 with the dark theme's background.
 _TOO_DARK = 0.13
 
@@ -47,19 +48,29 @@ def colour_of(key: str, value: str) -> str:
 def colours_of(key: str, values: Sequence[str], own: Collection[str] = ()) -> dict[str, str]:
     """Colours for the values of one setting. Numbers, which must be in order, go from dark to light.
 
-    A method is the user's own if normlab has none of that name, or if it is listed in `own`.
+    A method that is not listed here, or is named in `own`, gets a colour that no listed method has.
     """
     if key not in _METHODS and len(values) > 1 and all(map(_is_number, values)):
         return dict(zip(values, _ramp(len(values)), strict=True))
-    known = dict(zip(_METHODS.get(key, "").split(), COLOURS, strict=False))
+    known = dict(
+        zip(_METHODS.get(key, "").split(), itertools.chain(COLOURS, _further_colours()), strict=False)
+    )
     colours = {value: known[value] for value in values if value in known and value not in own}
+    taken, further = {*known.values()}, _further_colours()
     for value in (value for value in values if value not in colours):
         # A user's own method keeps its colour from page to page, unless another on the page has it.
         start = zlib.crc32(value.encode(errors="replace")) % len(OWN_COLOURS)
-        choices = (*OWN_COLOURS[start:], *OWN_COLOURS[:start], *COLOURS[::-1]) if known else COLOURS
-        free = [colour for colour in choices if colour not in colours.values()]
-        colours[value] = free[0] if free else COLOURS[len(colours) % len(COLOURS)]
+        first = (*OWN_COLOURS[start:], *OWN_COLOURS[:start]) if known else COLOURS
+        colours[value] = next(colour for colour in itertools.chain(first, further) if colour not in taken)
+        taken.add(colours[value])
     return colours
+
+
+def _further_colours() -> Iterator[str]:
+    """Without end. Steps of the golden angle keep each hue far from the ones before it."""
+    for turn in itertools.count():
+        rgb = colorsys.hls_to_rgb(turn * 0.381966 % 1, 0.3 + 0.25 * (turn * 0.754878 % 1), 0.75)
+        yield _hex(255 * np.array(rgb))
 
 
 def on_dark(colour: str) -> str:

@@ -1,22 +1,24 @@
 """The data that the page's scripts read: `facts` as JSON, whose arrays point into `numbers`."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations_with_replacement
 from typing import Any
 
-from normlab.comparisons import Group, t_quantile
 from normlab.judge.formatting import printable
 from normlab.report import palette, traces
 from normlab.report.findings import STATISTICS
 from normlab.report.packing import Numbers, packed_json
+from normlab.report.points import Cell, Point, bands, loss_points
 from normlab.report.run_data import RunData
 from normlab.report.run_set import Entry, RunSet
-from normlab.report.summary import describe_loss
+from normlab.report.summary import describe_loss, outcome_counts
 from normlab.report.tables import comparison_tables
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS, Column
+from normlab.runs.grids import HEAT, NOT_FINITE, ZERO
 
 
 def payload(run_set: RunSet, run_data: Mapping[Run, RunData], text: dict[str, list[str]]) -> dict[str, str]:
@@ -83,13 +85,13 @@ def payload(run_set: RunSet, run_data: Mapping[Run, RunData], text: dict[str, li
             }
             for row in run_set.frontier()
         ],
-        # By the number of seeds, from two.
-        "tQuantiles": [
-            t_quantile(degrees)
-            for degrees in range(1, max((len(group.runs) for group in comparison.groups), default=0))
-        ],
-        "heat": palette.HEAT,
-        "notFinite": palette.NOT_FINITE,
+        "points": [_point(point, index) for point in loss_points(run_set)],
+        "bestRatePoints": [_point(point, index) for point in loss_points(run_set, best_rate=True)],
+        "cells": _cells(run_set, index),
+        "bands": {name: _bands(run_set, run_data, name, index, numbers) for name in sorted(curves)},
+        "heat": HEAT,
+        "notFinite": NOT_FINITE,
+        "zero": ZERO,
     }
     return {"facts": packed_json(facts), "numbers": numbers.packed()}
 
@@ -99,6 +101,47 @@ def _ids(entries: list[Entry]) -> dict[Entry, str]:
     uses = Counter(entry.run.name for entry in entries)
     names = {one: one.run.name if uses[one.run.name] == 1 else str(one.run.path) for one in entries}
     return {entry: hashlib.sha256(ascii(name).encode()).hexdigest()[:8] for entry, name in names.items()}
+
+
+def _point(point: Point, index: Mapping[Run, int]) -> dict[str, Any]:
+    return {
+        "seeds": [index[entry.run] for entry in point.seeds],
+        "covers": [index[entry.run] for entry in point.covers],
+        "y": point.loss and point.loss.mean,
+        "reach": point.loss and point.loss.half_width,
+        "n": point.loss and point.loss.n,
+        "rates": point.rates,
+        "outcomes": outcome_counts(point.seeds),
+        "diverged": point.diverged,
+        "allLearned": point.all_learned,
+        "isBestRate": point.is_best_rate,
+    }
+
+
+def _cells(run_set: RunSet, index: Mapping[Run, int]) -> dict[str, list[Any]]:
+    """Of every map that the menus offer, by the numbers of their runs, as in "0,1,4"."""
+    members = defaultdict(list)
+    for keys in {*combinations_with_replacement(run_set.swept, 2), tuple(run_set.swept)}:
+        for entry in run_set.entries:
+            members[keys, entry.describe(keys)].append(entry)
+    distinct = {",".join(str(index[entry.run]) for entry in some): some for some in members.values()}
+    cells = {name: Cell.of(distinct[name]) for name in sorted(distinct)}
+    return {name: [cell.text, cell.share, cell.loss, cell.others] for name, cell in cells.items()}
+
+
+def _bands(
+    run_set: RunSet, run_data: Mapping[Run, RunData], name: str, index: Mapping[Run, int], numbers: Numbers
+) -> list[dict[str, Any]]:
+    curves = {entry: curve for entry in run_set.entries if (curve := run_data[entry.run].curves.get(name))}
+    return [
+        {"seeds": [index[entry.run] for entry in band.seeds], "parts": _parts(band.curve, numbers)}
+        for band in bands(run_set, curves)
+        if len(band.seeds) > 1
+    ]
+
+
+def _parts(curve: traces.Curve, numbers: Numbers) -> list[tuple[int, int]]:
+    return [numbers.add(part) for part in (curve.steps, curve.middle, curve.low, curve.high)]
 
 
 def _about_curve(run_set: RunSet, name: str) -> Column:
@@ -120,15 +163,14 @@ def _run(run_set: RunSet, entry: Entry, data: RunData, numbers: Numbers) -> dict
         "group": entry.describe(run_set.swept),
         "settings": list(entry.settings.values()),
         "colour": entry.colour,
-        "ended": entry.ending not in ("crashed", "unfinished"),
+        "ended": entry.has_ended,
         "ending": entry.ending,
         "loss": entry.loss,
-        "cappedLoss": Group({}, [entry.run], run_set.comparison.metric).capped_loss,
         "floor": entry.floor,
         "curves": {
             name: {
                 "window": curve.window,
-                "parts": [numbers.add(part) for part in (curve.steps, curve.middle, curve.low, curve.high)],
+                "parts": _parts(curve, numbers),
                 "interventions": {
                     guard: [numbers.add(part) for part in (marks.steps, marks.values, marks.counts)]
                     for guard, marks in data.interventions.get(name, {}).items()

@@ -14,9 +14,10 @@ from normlab.report import traces
 from normlab.report.findings import STATISTICS, ShownFinding, findings_of
 from normlab.report.packing import rounded
 from normlab.report.summary import why_undecided
-from normlab.report.traces import GAP, Curve, Grid, Marks
+from normlab.report.traces import GAP, Curve, Marks
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
+from normlab.runs.grids import Grid, grid, skipped_steps
 
 # So many per-layer values make about 10 MB of page.
 _MOST_CELLS = 5_600_000
@@ -112,7 +113,7 @@ def _curves(run: Run, rows: int) -> dict[str, Curve]:
 
 
 def _grids(run: Run, rows: int, findings: list[ShownFinding]) -> dict[str, Grid]:
-    grids, skipped = {}, traces.skipped_steps(run)
+    grids, skipped = {}, skipped_steps(run)
     # Table by table: `run.grid` would read the file again for each column.
     for table in (table for table in run.tables if table.layers):
         records = table.read()
@@ -122,7 +123,7 @@ def _grids(run: Run, rows: int, findings: list[ShownFinding]) -> dict[str, Grid]
             keep = [
                 one.step for one in findings if name in (*_MAIN_STATISTICS, *STATISTICS.get(one.kind, ()))
             ]
-            if grid := traces.grid(name, records["step"], np.ascontiguousarray(values), most, keep):
+            if found := grid(name, records["step"], np.ascontiguousarray(values), most, keep):
                 bits = _LOG_BITS if traces.about_layers(name).log_scale else _LINEAR_BITS
-                grids[name] = replace(grid, values=rounded(grid.values, bits))
+                grids[name] = replace(found, values=rounded(found.values, bits))
     return grids

@@ -57,6 +57,10 @@ class Entry:
         return self.describe(self.settings) or printable(self.run.name)
 
     @property
+    def has_ended(self) -> bool:
+        return self.ending not in ("crashed", "unfinished")
+
+    @property
     def has_learned(self) -> bool:
         return self.ending in ("learned", RECOVERED)
 

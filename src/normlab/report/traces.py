@@ -1,6 +1,6 @@
 """A run's history, thinned for drawing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from normlab.comparisons import ending
 from normlab.judge.record import number
-from normlab.loggers.thinning import representatives, window_starts
 from normlab.runs import Run
 from normlab.runs.columns import LAYER_DROP, LAYERS, METRICS, Column
+from normlab.runs.grids import measured
+from normlab.runs.thinning import window_starts
 
 GAP = "gap"
 LOSSES = ("loss", GAP, "val_loss")
@@ -34,8 +35,6 @@ INTERVENTIONS: dict[str, tuple[str, Callable[[NDArray[Any]], NDArray[np.bool_]]]
 }
 # With so many steps, a window's range is sure enough to hold the smoothed line.
 _FULL_WINDOW = 8
-# A measurement that stands alone is drawn this share of the run wide, so that it can be seen.
-_NARROWEST_COLUMN = 1 / 30
 
 
 @dataclass(frozen=True)
@@ -49,17 +48,6 @@ class Curve:
     low: NDArray[Any]
     high: NDArray[Any]
     window: int
-
-
-@dataclass(frozen=True)
-class Grid:
-    steps: NDArray[Any]
-    """The step at which each row was measured."""
-    starts: NDArray[Any]
-    ends: NDArray[Any]
-    """Row i is drawn over the steps after starts[i], up to ends[i]. Nothing was measured between two rows."""
-    values: NDArray[Any]
-    """[rows, layers]"""
 
 
 @dataclass(frozen=True)
@@ -122,37 +110,6 @@ def interventions(run: Run, name: str, window: int) -> dict[str, Marks]:
             heights = np.interp(acted[starts], *_series(run, name))
             found[column] = Marks(acted[starts], heights, np.diff(starts, append=len(acted)))
     return found
-
-
-def grid(
-    name: str, steps: NDArray[Any], values: NDArray[Any], rows: int, keep: Sequence[int] = ()
-) -> Grid | None:
-    """About so many rows of a per-layer column, among them the first, the last and those of the steps in `keep`."""
-    if np.isnan(values).all():
-        return None
-    span = int(steps[-1] - steps[0]) + 1
-    firsts = window_starts(steps, -(-span // rows)) if len(steps) > rows else np.arange(len(steps))
-    alone = np.flatnonzero(np.isin(steps, [steps[0], *keep]))
-    firsts = np.union1d(firsts, [*alone, *np.minimum(alone + 1, len(steps) - 1)])
-    kept = representatives(values, firsts, about_layers(name).log_scale)
-    if kept[-1] != len(steps) - 1:
-        firsts, kept = np.append(firsts, len(steps) - 1), np.append(kept, len(steps) - 1)
-    ends = np.append(steps[firsts[1:] - 1], steps[-1])
-    widened = steps[firsts] - np.ceil(steps[-1] * _NARROWEST_COLUMN)
-    return Grid(steps[kept], np.maximum(np.append(0, ends[:-1]), widened), ends, values[kept])
-
-
-def measured(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A per-layer column without the steps that fp16 skipped."""
-    steps, values = run.grid(name)
-    kept = ~np.isin(steps, skipped_steps(run))
-    return steps[kept], values[kept]
-
-
-def skipped_steps(run: Run) -> NDArray[Any]:
-    """The steps at which fp16 overflowed. Their gradients are not finite, and mean nothing."""
-    steps, skipped = run.series("skipped")
-    return steps[skipped > 0]
 
 
 def failure(run: Run) -> Failure | None:

@@ -1,8 +1,7 @@
 """A statistic over time, with a band over seeds."""
 
-import statistics
-from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +10,7 @@ from normlab.errors import RunError
 from normlab.report import traces
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
+from normlab.report.points import bands
 from normlab.report.run_set import Entry, RunSet
 from normlab.report.traces import GAP, INTERVENTIONS, LOSSES, Curve
 from normlab.runs.columns import Column
@@ -78,22 +78,15 @@ def draw_curves(
     )
     canvas.whole_ticks(axes.xaxis)
     axes.margins(x=0.02)
-    for group in run_set.by(run_set.swept, entries):
-        for window in {curves[entry].window for entry in group}:
-            alike = [entry for entry in group if curves[entry].window == window]
-            failed = [curves[entry] for entry in alike if traces.failure(entry.run)]
-            steps, middle, low, high, seeds = _band([curves[entry] for entry in alike], failed)
-            line = styles.line(group[0])
-            axes.fill_between(
-                steps, low, high, facecolor=(line["color"], 0.15), edgecolor=(line["color"], 0.35), lw=0.4
-            )
-            axes.plot(steps, middle, marker="." if len(steps) < 20 else "", zorder=2.5, **line)
-            named = canvas.cell(group[0], run_set.swept) | {"statistic": column}
-            rows += [
-                named
-                | {"step": int(step), centre: y, "lowest": least, "highest": most, "seeds_alive": int(count)}
-                for step, y, least, most, count in zip(steps, middle, low, high, seeds, strict=True)
-            ]
+    for band in bands(run_set, {entry: curves[entry] for entry in entries}):
+        line, curve = styles.line(band.seeds[0]), band.curve
+        shade: dict[str, Any] = {"facecolor": (line["color"], 0.15), "edgecolor": (line["color"], 0.35)}
+        axes.fill_between(curve.steps, curve.low, curve.high, lw=0.4, **shade)
+        axes.plot(curve.steps, curve.middle, marker="." if len(curve.steps) < 20 else "", zorder=2.5, **line)
+        named = canvas.cell(band.seeds[0], run_set.swept) | {"statistic": column}
+        parts = (part.tolist() for part in (curve.steps, curve.middle, curve.low, curve.high, band.alive))
+        header = ("step", centre, "lowest", "highest", "seeds_alive")
+        rows += [named | dict(zip(header, row, strict=True)) for row in zip(*parts, strict=True)]
     if column in LOSSES:
         styles.floors(axes, [0] if column == GAP else [entry.floor for entry in entries])
     top = _cut_blow_ups(axes, column, curves)
@@ -127,21 +120,6 @@ def _mark_interventions(
             for step, times in zip(marks.steps.tolist(), marks.counts.tolist(), strict=True)
         ]
     return rows
-
-
-def _band(curves: list[Curve], failed: list[Curve]) -> list[tuple[float, ...]]:
-    """Steps, medians, lows, highs, and how many seeds were alive."""
-    points = defaultdict(list)
-    for curve in curves:
-        for step, *point in zip(curve.steps.tolist(), curve.middle, curve.low, curve.high, strict=True):
-            points[step].append(point)
-    rows = []
-    for step in sorted(points):
-        middles, lows, highs = zip(*points[step], strict=True)
-        # A seed that died keeps its last value, or the line would jump to the survivors' and flatter the method.
-        held = [curve.middle[-1] for curve in failed if curve.steps[-1] < step]
-        rows.append((step, statistics.median([*middles, *held]), min(lows), max(highs), len(middles)))
-    return list(zip(*rows, strict=True))
 
 
 def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Curve]) -> float:

@@ -11,12 +11,12 @@ from matplotlib.cm import ScalarMappable
 from numpy.typing import NDArray
 
 from normlab.errors import RunError
-from normlab.loggers.thinning import representatives
 from normlab.report import traces
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
-from normlab.report.palette import HEAT, NOT_FINITE
 from normlab.report.run_set import Entry, RunSet
+from normlab.runs.grids import HEAT, NOT_FINITE, ZERO, measured
+from normlab.runs.grids import grid as grid_of
 
 Profiles = dict[Entry, tuple[int, NDArray[Any]]]
 _HEAT_COLUMNS, _HEAT_ROWS = 150, 250
@@ -55,7 +55,7 @@ def against_depth(
 def profiles_of(run_set: RunSet, column: str, step: int | None) -> Profiles:
     profiles = {}
     for entry in run_set.entries:
-        steps, values = traces.measured(entry.run, column)
+        steps, values = measured(entry.run, column)
         finite = np.isfinite(values)
         whole = np.flatnonzero(finite.all(axis=1))
         if len(usable := whole if len(whole) else np.flatnonzero(finite.any(axis=1))):
@@ -102,31 +102,32 @@ def draw_profiles(axes: Axes, run_set: RunSet, styles: Styles, column: str, prof
 
 @canvas.style()
 def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) -> Plot:
-    """A layer-by-step map for each run, or for a part of them, on the colour scale of all. Red is not finite."""
+    """A layer-by-step map for each run, or for a part of them, on the colour scale of all.
+
+    Red is not finite, and grey is 0 on a log scale.
+    """
     run_set, about = canvas.run_set_of(runs), traces.about_layers(column)
     grids = {
         entry: grid
         for entry in run_set.entries
-        if (grid := traces.grid(column, *traces.measured(entry.run, column), _HEAT_COLUMNS))
+        if (grid := grid_of(column, *measured(entry.run, column), _HEAT_COLUMNS))
     }
     drawn = list(grids.items())[part]
     if not drawn:
         raise RunError(f"No run has {column} on record.")
     known = np.concatenate([grid.values[np.isfinite(grid.values)] for grid in grids.values()])
     log = about.log_scale and bool((known > 0).any())
+    has_zeros = log and bool((known == 0).any())
     known = known[known > 0] if log else np.append(known, [] if known.size else 0)
     scale = (colors.LogNorm if log else colors.Normalize)(known.min(), known.max())
     bad = "white" if traces.is_sparse(column) else NOT_FINITE
-    shades = colors.LinearSegmentedColormap.from_list("heat", HEAT).with_extremes(bad=bad)
+    shades = colors.LinearSegmentedColormap.from_list("heat", HEAT).with_extremes(bad=bad, under=ZERO)
     figure, axes = canvas.panels(len(drawn), across=4 if len(drawn) <= 16 else 6)
     last, rows = max(entry.run.last_step for entry in grids), []
     for panel, (entry, grid) in zip(axes, drawn, strict=True):
         depth = grid.values.shape[1]
-        starts = np.arange(0, depth, -(-depth // _HEAT_ROWS))
-        layers = representatives(grid.values.T, starts, log)
-        values = grid.values.T[layers]
-        # An exact zero is the darkest colour, and no fault.
-        shown = np.where(np.isfinite(values), np.maximum(values, known.min()), np.nan)
+        starts, values = grid.by_layer(_HEAT_ROWS, log)
+        shown = np.where(values == 0, known.min() / 2, values) if log else values
         edges = np.append(starts, depth) - 0.5
         # Steps at which nothing was measured stay blank.
         gaps = np.flatnonzero(grid.starts[1:] > grid.ends[:-1]) + 1
@@ -152,7 +153,7 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
     figure.colorbar(
         ScalarMappable(scale, shades),
         ax=axes,
-        label=canvas.plain(about.label),
+        label=canvas.plain(about.label) + " (grey: 0)" * has_zeros,
         pad=0.015,
         shrink=min(1, 8 / len(axes)),
         aspect=25,

@@ -1,8 +1,6 @@
 """Figures of a whole sweep: the loss against a setting, the stability map and the frontier."""
 
-import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from normlab.comparisons import Interval, interval
+from normlab.comparisons import Interval
 from normlab.comparisons.groups import RECOVERED
 from normlab.comparisons.rates import RATE
 from normlab.errors import RunError
@@ -19,10 +17,9 @@ from normlab.judge.record import number
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import SOFT, Plot, Runs, Styles
 from normlab.report.palette import SURVIVAL
+from normlab.report.points import Cell, Point, loss_points
 from normlab.report.run_set import Entry
-from normlab.report.summary import outcome_counts
 from normlab.report.tables import describe_intervals
-from normlab.runs import Run
 
 _AXIS_LABELS = {RATE: "Learning rate", "depth": "Depth (layers)", "width": "Width"}
 _MOST_TICKS = 8
@@ -44,27 +41,19 @@ def loss_against(
     if lines and lines != run_set.colour_key:
         split = split or (run_set.colour_key if run_set.colour_key != key else None)
         run_set = run_set.coloured_by(lines)
-    ended = [entry for entry in run_set.entries if entry.ending not in ("crashed", "unfinished")]
-    # A study's final runs have one rate each, which its tuning chose.
     pooled = [RATE] if best_rate else []
     chosen = best_rate and bool(run_set.comparison.rates)
-    if chosen:
-        # Where no rate has a loss, the lowest shows that the method diverged.
-        best = {run for sweep in run_set.comparison.rates for run in sweep.judged.runs}
-        ended = [entry for entry in ended if entry.run in best]
-    x_of = {entry: x for entry in ended if (x := number(entry.run.config.get(key))) is not None}
+    # A point's first seed stands for its settings.
+    points = {point.seeds[0]: point for point in loss_points(run_set, best_rate)}
+    x_of = {entry: x for entry in points if (x := number(entry.run.config.get(key))) is not None}
     others = run_set.distinguishing(other for other in run_set.swept if other not in (key, *pooled))
     if key not in run_set.swept or all(len(run_set.by([key], one)) < 2 for one in run_set.by(others, x_of)):
         raise RunError(f"No method ran at several numeric values of {key}.")
     split = run_set.panel_key(split, besides=[key, *pooled])
     parts, styles = canvas.split(run_set, split, list(x_of)), Styles(run_set, split, key, pooled)
     figure, axes = canvas.panels(len(parts), across=5, sharey=True)
-    flattered = {
-        run for one in run_set.comparison.rates if chosen and one.judged.chose_rate for run in one.judged.runs
-    }
-    by_point = run_set.by([*others, key], x_of)
-    intervals = [_interval(seeds, flattered) for seeds in by_point]
-    lowest, highest = _value_range(x_of, intervals)
+    intervals = [points[entry].loss for entry in x_of]
+    lowest, highest = _value_range((seed for entry in x_of for seed in points[entry].seeds), intervals)
     stride, top, rows = 0.06 * (highest - lowest or 1), highest, []
     for panel, (title, entries) in zip(axes, parts, strict=True):
         panel.set_title(title)
@@ -74,16 +63,14 @@ def loss_against(
         styles.floors(panel, [entry.floor for entry in entries])
         level = highest + stride
         for series in run_set.by(others, entries):
-            points = [_point(seeds, flattered) | {"x": x_of[seeds[0]]} for seeds in run_set.by([key], series)]
-            _draw_series(panel, styles, series[0], points)
-            level += stride * any(point["diverged"] for point in points)
-            for seeds, point in zip(run_set.by([key], series), points, strict=True):
-                x = point.pop("x")
-                if point["diverged"]:
-                    styles.mark(panel, x, level, seeds[0], "X", "diverged (no loss)")
+            line = sorted(series, key=x_of.__getitem__)
+            _draw_series(panel, styles, [x_of[entry] for entry in line], [points[entry] for entry in line])
+            level += stride * any(points[entry].diverged for entry in line)
+            for entry in line:
+                if points[entry].diverged:
+                    styles.mark(panel, x_of[entry], level, entry, "X", "diverged (no loss)")
                     top = max(top, level)
-                rates = {RATE: "/".join(dict.fromkeys(one.settings[RATE] for one in seeds))} if chosen else {}
-                rows.append(canvas.cell(seeds[0], run_set.swept) | rates | point)
+                rows.append(canvas.cell(entry, run_set.swept) | _row(points[entry], chosen))
     for panel in axes:
         panel.set_ylim(lowest - stride, top + stride)
         if top > highest:
@@ -96,12 +83,6 @@ def loss_against(
             styles.notes.append("A bar with no cap extends beyond the axis.")
     styles.legend(figure)
     return Plot(figure, rows)
-
-
-def _interval(seeds: list[Entry], flattered: set[Run]) -> Interval | None:
-    """Runs that chose their own rate give none."""
-    found = interval(entry.loss for entry in seeds if entry.loss is not None)
-    return replace(found, half_width=None) if found and seeds[0].run in flattered else found
 
 
 def _ends(intervals: list[Interval | None]) -> list[float]:
@@ -117,25 +98,26 @@ def _value_range(entries: Iterable[Entry], intervals: list[Interval | None]) -> 
     return max(min(reached), min(known) - room), min(max(reached), max(known) + room)
 
 
-def _point(seeds: list[Entry], flattered: set[Run]) -> dict[str, float]:
-    losses, estimate = [entry.loss for entry in seeds if entry.loss is not None], _interval(seeds, flattered)
+def _row(point: Point, with_rates: bool) -> dict[str, Any]:
+    seeds, loss = point.seeds, point.loss
+    losses = [entry.loss for entry in seeds if entry.loss is not None]
     return {
+        **({RATE: point.rates} if with_rates else {}),
         "runs": len(seeds),
         "learned": sum(entry.has_learned for entry in seeds),
-        "diverged": sum(entry.ending == "diverged" for entry in seeds),
-        "mean": estimate.mean if estimate else np.nan,
+        "diverged": point.diverged,
+        "mean": loss.mean if loss else np.nan,
         "lowest": min(losses, default=np.nan),
         "highest": max(losses, default=np.nan),
-        "ci95": estimate.half_width if estimate and estimate.half_width is not None else np.nan,
+        "ci95": loss.half_width if loss and loss.half_width is not None else np.nan,
         "n": len(losses),
         "learned_after_blow_up": sum(entry.ending == RECOVERED for entry in seeds),
     }
 
 
-def _draw_series(axes: Axes, styles: Styles, entry: Entry, points: list[dict[str, float]]) -> None:
-    line = styles.line(entry)
-    x, mean, reach = ([point[name] for point in points] for name in ("x", "mean", "ci95"))
-    whole = [point["learned"] - point["learned_after_blow_up"] == point["runs"] for point in points]
+def _draw_series(axes: Axes, styles: Styles, x: list[float], points: list[Point]) -> None:
+    line, whole = styles.line(points[0].seeds[0]), [point.all_learned for point in points]
+    mean, reach = ([_row(point, False)[name] for point in points] for name in ("mean", "ci95"))
     axes.plot(x, mean, **line)
     if not np.isnan(reach).all():
         axes.errorbar(x, mean, reach, fmt="none", color=line["color"], elinewidth=0.8, capsize=2.5)
@@ -182,24 +164,12 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
     axes = figure.subplots()
     for y, part in enumerate(down):
         for entries in run_set.by([columns], part):
-            x = across.index(entries[0].settings[columns])
-            judged = [entry for entry in entries if entry.is_judged]
-            learned = [entry for entry in judged if entry.has_learned]
-            losses = [entry.loss for entry in learned or judged if entry.loss is not None]
-            loss = statistics.fmean(losses) if losses else None
-            smooth = [entry for entry in learned if entry.ending != RECOVERED]
-            shade = SURVIVAL[bool(learned) + (smooth == judged)] if judged else "#eceef1"
-            axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=shade, lw=0))
-            rest = outcome_counts([entry for entry in entries if entry not in smooth])
-            words = [
-                f"loss {loss:.3f}" if loss is not None else "",
-                _remark(rest, len(learned) - len(smooth)),
-            ]
-            axes.text(
-                x, y - 0.12, f"{len(learned)} of {len(judged)}" if judged else "–", ha="center", weight="bold"
-            )
+            x, cell = across.index(entries[0].settings[columns]), Cell.of(entries)
+            axes.add_patch(Rectangle((x - 0.48, y - 0.46), 0.96, 0.92, color=SURVIVAL[cell.share], lw=0))
+            words = [f"loss {cell.loss:.3f}" if cell.loss is not None else "", _remark(cell)]
+            axes.text(x, y - 0.12, cell.text, ha="center", weight="bold")
             axes.text(x, y - 0.04, "\n".join(filter(None, words)), ha="center", va="top", size=7)
-            numbers = {"learned": len(learned), "judged": len(judged), "loss": loss, "others": rest}
+            numbers = {name: getattr(cell, name) for name in ("learned", "judged", "loss", "others")}
             table.append(canvas.cell(entries[0], [*rows, columns]) | numbers)
     axes.set(xlim=(-0.5, len(across) - 0.5), ylim=(len(down) - 0.5, -0.5), frame_on=False)
     axes.set_xlabel(canvas.plain(columns))
@@ -211,9 +181,9 @@ def stability_map(runs: Runs, columns: str | None = None, rows: Sequence[str] | 
     return Plot(figure, table)
 
 
-def _remark(rest: str, blown: int) -> str:
+def _remark(cell: Cell) -> str:
     """What a cell has room for: the other outcomes if they are few, and always the blow-ups."""
-    return f"{blown} after a blow-up" if blown else rest if len(rest) < 22 else ""
+    return f"{cell.blown} after a blow-up" if cell.blown else cell.others if len(cell.others) < 22 else ""
 
 
 @canvas.style()

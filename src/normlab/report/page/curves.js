@@ -14,20 +14,20 @@ const GUARDS = {
   qk_clipped_heads: { symbol: "cross", sign: "✚" },
 };
 
-// What is drawn: {about, has(run), points(run), pool(run), window(run)}. Runs of one pool share a line.
-function metricSource(name) {
-  return {
-    name,
-    about: facts.curves[name],
-    has: (run) => run.curves[name],
-    pool: (run) => `${run.group} ${run.curves[name].window}`,
-    window: (run) => run.curves[name].window,
-    points(run) {
-      const [steps, middle, low, high] = run.curves[name].parts.map(numbers);
-      return Array.from(steps, (step, i) => ({ step, middle: middle[i], low: low[i], high: high[i] }));
-    },
-  };
-}
+// What is drawn: {about, has(run), curve(run), window(run), bands}. A curve is {x, middle, low, high}.
+const curveOf = ({ parts }) => {
+  const [x, middle, low, high] = parts.map((part) => [...numbers(part)]);
+  return { x, middle, low, high };
+};
+
+const metricSource = (name) => ({
+  name,
+  about: facts.curves[name],
+  has: (run) => run.curves[name],
+  curve: (run) => curveOf(run.curves[name]),
+  window: (run) => run.curves[name].window,
+  bands: facts.bands[name],
+});
 
 // Each run keeps other steps of a per-layer statistic, so seeds cannot share a line.
 function layerSource(name, layer) {
@@ -40,25 +40,25 @@ function layerSource(name, layer) {
   return {
     about: { ...about, label: `${about.label}, ${words}`, definition: `${about.definition} Each run has one line.` },
     has: (run) => run.grids[name],
-    pool: (run) => run.id,
     window: () => 1,
-    points(run) {
+    bands: [],
+    curve(run) {
       const { steps, rows } = gridOf(run, name);
-      const point = (step, value) => ({ step, middle: value, low: value, high: value });
-      return rows.map((row, i) => point(steps[i], valueOf(row))).filter(({ middle }) => Number.isFinite(middle));
+      const values = rows.map(valueOf);
+      const [x, middle] = [[...steps], values].map((list) => list.filter((_, i) => Number.isFinite(values[i])));
+      return { x, middle, low: middle, high: middle };
     },
   };
 }
 
-function band(seeds, source) {
-  const byStep = groupBy(seeds.flatMap(source.points), (point) => point.step);
-  const x = ascending(byStep.keys());
-  const over = (part, reduce) => x.map((step) => reduce(...byStep.get(step).map((point) => point[part])));
-  // A seed that died keeps its last value, or the line would jump to the survivors' and flatter the method.
-  const ends = seeds.filter((run) => run.failure).flatMap((run) => source.points(run).slice(-1));
-  const counted = (step) => [...byStep.get(step), ...ends.filter((end) => end.step < step)];
-  const middle = x.map((step) => median(counted(step).map((point) => point.middle)));
-  return { seeds, x, middle, low: over("low", Math.min), high: over("high", Math.max) };
+// Seeds share a line only if all of them are drawn: the median of some would pass for that of the method.
+function linesOf(part, source) {
+  const whole = source.bands.filter(({ seeds }) => runsAt(seeds).every((run) => part.includes(run)));
+  const bandOf = (run) => whole.find(({ seeds }) => runsAt(seeds).includes(run));
+  return [...groupBy(part, (run) => bandOf(run) ?? run).values()].map((seeds) => ({
+    seeds,
+    ...(seeds[1] ? curveOf(bandOf(seeds[0])) : source.curve(seeds[0])),
+  }));
 }
 
 function bandTraces({ seeds, x, middle, low, high }, styles, log) {
@@ -109,8 +109,9 @@ function markTraces(name, marks, [low, high]) {
 
 function failureMark(run, source) {
   const { kind, step, text } = run.failure;
-  const near = source.points(run).findLast((point) => point.step <= step && step - point.step <= source.window(run));
-  const y = kind === "diverged" ? near?.high : near?.middle;
+  const { x, middle, high } = source.curve(run);
+  const near = x.findLastIndex((at) => at <= step && step - at <= source.window(run));
+  const y = (kind === "diverged" ? high : middle)[near];
   return {
     x: step,
     y,
@@ -145,10 +146,7 @@ function interventionMarks(run, name) {
 function drawCurve(host, source, splitKeys, styles) {
   let { name, about } = source;
   const some = view.chosen.filter(source.has);
-  const panels = groupsOf(some, splitKeys).map((part) => ({
-    part,
-    bands: [...groupBy(part, source.pool).values()].map((seeds) => band(seeds, source)),
-  }));
+  const panels = groupsOf(some, splitKeys).map((part) => ({ part, bands: linesOf(part, source) }));
   const bands = panels.flatMap((panel) => panel.bands);
   const floors = (part) => (!LOSSES.includes(name) ? [] : name === "gap" ? [0] : part.map((run) => run.floor));
   const ends = extent([...bands.flatMap(({ low, high }) => [low, high]), floors(some)], about.log);

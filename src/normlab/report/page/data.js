@@ -39,6 +39,7 @@ function gridOf(run, name) {
   return grids.get(parts);
 }
 
+const runsAt = (indices) => indices.map((index) => runs[index]);
 const statisticMenu = () => Object.entries(facts.statistics).map(([name, about]) => [name, about.label]);
 
 // Settings are lists in the order of facts.keys; a key or a value may be any text.
@@ -56,7 +57,6 @@ const titleOf = (run, keys) =>
   keys.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key])).join(", ");
 const runTitle = (run) => titleOf(run, facts.keys) || run.label;
 const RECOVERED = "learned after a blow-up";
-const hasRecovered = (run) => run.ending === RECOVERED;
 const ending = (run) => (run.ended ? run.ending : run.status);
 
 function inOrder(some, keys) {

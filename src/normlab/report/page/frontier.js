@@ -71,6 +71,6 @@ function drawFrontier() {
   ];
   const picture = { title: "Learning-rate frontier", legend };
   drawPanels(host, null, [{ traces, layout }], { height: 80 + rowHeight * rows.length, picture });
-  const covered = rows.flatMap((row) => row.runs);
-  fill($("#frontier-covers"), outsideNote(covered, view.chosen));
+  const covered = rows.flatMap((row) => runsAt(row.runs));
+  fill($("#frontier-covers"), outsideNote("row", covered, view.chosen));
 }

@@ -8,11 +8,6 @@ const plural = (amount, noun) => `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 const span = (values) => unique([Math.min(...values), Math.max(...values)]).join(" to ");
 const stepsText = (steps) => `${unique(steps).length > 1 ? "steps" : "step"} ${span(steps)}`;
 
-function median(values) {
-  const ordered = ascending(values);
-  return (ordered[(ordered.length - 1) >> 1] + ordered[ordered.length >> 1]) / 2;
-}
-
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {

@@ -3,21 +3,17 @@
 const ALL_OTHERS = "all other settings";
 
 function mapCell(cell, keys) {
-  if (!cell.length) return el("td", {}, view.matching.length < runs.length ? "none" : "not run");
-  const judged = cell.filter((run) => run.ended && run.outcome !== "undecided");
-  const learned = judged.filter((run) => run.outcome === "learned");
-  const losses = (learned.length ? learned : judged).map((run) => run.loss).filter(Number.isFinite);
-  const smooth = learned.filter((run) => !hasRecovered(run));
-  const share = !judged.length ? "unjudged" : smooth.length === judged.length ? "all" : learned[0] ? "some" : "none";
+  if (!cell.some((run) => view.matching.includes(run))) return el("td", {}, cell.length ? "hidden" : "not run");
+  const [text, share, loss, others] = facts.cells[ascending(cell.map((run) => runs.indexOf(run)))];
   const terms = keys.map((key) => describe(cell[0], [key])).sort();
   const pressed = JSON.stringify(terms) === JSON.stringify(readAll("cell"));
   const onclick = () => update({ cell: pressed ? null : terms });
   const button = el(
     "button",
     { id: `cell-${terms}`, class: share, "aria-pressed": String(pressed), onclick },
-    el("b", {}, judged.length ? `${learned.length} of ${judged.length}` : "–"),
-    losses.length > 0 && el("span", {}, `loss ${nats(mean(losses))}`),
-    el("span", {}, outcomeCounts(cell.filter((run) => !smooth.includes(run)))),
+    el("b", {}, text),
+    loss != null && el("span", {}, `loss ${nats(loss)}`),
+    el("span", {}, others),
   );
   return el("td", {}, button);
 }
@@ -29,10 +25,11 @@ function drawMap() {
   const rest = swept.filter((key) => key !== across);
   const others = distinguishing(runs, rest);
   const offered = menu(rest.length === 1 ? rest : [...rest, ALL_OTHERS]);
-  const down = bindMenu($("#map-rows"), "rows", offered, kindsOf(runs, others) <= 16 ? ALL_OTHERS : others[0]);
+  const down = bindMenu($("#map-rows"), "rows", offered, kindsOf(view.matching, others) <= 16 ? ALL_OTHERS : others[0]);
 
   const shown = view.matching;
   const rowKeys = down === ALL_OTHERS ? others : [down];
+  const rows = groupsOf(runs, rowKeys).filter((some) => some.some((run) => shown.includes(run)));
   const columns = groupsOf(shown, [across]).map(([run]) => run);
   // A narrow screen breaks a label between its settings, and never inside one.
   const label = (run) =>
@@ -56,11 +53,13 @@ function drawMap() {
     el("span", {}, `${across} →`),
   );
   const headings = columns.map((run) => el("th", { scope: "col" }, shownSetting(run, across)));
-  fill($("#map-grid"), el("tr", {}, corner, headings), groupsOf(shown, rowKeys).map(row));
-  const pooled = distinguishing(shown, facts.keys, [...rowKeys, across]);
+  fill($("#map-grid"), el("tr", {}, corner, headings), rows.map(row));
+  const pooled = distinguishing(runs, facts.keys, [...rowKeys, across]);
+  const covered = groupsOf(runs, [...rowKeys, across]).filter((cell) => cell.some((run) => shown.includes(run)));
   fill(
     $("#map-covers"),
     pooled.length > 0 && `A cell combines the runs of every ${pooled.join(" and ")}. `,
+    outsideNote("cell", covered.flat(), shown),
     view.chosen.length < shown.length &&
       `The map keeps all ${plural(shown.length, "run")} that pass the filter, so that you can choose another cell. `,
   );

@@ -53,11 +53,11 @@ function drawSummary() {
   );
 }
 
-// A row's numbers come from all its runs: a mean over only the seeds that pass a filter could flatter a method.
-function outsideNote(indices, some) {
-  const outside = unique(indices).filter((index) => !some.includes(runs[index])).length;
+// Numbers come from all their runs: a mean over only the seeds that pass a filter could flatter a method.
+function outsideNote(what, covered, some) {
+  const outside = unique(covered).filter((run) => !some.includes(run)).length;
   return outside
-    ? `Each row covers all its runs, so these rows also count ${plural(outside, "run")} that you left out. `
+    ? `Each ${what} covers all its runs, so these ${what}s also count ${plural(outside, "run")} that you left out. `
     : "";
 }
 
@@ -67,10 +67,10 @@ function comparisonTable(table, number) {
     el("td", {}, table.bold.some(([i, j]) => i === row && j === column) ? el("b", {}, text) : text);
   const heading = el("tr", {}, ...table.header.map((name) => el("th", {}, name)));
   const body = rows.map((row) => el("tr", {}, table.rows[row].map(cell(row))));
-  const covered = rows.flatMap((row) => table.runs[row]);
+  const covered = rows.flatMap((row) => runsAt(table.runs[row]));
   const caption =
     view.listed.length < runs.length &&
-    `${rows.length} of ${plural(table.rows.length, "row")}. ${outsideNote(covered, view.listed)}` +
+    `${rows.length} of ${plural(table.rows.length, "row")}. ${outsideNote("row", covered, view.listed)}` +
       `The best is chosen among all ${runs.length} runs.`;
   return disclosure(`table-${number}`, { class: "aside" }, table.title, [
     el(
