@@ -12,6 +12,7 @@ LAYERS = (
     "progress",
     *(
         "errors",
+        "reading",
         "config",
         "runs",
         "data",

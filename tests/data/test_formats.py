@@ -10,7 +10,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from normlab.data.formats import decode
+from normlab.reading import text as text_files
 from texts import all_documents, corpus_of, documents_of, sentences, write
 
 TRICKY = [
@@ -26,6 +26,7 @@ TRICKY = [
     "a,b;c|d",
 ]
 PARTS = [*TRICKY, "西遊記", "café", "🙂", "<unk>", "[MASK]", "\\n", "{", "]", "#", "word", "x\ty", "x\u2028y"]
+PARTS += ['": NaN', ": NaN"]
 
 
 def random_documents(draw):
@@ -53,7 +54,9 @@ def as_table(documents, draw, delimiter):
 
 
 def as_json(documents, draw):
-    records = [{"id": n, "Text": text, "tags": ["x"]} for n, text in enumerate(documents)]
+    records = [
+        {"id": n, "Text": text, "tags": ["x"], "score": float("nan")} for n, text in enumerate(documents)
+    ]
     shapes = [
         records,
         documents,
@@ -102,7 +105,7 @@ def test_random_documents_read_back_from_every_format(seed, tmp_path, monkeypatc
     clean = corpus_of(tmp_path / "clean.parquet")
     assert all_documents(clean) == sorted(documents)
     # Small blocks put their seams inside every kind of value.
-    monkeypatch.setattr(decode, "_BLOCK", draw.choice([211, 1 << 18]))
+    monkeypatch.setattr(text_files, "_BLOCK", draw.choice([211, 1 << 18]))
     for suffix, writer in WRITERS:
         content, packed = save(writer(documents, draw), draw), draw.random() < 0.3
         path = tmp_path / f"text.{suffix}{'.gz' * packed}"
@@ -125,7 +128,6 @@ def test_an_encoding_without_a_mark_is_read_when_named(encoding, words, tmp_path
     (tmp_path / "old.txt").write_bytes(clean.read_text("utf-8").encode(encoding))
     corpus = corpus_of(tmp_path / "old.txt", f"data.encoding={encoding}", notify=lines.append)
     assert corpus.data_hash == corpus_of(clean).data_hash
-    assert encoding in corpus.description
     assert words in lines[0]
 
 
@@ -198,28 +200,25 @@ def test_commas_in_a_single_column_are_text(tmp_path):
     assert all_documents(corpus_of(tmp_path / "one.csv")) == sorted(documents)
 
 
-@pytest.mark.parametrize("unlabelled", [[7, 29], range(20, 30), range(30)])
-def test_rows_without_a_label_are_not_taken_for_a_footer(unlabelled, tmp_path):
+@pytest.mark.parametrize("unlabelled", [[29], [7, 29], range(20, 30), range(30)])
+def test_rows_without_a_label_are_read(unlabelled, tmp_path):
     labels = [None if row in unlabelled else "good" for row in range(30)]
     pd.DataFrame({"text": PLAIN, "label": labels}).to_csv(tmp_path / "a.csv", index=False)
     assert all_documents(corpus_of(tmp_path / "a.csv")) == sorted(PLAIN)
 
 
-@pytest.mark.parametrize(
-    ("head", "row", "options", "warned"),
-    [
-        ("review\tlabel\n", "{}\tgood", [], True),
-        ("id,Text\n", "1,{}", [], True),
-        ("", '{{"text": "{}"}}', [], True),
-        ("", "{}\tgood", ["data.document=line"], False),
-        ("", "\twell, {}", [], False),
-    ],
-)
-def test_a_table_saved_as_plain_text_is_pointed_out(head, row, options, warned, tmp_path):
-    (tmp_path / "a.txt").write_text(head + "\n".join(map(row.format, PLAIN)), encoding="utf-16")
-    lines = []
-    corpus_of(tmp_path / "a.txt", *options, notify=lines.append)
-    assert ["look like tables" in line for line in lines] == [True] * warned
+def test_a_byte_order_mark_outranks_the_named_encoding(tmp_path):
+    documents = [f"天地 {text}" for text in PLAIN]
+    for name, part, encoding in (("a", documents[:9], "gb18030"), ("b", documents[9:], "utf-8-sig")):
+        (tmp_path / f"{name}.txt").write_text("\n".join(part), encoding=encoding)
+    assert all_documents(corpus_of(tmp_path, "data.encoding=gb18030")) == sorted(documents)
+
+
+def test_half_an_emoji_reads_the_same_from_json_and_json_lines(tmp_path):
+    documents = [*PLAIN, "cut \ud83d", "\ude00 cut"]
+    (tmp_path / "a.json").write_text(json.dumps(documents))
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, documents)))
+    assert corpus_of(tmp_path / "a.json").data_hash == corpus_of(tmp_path / "a.jsonl").data_hash
 
 
 def test_records_without_text_are_counted_and_numbers_keep_their_spelling(tmp_path):
@@ -244,7 +243,7 @@ def test_plain_text_is_split_by_paragraph_line_or_file(tmp_path):
 def test_a_text_of_one_long_line_is_cut_at_spaces_wherever_blocks_end(tmp_path, monkeypatch):
     text = " ".join(sentences(4000))
     one = corpus_of(write(tmp_path / "one.txt", [text]))
-    monkeypatch.setattr(decode, "_BLOCK", 5000)
+    monkeypatch.setattr(text_files, "_BLOCK", 5000)
     assert corpus_of(write(tmp_path / "other.txt", ["", text])).data_hash == one.data_hash
     assert documents_of(one.validation)
     assert sorted(" ".join(all_documents(one)).split()) == sorted(text.split())

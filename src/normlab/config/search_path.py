@@ -15,7 +15,8 @@ from pydantic import ValidationError
 
 from normlab.config import METHOD_GROUPS
 from normlab.config.method import About
-from normlab.errors import ConfigError
+from normlab.errors import ConfigError, DataError
+from normlab.reading.text import TextFile
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -108,12 +109,9 @@ def about(content: dict[str, Any], path: Path) -> About:
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML mapping as OmegaConf reads it (1e-3 is a number), with interpolations left in place."""
     try:
-        raw = path.read_bytes()
-        node = OmegaConf.create(
-            raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        )
-    except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        node = OmegaConf.create("".join(TextFile(path).blocks()))
+    except DataError as error:
+        raise ConfigError(str(error)) from None
     except (OSError, RecursionError, AssertionError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(f"{path} cannot be read: {error or 'it holds no mapping'}") from None
     if not isinstance(node, DictConfig):

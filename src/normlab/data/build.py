@@ -22,7 +22,7 @@ from normlab.progress import Progress
 
 _NO_EFFECT = {
     "data.column": "has no table or record to choose from. A table in a .txt file needs the ending .tsv",
-    "data.encoding": "states its own encoding (it has a byte order mark, or is Parquet or Arrow)",
+    "data.encoding": "states its own encoding (it is Parquet or Arrow)",
     "data.document": "has no plain text: each of its rows is a document",
 }
 _DAMAGED = "Characters lost in an earlier conversion (U+FFFD)"

@@ -27,7 +27,8 @@ def entry(*parts: object, kind: str = "tokens") -> Path:
 @cache
 def _code_digest() -> str:
     # Someone who edits a reader must not be handed yesterday's tokens.
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    here = Path(__file__).parent
+    sources = sorted([*here.rglob("*.py"), *here.with_name("reading").glob("*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

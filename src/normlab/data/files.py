@@ -2,13 +2,11 @@
 
 import glob
 import hashlib
-import json
 import os
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from normlab.config.data import DataConfig
 from normlab.data import formats, splits
@@ -155,7 +153,7 @@ def _find(key: str, spelled: str, notify: Notify, by_name: bool) -> Splits:
 def _in_folder(folder: Path, notify: Notify) -> list[Path]:
     files = visible_files(folder)
     if {folder / "state.json", folder / "dataset_info.json"} <= set(files):
-        return _shards(folder)
+        return _saved(folder)["train"]
     known = [path for path in files if formats.suffix(path) in formats.READERS]
     chosen = [path for path in known if path.name.lower().split(".")[0] not in _ABOUT_THE_DATA] or known
     if not chosen:
@@ -170,7 +168,8 @@ def _in_folder(folder: Path, notify: Notify) -> list[Path]:
 
 
 def _saved_splits(folder: Path, by_name: bool) -> Splits:
-    names = [str(name) for name in _saved_list(folder / "dataset_dict.json", "splits")]
+    shards = _saved(folder)
+    names = list(shards)
     if "train" not in names and len(names) != 1:
         raise DataError(f"{folder} has no train split. Name the folder of one of these: {', '.join(names)}.")
     train = "train" if "train" in names else names[0]
@@ -178,17 +177,16 @@ def _saved_splits(folder: Path, by_name: bool) -> Splits:
         name for name in (*WORDS["validation"], *WORDS["eval"] * by_name) if name in names and name != train
     ][:1]
     unused = [folder / name for name in names if name not in (train, *held)]
-    return Splits(_shards(folder / train), _shards(folder / held[0]) if held else [], unused)
+    return Splits(shards[train], shards[held[0]] if held else [], unused)
 
 
-def _shards(folder: Path) -> list[Path]:
-    return [folder / shard["filename"] for shard in _saved_list(folder / "state.json", "_data_files")]
+def _saved(folder: Path) -> dict[str, list[Path]]:
+    """The Arrow files of each split."""
+    import datasets
 
-
-def _saved_list(path: Path, key: str) -> list[Any]:
     try:
-        return list(json.loads(path.read_bytes())[key])
-    except (OSError, ValueError, LookupError, TypeError):
-        raise DataError(
-            f"{path} is missing or damaged. Write the data set again with save_to_disk."
-        ) from None
+        files = datasets.load_from_disk(str(folder), keep_in_memory=False).cache_files
+    except Exception as error:  # `datasets` passes on whatever its readers raise.
+        raise DataError(f"{folder} is damaged ({error}). Write it again with save_to_disk.") from None
+    by_split = files if isinstance(files, dict) else {"train": files}
+    return {name: [Path(file["filename"]) for file in split] for name, split in by_split.items()}

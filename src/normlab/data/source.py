@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from normlab.errors import DataError
+from normlab.reading.text import TextFile
 
 Notify = Callable[[str], None]
 
-# In characters. Far more than a long novel has.
-MAX_RECORD = 32_000_000
 OFFLINE_CHOICES = "Without a network, use data=builtin or data.path=YOUR_TEXT."
+_ENCODINGS = (
+    "Name its encoding, like data.encoding=gb18030 (simplified Chinese), cp950 (traditional Chinese, Windows' Big5), "
+    "cp1252 (Western Windows) or utf-16-le."
+)
 
 
 @dataclass
@@ -23,9 +26,13 @@ class ReadContext:
     used: set[str] = field(default_factory=set)
     """The keys, such as data.column, that applied to some file."""
     read_as: dict[str, None] = field(default_factory=dict)
-    """Encodings, columns and units, in the order met."""
+    """Columns and units, in the order met."""
     warnings: Counter[str] = field(default_factory=Counter)
     """What the user should hear about, and how often it occurred."""
+
+    def open(self, path: Path) -> TextFile:
+        self.used.add("data.encoding")
+        return TextFile(path, self.encoding or "utf-8", _ENCODINGS)
 
 
 Documents = Callable[[ReadContext], Iterator[str]]
@@ -39,10 +46,3 @@ class Source:
     train: Documents
     validation: Documents | None = None
     """None if the validation documents are to be held out from `train`."""
-
-
-def too_large(where: str, hint: str = "") -> DataError:
-    return DataError(
-        f"{where}: one record has more than {MAX_RECORD:,} characters, which is the limit. "
-        f"{hint}Split it into several."
-    )

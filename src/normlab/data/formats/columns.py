@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from normlab.data.source import MAX_RECORD, ReadContext, too_large
+from normlab.data.source import ReadContext
 from normlab.errors import DataError
+from normlab.reading.table import SAMPLE_ROWS
+from normlab.reading.text import MAX_RECORD, too_large
 
-SAMPLE_RECORDS = 200
 _SAMPLE_CHARACTERS = 1 << 22
 _USUAL_NAMES = ("content", "body", "文本", "内容", "內容", "正文")
 _LISTED = 30
@@ -68,7 +69,7 @@ def texts(where: str, unit: str, records: Iterable[tuple[int, Any]], context: Re
     """The text of records that are mappings or strings. Each comes with the number of its line or row."""
     records = iter(records)
     first, size = [], 0
-    for number, record in islice(records, SAMPLE_RECORDS):
+    for number, record in islice(records, SAMPLE_ROWS):
         first.append((number, record))
         size += sum(len(value) for _, value in _leaves(record) if isinstance(value, str))
         if size > _SAMPLE_CHARACTERS:

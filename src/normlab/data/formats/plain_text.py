@@ -5,25 +5,19 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from normlab.data.formats.decode import blocks
-from normlab.data.source import MAX_RECORD, ReadContext, too_large
+from normlab.data.source import ReadContext
+from normlab.reading.text import MAX_RECORD, too_large
 
 # A longer paragraph or line is cut, so that a text without breaks can still be split.
 MAX_PARAGRAPH = 1 << 14
 _MAX_LINES_PER_PARAGRAPH = 32
 _BREAKS = {"paragraph": re.compile(r"\n[^\S\n]*\n"), "line": re.compile("\n")}
-_TABLE_LINES = 10
-_TABLE_START = re.compile(r'\{"|([^\n]*[,;])?"?text"?[,;]\S|[^\n]*[,;]"?text"?\n', re.IGNORECASE)
-_TABLES = (
-    "Files read as plain text that look like tables (to read one column, rename to .tsv, .csv or .jsonl)"
-)
 
 
 def read(path: Path, context: ReadContext) -> Iterator[str]:
-    text = blocks(path, context)
+    text = context.open(path).blocks()
     start = next(text, "")
     unit = context.document or _unit(start)
-    context.warnings[_TABLES] += not context.document and _is_table(start)
     context.used.add("data.document")
     context.read_as[f"by {unit}"] = None
     if unit == "file":
@@ -66,14 +60,6 @@ def _unit(start: str) -> str:
     """Lines, where blank lines are absent or too rare to mark paragraphs."""
     paragraphs, lines = (sum(bool(part.strip()) for part in gap.split(start)) for gap in _BREAKS.values())
     return "paragraph" if paragraphs > 1 and lines <= _MAX_LINES_PER_PARAGRAPH * paragraphs else "line"
-
-
-def _is_table(start: str) -> bool:
-    """Excel's "Unicode Text" is a TSV that ends in .txt, and Notepad adds that ending to any name."""
-    lines = start.split("\n", _TABLE_LINES)[:_TABLE_LINES]
-    return len(lines) == _TABLE_LINES and (
-        all("\t" in line.strip() for line in lines) or bool(_TABLE_START.match(start))
-    )
 
 
 def _whole(path: Path, text: Iterable[str]) -> str:
