@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import TypeVar
 
+import rich.progress
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -17,6 +19,8 @@ Item = TypeVar("Item")
 
 _BAR_WIDTH = 20
 _QUICK_S = 0.5
+# The speed of so many last seconds gives the time left.
+_PACE_S = 300
 
 
 class Progress:
@@ -24,6 +28,14 @@ class Progress:
         """A pipe gets a line after `every_s` seconds without one."""
         self._console, self._every_s, self._printed = console, every_s, time.monotonic()
         self._live = Live(console=console, transient=True, refresh_per_second=2)
+        self._pace = rich.progress.Progress(console=console, speed_estimate_period=_PACE_S)
+        self._work = self._pace.add_task("", total=None)
+
+    def time_left(self, done: float, left: float) -> timedelta | None:
+        """Both are amounts of work. None until it has advanced twice."""
+        self._pace.update(self._work, completed=done)
+        speed = self._pace.tasks[0].speed
+        return timedelta(seconds=round(left / speed)) if speed else None
 
     def print(self, text: str | Text) -> None:
         self._console.print(text)

@@ -2,7 +2,6 @@ import io
 import subprocess
 import sys
 from collections import defaultdict
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -165,15 +164,6 @@ def test_without_a_login_wandb_logs_offline_and_asks_nothing(tmp_path):
     done = fill_in_a_process(path, "wandb", env)
     assert "W&B has no login" in done.stdout, done.stderr
     assert len(wandb_points(path)["curves/loss"]) == 40
-
-
-def test_a_login_is_found_for_the_server_in_use(tmp_path, monkeypatch):
-    from normlab.loggers.wandb import has_login
-
-    (tmp_path / "netrc").write_text("machine localhost:8080 login user password made-up\n")
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    for url, found in {"http://localhost:8080": True, "http://localhost:8081": False}.items():
-        assert has_login(SimpleNamespace(api_key=None, identity_token_file=None, base_url=url)) is found
 
 
 def test_a_complete_mirror_is_left_alone_without_importing_its_library(tmp_path):

@@ -46,6 +46,15 @@ def test_a_resumed_run_goes_on_after_the_servers_last_step(server, tmp_path):
     assert steps_of(server, tmp_path) == list(range(1, 41))
 
 
+@pytest.mark.parametrize("host", ["this server", "another server"])
+def test_a_login_in_netrc_counts_only_for_its_server(server, tmp_path, monkeypatch, host):
+    machine = server.url.removeprefix("http://") if host == "this server" else "127.0.0.1:1"
+    (tmp_path / "netrc").write_text(f"machine {machine} login user password {'0' * 40}\n")
+    monkeypatch.delenv("WANDB_API_KEY")
+    notes = fill(make_run(tmp_path / "run", steps=10))
+    assert (len(server.projects), len(notes)) == ((1, 0) if host == "this server" else (0, 1))
+
+
 def test_a_lost_network_does_not_hold_the_run_and_is_made_up_later(server, tmp_path, monkeypatch):
     monkeypatch.setattr("normlab.loggers.wandb._FINISH_TIMEOUT_S", 1, raising=False)
     path, server.down_after = make_run(tmp_path / "run"), 1

@@ -1,3 +1,4 @@
+import errno
 import fcntl
 import json
 import math
@@ -130,14 +131,22 @@ def test_a_live_run_is_running_also_for_a_user_who_cannot_write_it(tmp_path, mon
             path.chmod(0o755 if path.is_dir() else 0o444)
         with bound_by_permissions(tmp_path, monkeypatch):
             assert Run(".").summary["status"] == "running"
-    with bound_by_permissions(tmp_path, monkeypatch):
-        assert Run(".").summary["status"] == "interrupted"
 
 
-def test_another_reader_does_not_make_a_killed_run_look_alive(tmp_path):
-    with (write(tmp_path, status="running") / ".lock").open("a+b") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        assert Run(tmp_path).summary["status"] == "interrupted"
+@pytest.mark.filterwarnings("ignore:.*flock")
+def test_without_flock_the_message_says_how_to_free_a_run_killed_on_another_node(tmp_path, monkeypatch):
+    def flock(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    lock = write(tmp_path, status="running") / ".lock"
+    monkeypatch.setattr(fcntl, "flock", flock)
+    lock.write_text("12345\nanother-node\n")
+    with pytest.raises(RunError, match=f"delete {lock}"), RunWriter(tmp_path):
+        pass
+    lock.unlink()
+    assert Run(tmp_path).summary["status"] == "interrupted"
+    with RunWriter(tmp_path):
+        assert Run(tmp_path).summary["status"] == "running"
 
 
 def test_a_folder_that_cannot_be_listed_gets_a_note(tmp_path, monkeypatch):

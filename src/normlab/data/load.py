@@ -43,7 +43,10 @@ def _corpus(config: Config, source: Source, notify: Notify) -> Corpus:
     cache.ensure(
         folder,
         lambda scratch: build(source, data, spec, scratch),
-        on_wait=lambda: notify(f"Waiting for another job that is tokenising {source.name}."),
+        on_wait=lambda: notify(
+            f"Waiting for another job that is tokenising {source.name}. "
+            f"If it was killed on another node, delete {folder}.lock."
+        ),
     )
     corpus = Corpus.open(folder, source.name)
     for note in corpus.notes:

@@ -1,6 +1,5 @@
 """Find out within seconds whether the Hugging Face Hub answers. Its clients would retry for minutes."""
 
-import threading
 from collections.abc import Callable
 
 from normlab.errors import DataError
@@ -18,38 +17,28 @@ def check_hub(name: str, request: Callable[[float], object], offline_choices: st
     """Make one request about `name`, which takes a timeout, and explain a failure that no retry would mend."""
     from huggingface_hub import constants, errors
 
-    outcome: list[Exception | None] = []
-
-    def attempt() -> None:
-        try:
-            request(_PATIENCE_SECONDS)
-            outcome.append(None)
-        except Exception as error:
-            outcome.append(error)
-
-    # A thread, since no timeout covers the look-up of a host's name.
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(_PATIENCE_SECONDS)
-    error = outcome[0] if outcome else TimeoutError(f"no answer in {_PATIENCE_SECONDS} seconds")
-    if error is None:
-        return
-    if isinstance(error, errors.HFValidationError):
-        raise DataError(f"{name} is neither a local path nor a Hub id, which looks like OWNER/NAME.")
-    if isinstance(error, errors.RevisionNotFoundError):
-        raise DataError(f"{name} has no such revision on the Hugging Face Hub. Check data.revision.")
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404):
+    try:
+        request(_PATIENCE_SECONDS)
+    except errors.HFValidationError:
         raise DataError(
-            f"The Hugging Face Hub does not give out {name} (HTTP {status}). Check the spelling; if it is "
-            f"private or gated, log in with `hf auth login`. {offline_choices}"
-        )
-    # Any other answer, such as 429 or 503, shows that the Hub is there, and its client then retries.
-    if status is None:
+            f"{name} is neither a local path nor a Hub id, which looks like OWNER/NAME."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise DataError(
+            f"{name} has no such revision on the Hugging Face Hub. Check data.revision."
+        ) from None
+    except errors.HfHubHTTPError as error:
+        # Any other answer, such as 429 or 503, shows that the Hub is there, and its client then retries.
+        if (status := error.response.status_code) in (401, 403, 404):
+            raise DataError(
+                f"The Hugging Face Hub does not give out {name} (HTTP {status}). Check the spelling; if it is "
+                f"private or gated, log in with `hf auth login`. {offline_choices}"
+            ) from None
+    except Exception as error:  # The errors of its HTTP client share no base with the others.
         raise DataError(
             f"Cannot fetch {name}: no network connection to the Hugging Face Hub at {constants.ENDPOINT} "
             f"({first_line(error)}). {offline_choices}"
-        )
+        ) from None
 
 
 def first_line(error: BaseException) -> str:

@@ -1,8 +1,5 @@
 """What the terminal shows of one run."""
 
-import time
-from datetime import timedelta
-
 import numpy as np
 from rich.console import Console
 from rich.text import Text
@@ -55,8 +52,7 @@ class Terminal(Listener):
 
     def start(self, run: Run, after: int) -> None:
         config, summary = run.config, run.summary
-        self._steps, self._after = config["steps"], after
-        self._started = time.monotonic()
+        self._steps = config["steps"]
         self._lines = after * _PLAIN_LINES // self._steps
         self.note(f"Text: {summary['data']}")
         self.note(
@@ -70,9 +66,9 @@ class Terminal(Listener):
         self._progress.show((after, self._steps, f"step {after}/{self._steps}"))
 
     def progress(self, step: int, loss: float, tokens_per_s: float) -> None:
-        seconds = (time.monotonic() - self._started) / (step - self._after) * (self._steps - step)
-        left = timedelta(seconds=round(seconds))
-        status = f"step {step}/{self._steps}  loss {loss:#.4g}  {tokens_per_s:,.0f} tokens/s  {left} left"
+        status = f"step {step}/{self._steps}  loss {loss:#.4g}  {tokens_per_s:,.0f} tokens/s"
+        if left := self._progress.time_left(step, self._steps - step):
+            status += f"  {left} left"
         printed, self._lines = self._lines, step * _PLAIN_LINES // self._steps
         self._progress.show((step, self._steps, status), now=self._lines > printed)
 

@@ -1,13 +1,9 @@
 """Mirror a run to Weights & Biases: online where there is a login, else offline, and never with a prompt."""
 
-import netrc
-import os
 import secrets
 import shlex
 import shutil
-from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import wandb
 
@@ -33,9 +29,8 @@ class Sink:
     """
 
     def __init__(self, run: Run, notify: Notify) -> None:
-        settings = wandb.setup().settings
-        mode: str = settings.mode
-        if mode == "online" and not has_login(settings):
+        mode: str = wandb.setup().settings.mode
+        if mode == "online" and not _has_login():
             mode = "offline"
             upload = shlex.join(["wandb", "sync", str(run.path / "wandb" / "latest-run")])
             notify(f"W&B has no login, so it logs offline. After `wandb login`, upload with: {upload}")
@@ -125,18 +120,6 @@ def _init(run: Run, mode: Any) -> Any:
     return started
 
 
-def has_login(settings: Any) -> bool:
-    """Whether W&B would find credentials. Asking W&B itself would prompt when it finds none."""
-    if settings.api_key or settings.identity_token_file:
-        return True
-    paths = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
-    hosts = {urlsplit(settings.base_url).netloc}
-    if settings.base_url == wandb.Settings().base_url:
-        # Logins made before W&B moved its default host are still honoured.
-        hosts.add("api.wandb.ai")
-    for path in paths:
-        try:
-            return not hosts.isdisjoint(netrc.netrc(Path(path).expanduser()).hosts)
-        except (OSError, netrc.NetrcParseError):
-            continue
-    return False
+def _has_login() -> bool:
+    # wandb.login does nothing while a run of the user's own is open.
+    return not wandb.run.offline if wandb.run else wandb.login(prompt=False, verify=False)

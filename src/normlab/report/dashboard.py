@@ -17,6 +17,7 @@ from normlab.report.run_data import RunData, rows_for
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.runs import Run
+from normlab.runs.folder import atomic_file
 from normlab.runs.log_columns import ColumnChoice
 from normlab.runs.private import shareable
 
@@ -76,15 +77,11 @@ class Dashboard:
             problem = f"There are no runs in {', '.join(map(str, self.folders))}. `normlab train` makes some."
             raise RunError("\n".join([problem, *(f"Skipped: {note}" for note in self.skipped)]))
         page = self._render(watcher).encode("utf-8", "backslashreplace")
-        # A sweep and a watcher may write the same page at once, so each has a file of its own until it is whole.
-        partial = output.with_name(f".{output.name}.{os.getpid()}")
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(page)
-                partial.replace(output)
-            finally:
-                partial.unlink(missing_ok=True)
+            # A sweep and a watcher may write the same page at once.
+            with atomic_file(output, writer=f".{os.getpid()}") as file:
+                file.write(page)
         except OSError as error:
             raise NormlabError(f"Cannot write {output}: {error.strerror}. Choose another with -o.") from error
         return output

@@ -4,14 +4,13 @@ import errno
 import json
 import math
 import os
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 FORMAT = 1
 CONFIG = "config.yaml"
@@ -31,9 +30,9 @@ _IN_USE_ON_WINDOWS = (5, 32)
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[IO[bytes]]:
-    """Readers see the old file or the whole new one, whenever the writer dies."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+def atomic_file(path: Path, writer: str = "") -> Iterator[IO[bytes]]:
+    """Readers see the old file or the whole new one, whenever the writer dies. Rival writers name themselves."""
+    partial = path.with_name(path.name + writer + PARTIAL_SUFFIX)
     try:
         # A leftover may be a link, and writing through it would change another file.
         partial.unlink(missing_ok=True)
@@ -80,22 +79,9 @@ def is_being_written(folder: Path) -> bool:
     """The system frees the lock when its process dies, so this tells a live run from a killed one."""
     if not (folder / LOCK).is_file():
         return False
-    if sys.platform != "win32":
-        import fcntl
-
-        # A shared lock needs no right to write, and two readers do not take each other for the writer.
-        with suppress(OSError), (folder / LOCK).open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-            return False
-    # Where there is no flock.
     try:
         with FileLock(folder / LOCK, timeout=0):
             return False
-    except Timeout:
-        return True
     except OSError:
-        # A read-only copy has no writer.
-        return False
+        # It is held, or this user may not take it. Then the summary's own word stands.
+        return True

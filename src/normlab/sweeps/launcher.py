@@ -104,7 +104,7 @@ class Launcher:
         tasks = {job: ClusterTask(folder, number) for number, job in enumerate(jobs)}
         for job, task in tasks.items():
             task.prepare(job)
-        queue.progress.use(len(jobs), f"through hydra/launcher={name}, with its logs in {logs}")
+        queue.progress.use(f"through hydra/launcher={name}, with its logs in {logs}")
 
         function = _TaskFunction(folder, settings.hydra.launcher.get("cpus_per_task") or 1)
         loss = f"The job ended without a result. Its log is in {logs}."

@@ -122,7 +122,7 @@ def train_jobs(queue: JobQueue) -> Swept:
         free = slots(queue.waiting[0].config, find_hardware(queue.waiting[0].config))
         gpus = {slot.gpu for slot in free} - {None}
         where = f"on {count(len(gpus), 'GPU')}" if gpus else f"with {count(free[0].threads, 'thread')} each"
-        progress.use(len(free), f"up to {len(free)} at once {where}")
+        progress.use(f"up to {len(free)} at once {where}")
         with closing(_schedule(train, queue.waiting, lambda job: job.config, free, _memory, stop)) as ticks:
             for messages in ticks:
                 if stop.signal:

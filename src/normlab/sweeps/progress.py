@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 
@@ -41,8 +40,7 @@ class SweepProgress:
         self._said = set(said)
         self._open: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
-        self._over, self._slots = 0, 1
-        self._work_done = self._seconds_worked = 0.0
+        self._over, self._work_done = 0, 0.0
         self._ticked = time.monotonic()
         self._display = Progress(self.console, _LONGEST_SILENCE_S)
 
@@ -64,10 +62,8 @@ class SweepProgress:
             share = count(reused, "run") if self._growing else f"{reused} of {len(jobs)}"
             self._display.print(f"Already finished: {share}. Add fresh=true to train them again.")
 
-    def use(self, at_once: int, how: str) -> None:
-        self._slots = at_once
+    def use(self, how: str) -> None:
         self.note(f"Training {'' if self._growing else count(len(self._open), 'run') + ', '}{how}.")
-        self._ticked = time.monotonic()
 
     def receive(self, job: Job, message: object) -> None:
         match message:
@@ -109,7 +105,6 @@ class SweepProgress:
         now = time.monotonic()
         if now - self._ticked < _REDRAW_S:
             return
-        self._seconds_worked += (now - self._ticked) * len(self._running)
         self._ticked = now
         waiting = len(self._open) - len(self._running)
         status = f"{self._over} done, {len(self._running)} running, {waiting} waiting{self._time_left()}"
@@ -127,8 +122,5 @@ class SweepProgress:
         return job.step, steps, f"{job.step:>{len(str(steps))}}/{steps} {self._label(job)}"
 
     def _time_left(self) -> str:
-        if not self._work_done or not self._open:
-            return ""
-        left = [job.work_left for job in self._open]
-        seconds = max(sum(left) / self._slots, *left) * self._seconds_worked / self._work_done
-        return f"  ({'at least' if self._growing else 'about'} {timedelta(seconds=round(seconds))} left)"
+        left = self._display.time_left(self._work_done, sum(job.work_left for job in self._open))
+        return f"  ({'at least' if self._growing else 'about'} {left} left)" if left else ""

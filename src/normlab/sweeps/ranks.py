@@ -34,7 +34,7 @@ def run_on_ranks(queue: JobQueue, device: torch.device) -> Swept:
     """Every rank calls it. The first one's queue decides, so only that rank needs to see the run folders."""
     stop = StopRequest()
     if queue.waiting:
-        queue.progress.use(1, f"one after another on {ranks()} ranks")
+        queue.progress.use(f"one after another on {ranks()} ranks")
     with listening(stop):
         while True:
             with _own_group(device) as world:
