@@ -62,7 +62,7 @@ else
 	@echo "Left out: $(ON_WIKITEXT). Add WIKITEXT=path/to/valid.txt, WikiText-2's validation text."
 endif
 
-forecast: install ## Score `normlab forecast` at depth 48 and write results/forecast/
+forecast: install ## Score `normlab forecast` on the stored searches and write results/forecast/
 	$(BIN)/python scripts/forecast/score.py
 
 .venv/installed: pyproject.toml constraints.txt

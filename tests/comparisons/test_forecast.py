@@ -1,17 +1,18 @@
-import random
+import runpy
 
 import pytest
 
 from normlab.comparisons.depth_series import best_rate, depth_series
 from normlab.comparisons.forecast import Unsupported, forecast
 from searches import search, searches, trial
+from support import ROOT
 
 FALLING = {2: 0.04, 4: 0.02, 8: 0.01}
 
 
 def forecast_of(runs, depth=32):
-    series = depth_series(runs)
-    return forecast(max(series, key=lambda one: len(one.cells)), depth, series)
+    (series,) = depth_series(runs)
+    return forecast(series, depth)
 
 
 def refusal(runs, depth=32):
@@ -20,22 +21,25 @@ def refusal(runs, depth=32):
     return caught.value.reason, " ".join(caught.value.commands).split()
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_both_rates_of_a_power_law_are_found(tmp_path, seed):
-    draw = random.Random(seed)
-    scale, exponent = draw.uniform(0.03, 0.1), draw.uniform(-1.2, 0)
-    found = forecast_of(searches(tmp_path, {depth: scale * depth**exponent for depth in (2, 4, 8)}))
-    truth = scale * 32**exponent
+def test_both_rates_of_the_deepest_search_fall_with_the_root_of_depth(tmp_path):
+    found = forecast_of(search(tmp_path, 8, 0.01))
+    (cell,) = found.cells
+    assert found.highest.value == pytest.approx((cell.learned * cell.fails) ** 0.5 / 2)
+    assert (found.highest.low, found.highest.high) == pytest.approx((cell.learned / 4, cell.fails))
+    assert found.best.value == pytest.approx(0.0025 / 2)
+
+
+def test_a_parametrisation_for_depth_keeps_its_rates(tmp_path):
+    found = forecast_of(search(tmp_path, 8, 0.01, **{"parametrization.base_depth": 2}), 800)
+    assert found.best.value == pytest.approx(0.0025)
+
+
+@pytest.mark.parametrize("exponent", [-2, -1, -0.5, 0, 1])
+def test_the_range_holds_a_power_law_that_the_searches_show(tmp_path, exponent):
+    found = forecast_of(searches(tmp_path, {depth: 0.02 * (depth / 4) ** exponent for depth in (2, 8)}))
+    truth = 0.02 * 8**exponent
     assert found.highest.low < truth < found.highest.high
-    assert 1 / 1.7 < found.highest.value / truth < 1.7
-    assert found.best.value == pytest.approx(truth / 4)
-
-
-def test_the_best_rate_stays_under_the_highest(tmp_path):
-    found = forecast_of(searches(tmp_path, FALLING, best=0.005), 128)
-    assert found.best_trend.at(128).value > found.highest.high
-    assert found.best.value < found.highest.value
-    assert found.best.high < found.highest.high
+    assert found.best.low < truth / 4 < found.best.high <= found.highest.high
 
 
 def test_a_best_rate_before_a_cliff_is_the_one_that_was_tried(tmp_path):
@@ -51,7 +55,7 @@ def test_a_best_rate_that_was_not_located_is_left_out(tmp_path):
     assert {"--best", "depth=8", "lr=0.008"} <= set(command.split())
 
 
-def test_runs_at_the_target_depth_and_lone_runs_do_not_enter_the_fit(tmp_path):
+def test_runs_at_the_target_depth_and_lone_runs_are_left_out(tmp_path):
     runs = searches(tmp_path, FALLING)
     found = forecast_of([*runs, *search(tmp_path, 32, 0.5), trial(tmp_path, 16, 0.3, 1, 1)])
     assert found.highest == forecast_of(runs).highest
@@ -59,53 +63,33 @@ def test_runs_at_the_target_depth_and_lone_runs_do_not_enter_the_fit(tmp_path):
     assert found.notes == ["Runs that tried only one rate are left out, at depth 16."]
 
 
-def test_more_seeds_narrow_the_interval(tmp_path):
-    runs = searches(tmp_path, FALLING)
-    one, two = (forecast_of(some).highest for some in (runs, runs + searches(tmp_path, FALLING, seed=1)))
-    assert one.low < two.low < two.high < one.high
+def test_the_range_spans_seeds_that_disagree(tmp_path):
+    runs = [search(tmp_path, 8, rate, seed=seed) for seed, rate in enumerate([0.01, 0.04])]
+    low, high, both = (forecast_of(some).highest for some in (*runs, runs[0] + runs[1]))
+    assert (both.low, both.value, both.high) == pytest.approx(
+        (low.low, (low.value * high.value) ** 0.5, high.high)
+    )
 
 
 def test_no_rate_learns_past_a_depth_at_which_none_did(tmp_path):
     found = forecast_of(searches(tmp_path, {2: 0.02, 4: 0.008, 8: 0.0015}, slowest=0.002))
-    assert found.no_rate == "Some rate learned at depth 4, but none at depth 8."
+    assert found.notes == ["At depth 32 no rate will learn: none did at depth 8."]
     assert found.highest is found.best is None
     assert {"frontier", "depth=32"} <= set(found.test.split())
 
 
-def test_no_rate_learns_once_the_highest_is_too_low(tmp_path):
-    runs = searches(tmp_path, FALLING, slowest=0.0015, best=0.005)
-    assert forecast_of(runs, 16).no_rate is None
-    assert "0.001 was already too low" in forecast_of(runs, 200).no_rate
-
-
-def test_no_rate_learns_once_the_best_loss_misses_the_margin(tmp_path):
-    runs = [run for depth in (2, 4, 8) for run in search(tmp_path, depth, 0.02, gain=1.5 / depth**0.5)]
-    assert forecast_of(runs, 30).no_rate is None
-    assert "to 0.15 nats under the floor" in forecast_of(runs, 100).no_rate
-
-
 def test_a_depth_too_shallow_to_learn_is_left_out(tmp_path):
-    runs = search(tmp_path, 1, 0.08, gain=0.1) + searches(tmp_path, {2: 0.04, 4: 0.02})
-    reason, command = refusal(runs)
-    assert "learned at depths 2 and 4 only" in reason and "depth=8" in command
-    found = forecast_of(runs + search(tmp_path, 8, 0.01))
-    assert [point.depth for point in found.highest_trend.points] == [2, 4, 8]
-    assert "At depth 1 no rate learned" in found.notes[0]
+    runs = search(tmp_path, 8, 0.01)
+    assert forecast_of(runs + search(tmp_path, 1, 0.08, gain=0.1)).highest == forecast_of(runs).highest
 
 
 @pytest.mark.parametrize(
     ("highest", "depth", "complaint", "fix"),
     [
-        ({2: 0.04, 4: 0.02}, 32, "at depths 2 and 4 only", "depth=8"),
-        ({6: 0.04}, 32, "at depth 6 only", "depth=3,12"),
-        ({1: 0.04}, 3, "best measured", "depth=3"),
-        (FALLING, 8, "not deeper", "depth=8"),
+        ({8: 0.01}, 8, "not deeper", "depth=8"),
         (FALLING, 5, "not deeper", "depth=5"),
-        ({2: 0.01, 4: 0.04, 8: 0.01}, 32, "not monotone: the highest rate", "seed=1,2"),
-        ({2: 0.04, 4: 0.01, 8: 0.04}, 32, "not monotone: the highest rate", "depth=2,4,8"),
-        ({2: 0.04, 4: 1e-9, 8: 0.01}, 32, "not monotone: no rate learned at depth 4", "depth=4"),
         ({2: 1e-9, 4: 1e-9, 8: 1e-9}, 32, "No rate learned at depths 2, 4 and 8", "steps=80"),
-        ({2: 5, 4: 0.02, 8: 0.01}, 32, "bracket at depth 2 is open", "lr=1.0"),
+        ({2: 0.02, 4: 5}, 32, "bracket at depth 4 is open", "lr=1.0"),
     ],
 )
 def test_a_refusal_gives_the_reason_and_a_command(tmp_path, highest, depth, complaint, fix):
@@ -122,17 +106,20 @@ def test_a_few_rates_are_no_search(tmp_path, rates, complaint):
     assert complaint in refusal(runs)[0]
 
 
-@pytest.mark.parametrize(("key", "value", "usual"), [("steps", 80, 40), ("judge.margin", 0.1, 0.25)])
-def test_other_settings_are_never_pooled(tmp_path, key, value, usual):
-    runs = searches(tmp_path, {2: 0.04, 4: 0.02}) + search(tmp_path, 8, 0.01, **{key: value})
-    reason, command = refusal(runs)
-    assert f"depth 8 do not count, as they have {key}={value}, not {key}={usual}" in reason
-    assert "depth=8" in command and f"{key}={value}" not in command
+@pytest.mark.parametrize("setting", [{"steps": 80}, {"judge.margin": 0.1}])
+def test_other_settings_are_never_pooled(tmp_path, setting):
+    runs = search(tmp_path, 4, 0.02) + search(tmp_path, 8, 0.01, **setting)
+    assert [len(series.cells) for series in depth_series(runs)] == [1, 1]
 
 
 @pytest.mark.parametrize("origin", [{"data_hash": "other"}, {"code_hash": "edited"}, {"parent": {"step": 9}}])
 def test_other_text_other_code_and_branches_are_never_pooled(tmp_path, origin):
-    runs, deepest = searches(tmp_path, {2: 0.04, 4: 0.02}), search(tmp_path, 8, 0.01)
+    runs, deepest = search(tmp_path, 4, 0.02), search(tmp_path, 8, 0.01)
     for run in runs + deepest:
         run.summary |= {"code_hash": "first"} | (origin if run in deepest else {})
-    assert "at depths 2 and 4 only" in refusal(runs + deepest)[0]
+    assert {len(series.cells) for series in depth_series(runs + deepest)} == {1}
+
+
+def test_the_published_score_is_that_of_the_code():
+    page = runpy.run_path(str(ROOT / "scripts" / "forecast" / "score.py"))["page"]()
+    assert page == (ROOT / "results" / "forecast" / "README.md").read_text(encoding="utf-8")

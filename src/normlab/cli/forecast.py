@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 _DESCRIPTION = """\
 Forecast the highest learning rate that still learns, and the best rate, for a model deeper than any that
-was trained. DIR (default: results/runs) holds frontier searches at three depths or more.
+was trained. DIR (default: results/runs) holds frontier searches at smaller depths.
 
-  normlab frontier --best placement=pre,deep depth=3,6,12
+  normlab frontier --best placement=pre,deep depth=6,12
   normlab forecast results/runs depth=48
 
 Each configuration in DIR gets its own forecast. Other settings, such as placement=deep, choose among them.
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     forecasts, refusals = [], []
     for one in series:
         try:
-            forecasts.append(forecast(one, depth, series))
+            forecasts.append(forecast(one, depth))
         except Unsupported as refusal:
             which = f" for {one.label}" * bool(one.label)
             refusals += [f"No forecast{which}. {refusal.reason}", *(f"  {line}" for line in refusal.commands)]
@@ -87,7 +87,7 @@ def _series(folders: list[str], chosen: dict[str, list[Any]]) -> list["DepthSeri
             )
     if not (series := depth_series(runs)):
         raise RunError(
-            f"There are no searches in {', '.join(folders)}. `normlab frontier --best depth=3,6,12` makes some."
+            f"There are no searches in {', '.join(folders)}. `normlab frontier --best depth=6,12` makes some."
         )
     # A folder often holds single runs too, and a refusal for each would bury the rest.
     return [one for one in series if any(len(rates_of(cell)) > 1 for cell in one.cells)] or series[:1]

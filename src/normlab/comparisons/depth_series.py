@@ -12,7 +12,6 @@ import numpy as np
 from normlab.comparisons.factors import BRANCH, SEED, SOURCE, Settings, factors, frozen, settings_table
 from normlab.comparisons.frontier import Bracket, brackets, final_loss, varies_within_a_cell
 from normlab.comparisons.names import typed_label
-from normlab.comparisons.trend import Measured
 from normlab.config.overrides import key_of, spell
 from normlab.judge.record import thresholds_of
 from normlab.judge.settings import own_overrides
@@ -22,6 +21,18 @@ from normlab.runs.private import without_paths
 MARGIN = "judge.margin"
 # How far a suggested search may go from its first rate. Going down costs whole runs, and going up only short ones.
 _DOWN, _UP = 16, 256
+
+
+@dataclass(frozen=True)
+class RateRange:
+    """A learning rate that lies between `low` and `high`."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.2g} ({self.low:.2g} to {self.high:.2g})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,14 +98,14 @@ def rates_of(cell: Bracket) -> list[float]:
     return sorted({run.config["lr"] for run in cell.runs})
 
 
-def highest_rate(cell: Bracket) -> Measured | None:
+def highest_rate(cell: Bracket) -> RateRange | None:
     """The middle of the bracket; None if it is open."""
     if not (cell.learned and cell.fails):
         return None
-    return Measured(depth_of(cell), math.sqrt(cell.learned * cell.fails), cell.learned, cell.fails)
+    return RateRange(math.sqrt(cell.learned * cell.fails), cell.learned, cell.fails)
 
 
-def best_rate(cell: Bracket) -> Measured | None:
+def best_rate(cell: Bracket) -> RateRange | None:
     """It lies nearer to the best rate tried than to its neighbours. None unless it has one on each side."""
     rates = rates_of(cell)
     if cell.best is None or cell.best in (rates[0], rates[-1]):
@@ -106,10 +117,4 @@ def best_rate(cell: Bracket) -> Measured | None:
     if all(math.isfinite(losses.get(rate, math.inf)) for rate in around):
         curve, slope, _ = np.polyfit(np.log(around), [losses[rate] for rate in around], 2)
         best = math.exp(-slope / (2 * curve)) if losses[below] > losses[best] else best
-    return Measured(depth_of(cell), best, math.sqrt(below * cell.best), math.sqrt(cell.best * above))
-
-
-def gain(cell: Bracket) -> float:
-    """How many nats under the floor the best run ended."""
-    best = min(cell.runs, key=final_loss)
-    return float(best.summary["floor_loss"] - final_loss(best))
+    return RateRange(best, math.sqrt(below * cell.best), math.sqrt(cell.best * above))

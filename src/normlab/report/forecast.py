@@ -1,17 +1,15 @@
 """The table, the remarks and the figure of a forecast."""
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from normlab.comparisons.depth_series import depth_of, highest_rate
+from normlab.comparisons.depth_series import RateRange, best_rate, depth_of, highest_rate
 from normlab.comparisons.factors import SEED
-from normlab.comparisons.forecast import Forecast
-from normlab.comparisons.trend import COVERAGE, Estimate, Trend
+from normlab.comparisons.forecast import Forecast, by_depth
 from normlab.report.figures import canvas
 from normlab.report.figures.canvas import SOFT, Plot, Rows
 from normlab.report.palette import COLOURS
@@ -19,8 +17,8 @@ from normlab.report.tables import TextTable
 
 READING = (
     "The highest rate is the edge between the rates that learn and those that fail, so train under it. A forecast "
-    "holds for the steps, width and text of the searches. The exponent is p in highest rate ~ depth^p. "
-    "docs/forecast.md says how well forecasts have held."
+    "holds for the steps, width and text of the searches. It is a rule of thumb: the deepest search's rate, times "
+    "the ratio of the depths to the given exponent. docs/forecast.md says how well forecasts have held."
 )
 # results/forecast scores the forecast at this multiple of the deepest search.
 _SCORED_REACH = 4
@@ -34,34 +32,28 @@ def table(forecasts: list[Forecast]) -> TextTable:
         [
             *[found.series.label] * labelled,
             ", ".join(dict.fromkeys(str(depth_of(cell)) for cell in found.cells)),
-            "no rate will learn" if found.no_rate else _spelled(found.highest),
-            _spelled(found.best),
-            f"{found.highest_trend.exponent:+.2f}".replace("-0.00", "+0.00") if found.highest_trend else "-",
+            str(found.highest or "no rate will learn"),
+            str(found.best or "-"),
+            f"{found.exponent:+.2f}" if found.highest else "-",
         ]
         for found in forecasts
     ]
-    title = f"Forecast for depth {forecasts[0].depth}, with {COVERAGE:.0%} prediction intervals"
+    title = f"Forecast for depth {forecasts[0].depth}, with ranges"
     return TextTable(title, [*["configuration"] * labelled, "from depths", _HIGHEST, _BEST, "exponent"], rows)
-
-
-def _spelled(estimate: Estimate | None) -> str:
-    return f"{estimate.value:.2g} ({estimate.low:.2g} to {estimate.high:.2g})" if estimate else "-"
 
 
 def remarks(found: Forecast) -> Iterator[str]:
     if found.series.label:
         yield f"{found.series.label}:"
     yield from found.notes
-    if found.no_rate:
-        yield f"At depth {found.depth} no rate will learn. {found.no_rate}"
-    elif found.highest and found.too_slow and found.highest.low <= found.too_slow:
-        yield f"The window of rates may close: the interval includes {found.too_slow:g}, which was too low."
-    elif found.highest and found.highest.value < found.slowest_learned:
-        yield f"So low a rate may need more steps: no run learned under {found.slowest_learned:g}."
-    if found.highest_trend and (reach := found.depth / depth_of(found.cells[-1])) > _SCORED_REACH:
-        yield f"This is {reach:.3g} times the deepest search. Forecasts were scored only at {_SCORED_REACH} times."
-    if found.to_locate_best and not found.no_rate:
-        yield "The best rate is left out, as some search did best at the lowest rate that it tried. Go lower:"
+    if found.highest and found.too_slow and found.highest.low <= found.too_slow:
+        yield f"The window of rates may close: {found.too_slow:g} was already too low to learn in these steps."
+    if found.highest and not found.exponent:
+        yield "The parametrisation adapts to the depth, so the rates are kept. That case has not been scored."
+    elif found.highest and (reach := found.depth / depth_of(found.cells[-1])) > _SCORED_REACH:
+        yield f"This is {reach:.3g} times the deepest search. Forecasts were scored only up to {_SCORED_REACH} times."
+    if found.to_locate_best:
+        yield "The best rate is left out, as a search did best at the lowest rate that it tried. Go lower:"
         yield from (f"  {command}" for command in found.to_locate_best)
     for cell in found.held_out:
         fails = f"fails at {cell.fails:g}" if cell.fails else "no higher rate was tried"
@@ -70,7 +62,7 @@ def remarks(found: Forecast) -> Iterator[str]:
             if cell.learned
             else "no rate learned"
         )
-        yield f"Measured at depth {found.depth} with seed {cell.settings[SEED]}, and left out of the fit: {result}."
+        yield f"Measured at depth {found.depth} with seed {cell.settings[SEED]}, and not used here: {result}."
     if found.highest:
         low, high = found.highest.low, found.highest.high
         yield f"To test it (of these rates {high:.2g} should be too high, and {low:.2g} should not be):"
@@ -81,21 +73,20 @@ def remarks(found: Forecast) -> Iterator[str]:
 
 @canvas.style()
 def figure(forecasts: list[Forecast]) -> Plot:
-    """A panel for each forecast: every run, both trends, and their intervals."""
+    """A panel for each forecast: every run, both rates, and their ranges."""
     whole, axes = canvas.panels(len(forecasts))
     rows, handles = [], dict[str, Any]()
     for panel, found in zip(axes, forecasts, strict=True):
         _draw_runs(panel, found)
-        if found.highest_trend:
-            _draw_trend(panel, found, _HIGHEST, found.highest_trend, found.highest_trend.at)
-        if found.best_trend and not found.no_rate:
-            _draw_trend(panel, found, _BEST, found.best_trend, found.best_at)
+        for name, measure, rate in ((_HIGHEST, highest_rate, found.highest), (_BEST, best_rate, found.best)):
+            if rate:
+                _draw_rate(panel, name, by_depth(found.cells, measure), found.depth, rate)
         if found.too_slow:
             panel.axhline(found.too_slow, color=SOFT, linewidth=0.8, linestyle=":", label="too low to learn")
         depths = sorted({found.depth, *map(depth_of, found.cells)})
         title = [
             *textwrap.wrap(found.series.label, 26),
-            *[f"No rate will learn at {found.depth}"] * bool(found.no_rate),
+            *[f"No rate will learn at {found.depth}"] * (not found.highest),
         ]
         panel.set(title=canvas.plain("\n".join(title)), xscale="log", yscale="log")
         panel.set_xlim(depths[0] / 1.2, depths[-1] * 1.25)
@@ -109,7 +100,7 @@ def figure(forecasts: list[Forecast]) -> Plot:
         handles |= {name: handle for handle, name in zip(*panel.get_legend_handles_labels(), strict=True)}
         rows += _rows(found)
     whole.legend(handles.values(), handles, loc="outside upper center", ncols=3 if len(axes) < 3 else 5)
-    whole.supxlabel(f"Bands and bars are {COVERAGE:.0%} prediction intervals.", size=8, color=SOFT)
+    whole.supxlabel("Dashed lines are forecasts, and bands their ranges.", size=8, color=SOFT)
     return Plot(whole, rows)
 
 
@@ -121,19 +112,13 @@ def _draw_runs(panel: Axes, found: Forecast) -> None:
         panel.plot(depths, rates, marker, markersize=3.5, color=SOFT, label=name, zorder=3)
 
 
-def _draw_trend(
-    panel: Axes, found: Forecast, name: str, trend: Trend, at: Callable[[float], Estimate | None]
-) -> None:
-    first, last, colour = trend.points[0].depth, trend.points[-1].depth, _COLOURS[name]
-    fitted, beyond = np.geomspace(first, last, 20), np.geomspace(last, found.depth, 20)
-    panel.plot(fitted, [one.value for one in map(at, fitted) if one], color=colour, label=name)
-    values, lows, highs = np.transpose([(one.value, one.low, one.high) for one in map(at, beyond) if one])
-    panel.plot(beyond, values, "--", color=colour)
-    panel.fill_between(beyond, lows, highs, color=colour, alpha=0.12, linewidth=0)
-    # Side by side, so that neither bar hides the other or the runs at that depth.
-    x = found.depth * (1.1 if name == _BEST else 1 / 1.1)
-    reach = [[values[-1] - lows[-1]], [highs[-1] - values[-1]]]
-    panel.errorbar(x, values[-1], reach, fmt="D", markersize=4, color=colour, capsize=2)
+def _draw_rate(panel: Axes, name: str, measured: dict[int, RateRange], depth: int, rate: RateRange) -> None:
+    colour, last, beyond = _COLOURS[name], measured[max(measured)], [max(measured), depth]
+    panel.plot(list(measured), [one.value for one in measured.values()], color=colour, label=name)
+    panel.plot(beyond, [last.value, rate.value], "--D", markevery=[1], markersize=4, color=colour)
+    panel.fill_between(
+        beyond, [last.low, rate.low], [last.high, rate.high], color=colour, alpha=0.12, linewidth=0
+    )
 
 
 def _rows(found: Forecast) -> Rows:
@@ -146,10 +131,9 @@ def _rows(found: Forecast) -> Rows:
         for cell in found.cells
     ]
     rows += [
-        row(_BEST, "measured", one.depth, one)
-        for one in (found.best_trend.points if found.best_trend else ())
+        row(_BEST, "measured", depth_of(cell), rate) for cell in found.cells if (rate := best_rate(cell))
     ]
     rows.append(
-        row(_HIGHEST, "no rate will learn" if found.no_rate else "forecast", found.depth, found.highest)
+        row(_HIGHEST, "forecast" if found.highest else "no rate will learn", found.depth, found.highest)
     )
     return rows + [row(_BEST, "forecast", found.depth, found.best)] * bool(found.best)

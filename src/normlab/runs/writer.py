@@ -45,7 +45,8 @@ class RunWriter:
         except Timeout:
             raise RunError(
                 f"Another process is writing {self.path}. Wait for it, or stop it. On a file system without flock, "
-                f"a killed run stays locked for other nodes: if you are sure that it is dead, delete {self.path / names.LOCK}."
+                f"a killed run stays locked for other nodes: if you are sure that it is dead, "
+                f"delete {self.path / names.LOCK}."
             ) from None
         except OSError as error:
             raise RunError(f"Cannot write {self.path}: {error.strerror}. Choose another out=.") from error
