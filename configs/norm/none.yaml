@@ -3,3 +3,4 @@ about:
   label: No norm
   formula: x
   origin: ablation
+  normalises: false

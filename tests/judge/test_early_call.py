@@ -5,7 +5,7 @@ import pytest
 
 from histories import FLOOR, curve, level, starved, write_run
 from normlab.judge import explain
-from normlab.judge.early_call import RELIABILITY, early_call
+from normlab.judge.early_call import RIGHT, SCORED_RUNS, early_call
 from normlab.judge.record import Record
 from support import ROOT
 
@@ -37,35 +37,36 @@ def test_call_at_a_quarter_sees_nothing_later_and_agrees_with_the_end(tmp_path, 
     assert explain(whole).call is None
 
 
-@pytest.mark.parametrize(("steps", "share"), [(30, 0.1), (74, 0.1), (75, 0.25), (290, 0.5)])
+@pytest.mark.parametrize(("steps", "share"), [(75, 0.25), (149, 0.25), (150, 0.5), (290, 0.5)])
 def test_call_comes_with_the_reliability_measured_no_later(tmp_path, steps, share):
     explanation = explain(unfinished(tmp_path, curve(2.0), level(), steps))
-    right, made = RELIABILITY[share][explanation.call.is_close]
     assert re.search(
-        rf"Early call at step {steps} of 300: .* {right} of {made} .* at {share:.0%}", explanation.text(999)
+        rf"Early call at step {steps} of 300: .* at {share:.0%} .* {RIGHT[share]} of {SCORED_RUNS}",
+        explanation.text(999),
     )
 
 
-def test_a_run_too_young_for_a_call_is_not_blamed_for_being_slow(tmp_path):
-    layers = {"update_ratio": level(1e-4, 20), "weight_norm": level(20, 20)}
-    run = write_run(tmp_path, curve(2.5)[:20], config=PLAN, layers=layers, status="interrupted")
+@pytest.mark.parametrize("steps", [20, 80, 149])
+def test_a_run_in_its_first_half_is_not_blamed_for_being_slow(tmp_path, steps):
+    layers = {"update_ratio": level(1e-4, steps), "weight_norm": level(20, steps)}
+    loss = np.linspace(5.6, FLOOR + 0.1, steps)
+    run = write_run(tmp_path, loss, config=PLAN, layers=layers, status="interrupted")
     assert (explain(run).cause, explain(run).suggestions) == (None, [])
+    assert steps < 75 or explain(run).call.words == "may stall"
 
 
 def test_no_call_too_early_or_without_a_plan(tmp_path):
-    assert explain(unfinished(tmp_path / "early", curve(2.5), level(), 29)).call is None
+    assert explain(unfinished(tmp_path / "early", curve(2.5), level(), 74)).call is None
     assert explain(unfinished(tmp_path / "own", curve(2.5), level(), 99, {"depth": 6})).call is None
 
 
 @pytest.mark.parametrize(("end", "outcome"), [(-0.2, "stalled"), (-0.3, "learned")])
 def test_near_the_end_the_call_is_the_loss_itself(tmp_path, end, outcome):
     call = explain(unfinished(tmp_path, np.full(300, FLOOR + end), level(), 295)).call
-    assert (call.outcome, call.is_close) == (outcome, True)
+    assert call.outcome == outcome
 
 
 def test_reliability_is_that_of_the_published_scorecard():
     page = (ROOT / "docs" / "outcomes.md").read_text(encoding="utf-8")
-    for is_close, kind in enumerate(["Clear calls", "Close calls"]):
-        row = re.search(rf"^\| {kind} .*", page, re.MULTILINE)[0]
-        published = [(int(right), int(made)) for right, made in re.findall(r"(\d+) of (\d+)", row)]
-        assert published == [counts[is_close] for counts in RELIABILITY.values()]
+    row = re.search(r"^\| All \|.*", page, re.MULTILINE)[0]
+    assert re.findall(r"\d+ of \d+", row) == [f"{right} of {SCORED_RUNS}" for right in RIGHT.values()]

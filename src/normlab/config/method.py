@@ -77,6 +77,8 @@ class About(Section):
     limits: dict[str, Limit] = Field(default_factory=dict)
     batch_statistics: bool = False
     """The output for one sequence depends on the others in its batch."""
+    normalises: bool = True
+    """False for a norm that leaves the size of its input as it is."""
     any_optimizer: bool = False
     """A parametrisation whose factors hold whatever sets the size of the optimiser's steps."""
     optimizer: OptimizerTraits = Field(default_factory=OptimizerTraits)

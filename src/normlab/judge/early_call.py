@@ -1,24 +1,14 @@
-"""How a run that is still training will end."""
+"""How a run that is still training will end: has its loss blown up, and is it under the floor yet?"""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from normlab.judge.movement import movement
-from normlab.judge.outcome import divergence, starvation
+from normlab.judge.outcome import divergence
 from normlab.judge.record import Record
 
-# Right calls and all calls on held-out runs, by the share of the steps taken: the clear calls, then the close
-# ones. scripts/scorecard.py measures them, and docs/outcomes.md has the method.
-RELIABILITY = {
-    0.1: ((65, 68), (13, 20)),
-    0.25: ((60, 61), (20, 27)),
-    0.5: ((74, 75), (9, 13)),
-}
-# A call is close if the expected final loss lies within so many nats of the margin.
-_CLOSE = 0.1
+# Of so many small runs, those for which the floor told rightly whether they would learn, by the share of the steps
+# taken. scripts/scorecard.py measures them.
+SCORED_RUNS, RIGHT = 88, {0.25: 67, 0.5: 83}
 # A loss that blew up by less than this factor falls back to the floor as the rate decays.
 _NO_WAY_BACK = 100.0
 _VERBS = {"learned": "learn", "stalled": "stall", "diverged": "diverge"}
@@ -29,18 +19,26 @@ class EarlyCall:
     outcome: Literal["learned", "stalled", "diverged"]
     step: int
     planned: int
-    is_close: bool = False
+    blew_up: bool = False
+
+    @property
+    def is_tentative(self) -> bool:
+        """Many runs that learn pass the floor only towards half of their steps."""
+        return self.outcome == "stalled" and not self.blew_up and self.step < self.planned // 2
 
     @property
     def words(self) -> str:
-        return f"{'may just' if self.is_close else 'will probably'} {_VERBS[self.outcome]}"
+        return f"{'may' if self.is_tentative else 'will probably'} {_VERBS[self.outcome]}"
 
     @property
     def reliability(self) -> str:
-        share = max(share for share in RELIABILITY if self.step >= int(share * self.planned))
-        right, made = RELIABILITY[share][self.is_close]
-        kind = "close" if self.is_close else "clear"
-        return f"On small held-out runs, {right} of {made} {kind} calls made at {share:.0%} of the steps were right."
+        if self.blew_up:
+            return "The loss has blown up, or a step was not finite."
+        share = max(share for share in RIGHT if self.step >= int(share * self.planned))
+        return (
+            f"This asks whether the loss is under the floor yet, which at {share:.0%} of the steps was right for "
+            f"{RIGHT[share]} of {SCORED_RUNS} small runs."
+        )
 
     @property
     def text(self) -> str:
@@ -48,17 +46,17 @@ class EarlyCall:
 
 
 def early_call(record: Record) -> EarlyCall | None:
-    """None before a tenth of the steps, and for a run without a floor or a planned number of steps."""
+    """None before a quarter of the steps, and for a run without a floor or a planned number of steps."""
     step, planned = record.last, record.planned
-    if record.setting("steps") is None or step < max(int(min(RELIABILITY) * planned), 2):
+    if record.setting("steps") is None or step < max(int(min(RIGHT) * planned), 2):
         return None
     if divergence(record):
-        return EarlyCall("stalled" if _will_fall_back(record) else "diverged", step, planned)
-    with np.errstate(all="ignore"):
-        lead = -record.limits.margin - _final_gap(record)
-    if not math.isfinite(lead):
+        return EarlyCall("stalled" if _will_fall_back(record) else "diverged", step, planned, blew_up=True)
+    if (gap := record.gap()) is None:
         return None
-    return EarlyCall("learned" if lead >= 0 else "stalled", step, planned, abs(lead) < _CLOSE)
+    # Over the second half of the run, the bar moves from the floor to the margin by which the end is judged.
+    needed = record.limits.margin * max(0, 2 * step / planned - 1)
+    return EarlyCall("learned" if gap < -needed else "stalled", step, planned)
 
 
 def _will_fall_back(record: Record) -> bool:
@@ -67,40 +65,3 @@ def _will_fall_back(record: Record) -> bool:
         not record.broken()[-1] and record.recent(record.loss).max(initial=0) < _NO_WAY_BACK * record.loss[0]
     )
     return bool(decays and bounded)
-
-
-def _final_gap(record: Record) -> float:
-    """The expected final loss minus the floor. It is only fit to be held against the margin."""
-    gaps, done = record.gaps(), record.last / record.planned
-    gaps = gaps[np.isfinite(gaps)]
-    if not (quarter := max(len(gaps) // 4, len(gaps) >= 2)):
-        return math.nan
-    now, before = float(gaps[-quarter:].mean()), float(gaps[-2 * quarter : -quarter].mean())
-    # The fit left out runs that were this far ahead, which hardly ever fall back.
-    if now < -record.limits.margin - _CLOSE - 0.05:
-        return now
-    gap, ahead = math.asinh(2 * _within(now, -0.5, 4)), -math.log(min(done, 0.5))
-    length = math.log(_within(record.planned, 100, 600) / 300)
-    moved = movement(record)
-    pace = math.log(_within(moved.times_usual if moved else 1, 0.05, 10))
-    entropy = record.grid("attn_entropy")[1][-1:]
-    config = record.run.config
-    # A logistic regression on small runs gave the factors.
-    expected = (
-        -0.238
-        + 0.356 * gap
-        - ahead * (0.103 + 0.093 * gap)
-        - 0.241 * _within(math.asinh(2 * before) - gap, -0.3, 1)  # How fast the loss is falling.
-        - length * (0.201 if config.get("objective") == "clm" else 0.27)
-        + 0.143 * max(-pace, 0)  # Updates that are too small.
-        + 0.059 * max(pace - math.log(2), 0) * ahead  # Updates that are too large.
-        + 0.155 * math.log10(_within(starvation(record), 3, 1e3) / 3)
-        + 0.168 * _within(5 * (0.2 - float(np.fmin.reduce(entropy, axis=None, initial=1))), 0, 1)
-        - 0.152 * (config.get("optimizer") == "muon")
-    )
-    # The fit ends at half of the steps. From there on, less and less can change.
-    return now + (expected - now) * _within(2 * (1 - done), 0, 1)
-
-
-def _within(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)

@@ -130,7 +130,9 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     call = early_call(record) if run.summary["status"] in ("running", "interrupted") else None
     # A run that has yet to take its steps cannot be called too slow.
     is_early = outcome == "undecided" and run.summary["status"] != "finished"
-    looks_well = call.outcome == "learned" if call else not findings and (is_early or _has_progressed(record))
+    looks_well = not findings and (is_early or _has_progressed(record))
+    if call and not call.is_tentative:
+        looks_well = call.outcome == "learned"
     seen = Evidence(record, found)
     cause = find_cause(seen, outcome == "learned" or (outcome == "undecided" and looks_well))
     if cause is None or cause.kind in ("layer_fault", "extreme_setting", "overfitting"):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from normlab.config.schema import NORMAL_INITS
 from normlab.config.skips import batch_number
 from normlab.judge.causes import NEAR_USUAL, Cause, Evidence
 from normlab.judge.formatting import count, figure, listed, rounded
@@ -69,7 +70,7 @@ def alternatives(seen: Evidence, cause: Cause | None) -> Iterator[Fix]:
     if kind in ("lost_signal", "saturated_attention", "lasting_spike"):
         yield _change_rate(seen, 1 / 3, "Smaller updates may get the run past the step at which it broke.")
     yield from _skip_the_spike(seen)
-    if blown and config.get("norm") == "none":
+    if blown and not seen.settings.defaults.norm.about.normalises:
         yield Fix(
             "", "This is another method: without a norm nothing bounds the stream.", {"norm": "layernorm"}
         )
@@ -200,7 +201,7 @@ def _smaller_init(
     """The first choice that the run's methods accept, or a smaller std. Empty if there is neither."""
     settings = seen.settings
     init, std = settings.config.get("init", "xavier"), seen.record.setting("init_std")
-    if init in ("normal", "gpt2") and std:
+    if init in NORMAL_INITS and std:
         return {"init_std": rounded(std / 3)}
     return next(filter(settings.accepts, choices), {}) if init == "xavier" and settings.are_known else {}
 
