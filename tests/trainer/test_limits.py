@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,7 +85,40 @@ def test_the_estimate_counts_what_the_optimiser_holds(optimizer):
     take(stepper, batches)
     state = [leaf for leaf in tree_leaves(stepper.optimizer.state()) if torch.is_tensor(leaf)]
     held = sum(tensor.nbytes for tensor in [*state, *2 * list(stepper.model.parameters())])
-    assert 0.95 * held < limits.weight_bytes(stepper.config, stepper.model.head.out_features) <= held
+    size = limits.counted(stepper.config, stepper.model.head.out_features)
+    assert 0.95 * held < limits.weight_bytes(stepper.config, size) <= held
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "attention.kv_heads=1 tie_embeddings=true activation=swiglu",
+        "attention.gate=true shortcut=projection positions=learned parametrization=completep",
+        "placement=hyper attention=realformer",
+        "placement=ngpt",
+    ],
+)
+def test_the_count_is_that_of_the_real_model(settings):
+    config = configure(*QUICK, "depth=7", *settings.split())
+    size, model = limits.counted(config, 259), Encoder(config, 259)
+    assert size.parameters == sum(p.numel() for p in model.parameters())
+    assert size.in_blocks == sum(p.numel() for p in model.blocks.parameters())
+    assert size.keeps_logits == ("realformer" in settings)
+
+
+def test_counting_leaves_a_methods_constants_their_values(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("configs/norm").mkdir(parents=True)
+    Path("configs/norm/mine.yaml").write_text("_target_: counted_norm.Mine")
+    Path("counted_norm.py").write_text(
+        "import normlab, torch\nHALF = torch.tensor(0.5)\n"
+        "class Mine(normlab.Norm):\n"
+        "    def __init__(self, width):\n        super().__init__()\n"
+        "        self.table = torch.nn.Parameter(torch.zeros(1000, width))\n"
+    )
+    config = configure(*QUICK, "recipe=classic", "norm=mine")
+    assert limits.counted(config, 259).in_blocks > config.depth * 2000 * config.width
+    assert sys.modules.pop("counted_norm").HALF == 0.5
 
 
 @pytest.mark.parametrize(
@@ -181,7 +215,7 @@ def test_sharding_divides_the_weights_but_each_rank_builds_them_whole(monkeypatc
 )
 def test_every_command_refuses_a_model_that_cannot_fit(command, laptop, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Encoder, "__init__", lambda *_: pytest.fail("A model was built."))
+    monkeypatch.setattr(Encoder, "project", lambda model: model.head.weight.is_meta or pytest.fail("Built."))
     monkeypatch.setattr(scan, "_WORTH_WORKERS", scan._WORTH_WORKERS if "65536" in command else math.inf)
     assert main([*command.split(), *["device=cpu"] * (not command.startswith("check"))]) == 2
     assert " GB" in capsys.readouterr().err

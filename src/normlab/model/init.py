@@ -53,5 +53,7 @@ def depth_gain(config: Config, layer: int, role: str) -> float:
 
 @torch.no_grad()
 def fill(matrix: Tensor, config: Config, layer: int, role: str, std: float) -> None:
+    if matrix.is_meta:
+        return
     generator = torch.Generator().manual_seed(derived_seed(config.seed, layer, role))
     matrix.copy_(torch.randn(matrix.shape, generator=generator) * std)

@@ -1,8 +1,9 @@
-"""How large a run may be, and about how much memory it needs. Needs no torch."""
+"""How large a run may be, and about how much memory it needs. Only `counted` imports torch."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -21,6 +22,37 @@ _LAYER_BYTES = 100e3
 BYTE_VOCABULARY = 259
 
 
+class Size(NamedTuple):
+    vocabulary: int
+    in_blocks: int
+    """Parameters."""
+    outside: int
+    keeps_logits: bool
+    """Whether attention keeps its [T, T] logits for backward."""
+
+    @property
+    def parameters(self) -> int:
+        return self.in_blocks + self.outside
+
+
+def counted(config: Config, vocab_size: int) -> Size:
+    from normlab.trainer.counting import count
+
+    try:
+        return Size(vocab_size, *count(config, vocab_size))
+    except Exception:
+        # A method may need its parameters' values, or the real depth. If it is broken, the real build says so.
+        return rough(config, vocab_size)
+
+
+def rough(config: Config, vocab_size: int) -> Size:
+    """A plain Transformer of this shape (Kaplan et al. 2020, arXiv:2001.08361), where the model is not at hand."""
+    in_blocks = config.depth * config.width * (4 * config.width + 2 * config.ffn_width)
+    return Size(
+        vocab_size, in_blocks, vocab_size * config.width, config.attention.params.get("fused") is False
+    )
+
+
 def check_steps(config: Config) -> None:
     if config.steps > MOST_STEPS:
         raise ConfigError(
@@ -37,10 +69,11 @@ def check_memory(
         int(os.environ.get(name, 1)) if "RANK" in os.environ else 1
         for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
     )
-    weights, activations = weight_bytes(config, vocab_size), activation_bytes(config, vocab_size) / ranks
+    size = counted(config, vocab_size)
+    weights, activations = weight_bytes(config, size), activation_bytes(config, size) / ranks
     sharded = config.parallel == "fsdp" and ranks > 1
     if sharded:
-        weights = weights / ranks + gathered_bytes(config, vocab_size)
+        weights = weights / ranks + gathered_bytes(config, size)
     share = "Start more ranks" if sharded else "Shard them over several GPUs with parallel=fsdp"
     # The judge holds a few columns of the history at once, in float64.
     history = config.steps * (200 + (48 * config.depth / config.probe.every if config.probe.every else 0))
@@ -60,9 +93,9 @@ def check_memory(
     }
     if gpu_bytes:
         _refuse_above(gpu_bytes, "the GPU", parts, config)
-        check_room(config, vocab_size, "build")
+        _check_room(config, size, "build")
     if sharded:
-        whole = here * 4 * sum(_parameters(config, vocab_size))
+        whole = here * 4 * size.parameters
         building = {
             f"the initial weights, which each of its {here} ranks builds whole before it keeps its share": (
                 whole,
@@ -83,8 +116,12 @@ def check_memory(
 
 def check_room(config: Config, vocab_size: int, purpose: str, copies: int = 1) -> None:
     """For a command that holds `copies` of the weights in this machine's memory, where every model is built."""
+    _check_room(config, counted(config, vocab_size), purpose, copies)
+
+
+def _check_room(config: Config, size: Size, purpose: str, copies: int = 1) -> None:
     parts = {
-        "the weights": (4.0 * copies * sum(_parameters(config, vocab_size)), "Lower depth or width."),
+        "the weights": (4.0 * copies * size.parameters, "Lower depth or width."),
         "the layers' Python objects": (_PROCESS_BYTES + config.depth * _LAYER_BYTES / 2, "Lower depth."),
     }
     _refuse_above(total_memory(), "this machine", parts, config, purpose)
@@ -92,10 +129,11 @@ def check_room(config: Config, vocab_size: int, purpose: str, copies: int = 1) -
 
 def check_scan(config: Config, vocab_size: int, gpu_bytes: float | None) -> None:
     """A scan holds two float64 copies of the weights, a gradient and a step."""
-    check_room(config, vocab_size, "scan")
+    size = counted(config, vocab_size)
+    _check_room(config, size, "scan")
     parts = {
-        "the weights in float64": (28.0 * sum(_parameters(config, vocab_size)), "Lower depth or width."),
-        "activations": (activation_bytes(config, vocab_size), "Lower batch_size or seq_len."),
+        "the weights in float64": (28.0 * size.parameters, "Lower depth or width."),
+        "activations": (activation_bytes(config, size), "Lower batch_size or seq_len."),
     }
     _refuse_above(
         gpu_bytes or total_memory(), "the GPU" if gpu_bytes else "this machine", parts, config, "scan"
@@ -121,41 +159,36 @@ def _gigabytes(size: float) -> str:
 
 
 def memory_needed(config: Config) -> float:
-    """Rough bytes of one process on a CPU, before the text has been read."""
-    tensors = weight_bytes(config, BYTE_VOCABULARY) + activation_bytes(config, BYTE_VOCABULARY)
+    """Rough bytes of one process on a CPU, for a sweep's scheduler, which has neither the text nor torch."""
+    plain = rough(config, BYTE_VOCABULARY)
+    # It errs high: a gated FFN has a third matrix, and an attention that does not say so may not be fused.
+    fused = config.attention.params.get("fused")
+    size = plain._replace(in_blocks=plain.in_blocks * 3 // 2, keeps_logits=not fused)
+    tensors = weight_bytes(config, size) + activation_bytes(config, size)
     return _PROCESS_BYTES + config.depth * _LAYER_BYTES + tensors
 
 
-def weight_bytes(config: Config, vocab_size: int) -> float:
+def weight_bytes(config: Config, size: Size) -> float:
     """The weights, their gradients, the optimiser's state, and the copy from which updates are measured."""
-    traits, (matrices, others) = config.optimizer.about.optimizer, _parameters(config, vocab_size)
+    traits = config.optimizer.about.optimizer
     # Adam keeps two moments. Adafactor's are factored, and the others keep one momentum.
     stateless = traits.update == "relative" or config.optimizer.params.get("momentum") == 0
     states = 2 if traits.adam else 0 if stateless else 1
     copies = 2 + states + (config.probe.every > 0)
-    return 4 * (matrices * copies + others * (2 + (2 if traits.matrices_only else states)))
+    return 4 * (size.in_blocks * copies + size.outside * (2 + (2 if traits.matrices_only else states)))
 
 
-def gathered_bytes(config: Config, vocab_size: int) -> float:
+def gathered_bytes(config: Config, size: Size) -> float:
     """What parallel=fsdp makes whole at one time, with its gradients: embeddings, head and one block."""
-    matrices, others = _parameters(config, vocab_size)
-    return 2 * 4 * (matrices / config.depth + others)
+    return 2 * 4 * (size.in_blocks / config.depth + size.outside)
 
 
-def _parameters(config: Config, vocab_size: int) -> tuple[int, int]:
-    """In the blocks' matrices, and in the embeddings and the head."""
-    ffn_matrices = 3 if config.activation == "swiglu" else 2
-    matrices = config.depth * config.width * (4 * config.width + ffn_matrices * config.ffn_width)
-    return matrices, (2 * vocab_size + config.seq_len * (config.positions == "learned")) * config.width
-
-
-def activation_bytes(config: Config, vocab_size: int) -> float:
+def activation_bytes(config: Config, size: Size) -> float:
     """What one micro-batch keeps for backward."""
     tokens = config.batch_size // config.accumulate * config.seq_len
-    fused = config.attention.params.get("fused", config.attention.name != "realformer")
-    layer = 10 * config.width + config.ffn_width + (0 if fused else config.heads * config.seq_len)
+    layer = 10 * config.width + config.ffn_width + size.keeps_logits * config.heads * config.seq_len
     stack = layer + config.depth * config.width if config.recompute else config.depth * layer
-    logits = 3 * vocab_size * (config.mask_rate if config.masks else 1)
+    logits = 3 * size.vocabulary * (config.mask_rate if config.masks else 1)
     return tokens * (stack * (4 if config.precision == "fp32" else 2) + 4 * logits)
 
 

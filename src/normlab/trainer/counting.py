@@ -1,0 +1,49 @@
+"""Count a model's parameters without giving them memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from normlab.config import Config
+from normlab.model.attentions.base import Attention
+from normlab.model.factory import new_model
+from normlab.model.parametrizations.base import Parametrization
+
+# Even, since some designs alternate between two kinds of block.
+_SHALLOW, _DEEPER = 2, 4
+
+
+def count(config: Config, vocab_size: int) -> tuple[int, int, bool]:
+    """The parameters in the blocks and outside them, and whether attention keeps its logits for backward.
+
+    Two shallow models stand in for one that may be too deep to build.
+    """
+    models = [_on_meta(config, depth, vocab_size) for depth in (_SHALLOW, _DEEPER)]
+    shallow, deeper = (sum(p.numel() for p in model.parameters()) for model in models)
+    each = (deeper - shallow) // (_DEEPER - _SHALLOW)
+    keeps_logits = any(not part.fused for part in models[0].modules() if isinstance(part, Attention))
+    return each * config.depth, shallow - each * _SHALLOW, keeps_logits
+
+
+def _on_meta(config: Config, depth: int, vocab_size: int) -> nn.Module:
+    # A parametrisation adds no parameters, but may run the model to find its factors.
+    target = f"{Parametrization.__module__}.{Parametrization.__name__}"
+    standard = config.parametrization.model_copy(update={"target": target, "params": {}})
+    with _parameters_on_meta():
+        return new_model(config.model_copy(update={"depth": depth, "parametrization": standard}), vocab_size)
+
+
+@contextmanager
+def _parameters_on_meta() -> Iterator[None]:
+    """Not `torch.device("meta")`: a constant that a method makes at import, or caches, would stay without values."""
+    moved: dict[nn.Parameter, nn.Parameter] = {}
+
+    def move(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+        if not parameter.is_meta and parameter not in moved:
+            moved[parameter] = nn.Parameter(parameter.detach().to("meta"), parameter.requires_grad)
+        return moved.get(parameter, parameter)
+
+    with register_module_parameter_registration_hook(move):
+        yield
