@@ -6,6 +6,7 @@ defaults:
   - placement: pre
   - shortcut: identity
   - attention: standard
+  - ffn: dense
   - schedule: cosine
   - optimizer: adamw
   - parametrization: standard

@@ -12,11 +12,11 @@ from support import ROOT, configure
 
 VOCAB = 11
 SMALL = ["recipe=classic", "depth=3", "width=16", "ffn_mult=2", "seq_len=8"]
-DEFAULTS = {"norm=layernorm", "shortcut=identity", "attention=standard"}
+DEFAULTS = {"norm=layernorm", "shortcut=identity", "attention=standard", "ffn=dense"}
 # From the folders, so that a new YAML is covered without a new test. placement=pre stands for the defaults.
 SHIPPED = [
     choice
-    for group in ("norm", "placement", "shortcut", "attention")
+    for group in ("norm", "placement", "shortcut", "attention", "ffn")
     for path in sorted((search_path.CONFIGS / group).glob("*.yaml"))
     if (choice := f"{group}={path.stem}") not in DEFAULTS
 ]

@@ -71,3 +71,41 @@ class Stacked(normlab.Placement):
 
     def view(self, stream):
         return stream[-1]
+
+
+class OwnSwiGLU(normlab.FeedForward):
+    def __init__(self, site):
+        super().__init__(site, gated=True)
+
+    def activate(self, hidden):
+        value, gate = hidden.chunk(2, dim=-1)
+        return value * gate * gate.sigmoid()
+
+
+class Bypassed(normlab.FeedForward):
+    """Half the dense FFN, and a bottleneck beside it that reads the input too."""
+
+    def __init__(self, site):
+        super().__init__(site)
+        self.narrow, self.wide = site.linear("narrow", outputs=4), site.linear("wide", inputs=4)
+
+    def forward(self, x):
+        return super().forward(x) / 2 + self.wide(self.narrow(x))
+
+
+class Direct(normlab.FeedForward):
+    """It goes around what a placement puts inside the branch."""
+
+    def forward(self, x):
+        return self.down(self.activation(self.up(x)))
+
+
+class Pasted(normlab.FeedForward):
+    """It brings layers of its own in place of the base's."""
+
+    def __init__(self, site):
+        super().__init__(site)
+        self.mlp = nn.Sequential(nn.Linear(site.width, 8), nn.ReLU(), nn.Linear(8, site.width))
+
+    def forward(self, x):
+        return self.mlp(x)

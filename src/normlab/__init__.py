@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from normlab.external.probe import Probe
     from normlab.judge.loading import load_runs
     from normlab.model.attentions.base import Attention
+    from normlab.model.ffn import FeedForward
     from normlab.model.folding import fold_norms
     from normlab.model.norms.base import Norm
     from normlab.model.parametrizations.base import Parametrization, Scaling
@@ -21,6 +22,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Attention",
     "Connection",
+    "FeedForward",
     "Norm",
     "NormlabError",
     "Parametrization",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "Attention": "normlab.model.attentions.base",
     "Connection": "normlab.model.placements.base",
+    "FeedForward": "normlab.model.ffn",
     "Norm": "normlab.model.norms.base",
     "Parametrization": "normlab.model.parametrizations.base",
     "Scaling": "normlab.model.parametrizations.base",

@@ -100,7 +100,7 @@ def test_a_printed_command_gives_the_same_text_back(text):
     assert configure(*arguments).out == text
 
 
-@pytest.mark.parametrize("group", ["norm", "placement", "shortcut", "attention", "schedule", "size"])
+@pytest.mark.parametrize("group", ["norm", "placement", "shortcut", "attention", "ffn", "schedule", "size"])
 def test_a_recorded_configuration_composes_again(group):
     for option in search_path.options(group):
         config = configure(f"{group}={option}")

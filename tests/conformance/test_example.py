@@ -17,7 +17,7 @@ from support import QUICK, ROOT, configure, normlab
 
 EXAMPLE = ROOT / "examples" / "own_method"
 MINE = ["norm=meanabs", "placement=tapered"]
-NEWER = ["attention=nearby", "placement=lookback"]
+NEWER = ["attention=nearby", "placement=lookback", "ffn=clamped"]
 
 
 @pytest.fixture
@@ -77,6 +77,7 @@ def test_own_attention_and_earlier_layers_record_their_numbers(folder, monkeypat
     assert (last["ffn_look_back"].abs() > 0).all() and last["attn_gate"].between(0.3, 0.7).all()
     assert last["drop_loss_delta"].notna().all()
     assert run.summary["labels"]["placement"] == "Look-back"
+    assert run.summary["labels"]["ffn"] == "Clamped SwiGLU" and (last["clamped_share"] == 0).all()
     assert all(
         len((EXAMPLE / f"my_{name}.py").read_text().splitlines()) < 40 for name in ("attention", "lookback")
     )
@@ -89,7 +90,7 @@ def test_the_page_shows_the_example_as_it_is():
     blocks = re.findall(
         r"```(?:python|yaml)\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL
     )
-    assert len(blocks) == 8
+    assert len(blocks) == 10
     assert all(block in files for block in blocks)
 
 

@@ -275,7 +275,7 @@ def test_odd_inputs_of_a_users_placement_never_reach_past_a_tensors_end(calls):
     block, flow = model.blocks[0], model.embed(torch.zeros(3, 7, dtype=torch.long), torch.ones(3, 7))
     for rows, length in ((6, 7), (3, 9)):
         with pytest.raises(RuntimeError, match="size"):
-            block.attn(torch.randn(rows, length, 32), flow.rotation, flow.allowed, None, None)
+            block.attn(torch.randn(rows, length, 32), flow.context.rotation, flow.context.allowed, None, None)
     norm, x = block.attn_link.norm, torch.randn(32, 5, 2).permute(2, 1, 0)
     norm.weight = torch.nn.Parameter(torch.full((1,), 2.0).expand(32))
     torch.testing.assert_close(norm(x), 2 * F.layer_norm(x, (32,)))

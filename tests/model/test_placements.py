@@ -11,6 +11,7 @@ import normlab
 from methods import SHIPPED, VARIANTS, VOCAB, batch, scrambled, small
 from normlab.errors import Refused
 from normlab.model.declared import layout_of
+from normlab.model.stream import Context
 from normlab.sweeps.grid import expand
 from normlab.trainer.launch import launch
 from support import QUICK, configure
@@ -25,7 +26,7 @@ def without_branches(model):
 
 def through_blocks(model, stream):
     for block in model.blocks:
-        stream, *_ = block(stream, None, None, None, None)
+        stream, *_ = block(stream, Context())
     return stream
 
 
@@ -88,8 +89,8 @@ def test_realformer_carries_the_unmasked_sum_in_float32():
     with torch.autocast("cpu", torch.float16):
         for block in model.blocks:
             flow = model.through(block, flow)
-    assert flow.carried.dtype == torch.float32
-    assert flow.carried.abs().max() < 100
+    assert flow.context.carried.dtype == torch.float32
+    assert flow.context.carried.abs().max() < 100
 
 
 def test_ngpt_stays_on_the_sphere_through_training(tmp_path):

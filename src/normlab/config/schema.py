@@ -84,6 +84,7 @@ class Config(Section):
     placement: Annotated[Method, MODEL]
     shortcut: Annotated[Method, MODEL]
     attention: Annotated[Method, MODEL, _ATTENTION_OPTIONS]
+    ffn: Annotated[Method, MODEL, Meaning(neutral="dense")]
     schedule: Method
     optimizer: Annotated[Method, Meaning(fixed="name", neutral="adamw")]
     parametrization: Annotated[Method, MODEL, Meaning(neutral="standard")]

@@ -125,7 +125,7 @@ class Settings:
         return {
             key: default
             for key, default in (self.defaults.flat() if self.are_known else {}).items()
-            if key.startswith(("norm.", "placement.", "shortcut.")) and key not in _ORDINARY
+            if key.startswith(("norm.", "placement.", "shortcut.", "ffn.")) and key not in _ORDINARY
             if number(default) and (value := self.record.setting(key)) is not None
             if not 1 / _FAR_PARAMETER < value / default < _FAR_PARAMETER
         }

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from normlab.kernels.library import Call
 from normlab.kernels.sizes import TILE, can_multiply, fits
-from normlab.model.attention import AttentionBranch, Kept
+from normlab.model.attention import AttentionBranch
 from normlab.model.attentions.qk_norm import EPS
+from normlab.model.stream import Kept
 
 
 class FusedAttention(AttentionBranch):
@@ -42,11 +43,11 @@ class FusedAttention(AttentionBranch):
         settings["logit_scale"] = self.logit_scale / math.sqrt(self.width // self.heads)
         return Call("attention", settings, parameters, rotation=rotation, allowed=allowed)
 
-    def transform(
+    def forward(
         self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None, kept: Kept
     ) -> tuple[Tensor, Tensor | None, Kept]:
         if not self.fits(x, rotation, allowed):
-            return super().transform(x, rotation, allowed, carried, kept)
+            return super().forward(x, rotation, allowed, carried, kept)
         if self.is_whole:
             return self.kernel(rotation, allowed)(x), carried, kept
         qkv, kept = (self.qkv(x), kept) if self._takes_qkv else self.inputs(x, kept)

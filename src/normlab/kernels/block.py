@@ -10,12 +10,11 @@ from normlab.kernels.attention import FusedAttention
 from normlab.kernels.ffn import FusedFeedForward
 from normlab.kernels.library import Call
 from normlab.kernels.norms import FusedLayerNorm, FusedRMSNorm
-from normlab.model.attention import Kept
 from normlab.model.block import Block
 from normlab.model.placements.post import PostConnection
 from normlab.model.placements.pre import PreConnection
 from normlab.model.shortcuts.base import Shortcut
-from normlab.model.stream import Stream
+from normlab.model.stream import Context, Stream
 
 
 class Inside(NamedTuple):
@@ -32,20 +31,13 @@ class FusedBlock(Block):
     attn: FusedAttention
     kernel: Call
 
-    def fits(self, stream: Stream, rotation: Tensor | None, allowed: Tensor | None) -> bool:
-        return isinstance(stream, Tensor) and self.attn.fits(stream, rotation, allowed)
+    def fits(self, stream: Stream, context: Context) -> bool:
+        return isinstance(stream, Tensor) and self.attn.fits(stream, context.rotation, context.allowed)
 
-    def forward(
-        self,
-        stream: Stream,
-        rotation: Tensor | None,
-        allowed: Tensor | None,
-        carried: Tensor | None,
-        kept: Kept,
-    ) -> tuple[Stream, Tensor | None, Kept]:
-        if not self.fits(stream, rotation, allowed):
-            return super().forward(stream, rotation, allowed, carried, kept)
-        return replace(self.kernel, rotation=rotation, allowed=allowed)(stream), carried, kept
+    def forward(self, stream: Stream, context: Context) -> tuple[Stream, Context]:
+        if not self.fits(stream, context):
+            return super().forward(stream, context)
+        return replace(self.kernel, rotation=context.rotation, allowed=context.allowed)(stream), context
 
     def inside(self, stream: Tensor, rotation: Tensor | None) -> Inside:
         """For a stream that `fits`, without padding."""

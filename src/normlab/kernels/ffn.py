@@ -8,7 +8,7 @@ from normlab.kernels.sizes import can_multiply, fits
 from normlab.model.ffn import FeedForward, relu2, swiglu
 
 # In the order of ffn.c.
-_ACTIVATIONS = (torch.relu_, relu2, swiglu)
+_ACTIVATIONS = (torch.relu, relu2, swiglu)
 
 
 class FusedFeedForward(FeedForward):
@@ -26,5 +26,5 @@ class FusedFeedForward(FeedForward):
         }
         return Call("ffn", settings, (up.weight, up.bias, down.weight, down.bias), up.out_features)
 
-    def transform(self, x: Tensor) -> Tensor:
-        return self.kernel()(x) if fits(x, self.up.in_features) else super().transform(x)
+    def forward(self, x: Tensor) -> Tensor:
+        return self.kernel()(x) if fits(x, self.up.in_features) else super().forward(x)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normlab.model.attentions.base import Attention
@@ -14,18 +13,18 @@ from normlab.model.attentions.grouped import GroupedProjection
 from normlab.model.attentions.qk_norm import QKNorm
 from normlab.model.attentions.soft_cap import SoftCap
 from normlab.model.attentions.value_residual import ValueResidual
+from normlab.model.branch import Branch
 from normlab.model.init import Linear
 from normlab.model.placements.base import Placement
 from normlab.model.positions import rotate
 from normlab.model.precision import scaled
 from normlab.model.site import Site, instantiate, load_class
+from normlab.model.stream import Context, Kept
 
-# What each `inputs` hook of the block below returned last.
-Kept = tuple[Any, ...] | None
 _OPTIONS = ("gate", "value_residual", "soft_cap", "kv_heads")
 
 
-class AttentionBranch(nn.Module):
+class AttentionBranch(Branch):
     def __init__(self, site: Site, placement: Placement) -> None:
         super().__init__()
         config, options = site.config, _options(site)
@@ -54,15 +53,11 @@ class AttentionBranch(nn.Module):
         self.on_inputs = tuple(part for part in parts if part.overrides("inputs"))
         self.on_output = tuple(part for part in parts if part.overrides("output"))
 
-    def forward(
-        self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None, kept: Kept
-    ) -> tuple[Tensor, Tensor | None, Kept]:
-        update, carried, kept = self.transform(x, rotation, allowed, carried, kept)
-        if self.outer_norm is not None:
-            update = self.outer_norm(update)
-        return F.dropout(update, self.dropout, self.training) if self.dropout else update, carried, kept
+    def update(self, x: Tensor, context: Context) -> tuple[Tensor, Context]:
+        output, carried, kept = self(x, context.rotation, context.allowed, context.carried, context.kept)
+        return self.finish(output), context._replace(carried=carried, kept=kept)
 
-    def transform(
+    def forward(
         self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None, kept: Kept
     ) -> tuple[Tensor, Tensor | None, Kept]:
         qkv, kept = self.inputs(x, kept)
@@ -106,10 +101,11 @@ class AttentionBranch(nn.Module):
         """The layers that make queries, keys and values: one for all three, or one for each."""
         return [module for module in self.qkv.modules() if isinstance(module, Linear)]
 
-    def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
-        qkv = [linear.matrix(gradients) for linear in self.projections]
-        found = *(qkv[0].chunk(3) if len(qkv) == 1 else qkv), self.out.matrix(gradients)
-        yield from zip(("query", "key", "value", "out"), found, strict=True)
+    def linears(self) -> Iterator[tuple[nn.Linear, tuple[str, ...]]]:
+        roles, projections = ("query", "key", "value"), self.projections
+        held = [roles] if len(projections) == 1 else [(role,) for role in roles]
+        yield from zip(projections, held, strict=True)
+        yield self.out, ("out",)
 
     def shrink_logits(self, factors: Tensor) -> None:
         """Multiply each head's logits through its weights. Keys that several heads share stay as they are."""

@@ -1,12 +1,11 @@
 """Our own model's layout."""
 
-from collections.abc import Iterator
-
 from torch import nn
 
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.layout import BlockLayout, BranchLayout, Layout, Matrix
+from normlab.model.place import BRANCHES
 from normlab.model.roles import assign_roles, in_norms
 
 
@@ -47,18 +46,15 @@ def _block_layout(block: Block, seen: set[nn.Parameter]) -> BlockLayout:
         return new
 
     norms = in_norms(block)
-    named = {"attn": block.attn, "ffn": block.ffn}
-    branches = [BranchLayout(name, claim(branch, norms), branch) for name, branch in named.items()]
-    return BlockLayout(block, branches, claim(block, set()), list(_matrices(block)))
-
-
-def _matrices(block: Block) -> Iterator[Matrix]:
-    def of(role: str, linear: nn.Module, part: int = 0, parts: int = 1) -> Matrix:
-        return Matrix(role, linear.get_parameter("weight"), part, parts)
-
-    projections = block.attn.projections
-    for index, role in enumerate(("query", "key", "value")):
-        yield of(role, projections[0], index, 3) if len(projections) == 1 else of(role, projections[index])
-    yield of("out", block.attn.out)
-    yield from (of("ffn_in", block.ffn.up, half, block.ffn.halves) for half in range(block.ffn.halves))
-    yield of("ffn_out", block.ffn.down)
+    branches = [branch for _, branch in block.sublayers]
+    layouts = [
+        BranchLayout(name, claim(branch, norms), branch)
+        for name, branch in zip(BRANCHES, branches, strict=True)
+    ]
+    matrices = [
+        Matrix(role, linear.get_parameter("weight"), part, len(roles))
+        for branch in branches
+        for linear, roles in branch.linears()
+        for part, role in enumerate(roles)
+    ]
+    return BlockLayout(block, layouts, claim(block, set()), matrices)

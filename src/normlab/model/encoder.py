@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import cast
 
@@ -12,8 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from normlab.config import Config
-from normlab.config.rules import UNUSED_OPTION
-from normlab.errors import ConfigError, Refused
+from normlab.errors import ConfigError
 from normlab.model.attentions.soft_cap import capped
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
@@ -25,8 +23,9 @@ from normlab.model.placements.base import Placement
 from normlab.model.positions import rotations, sinusoids
 from normlab.model.precision import scaled
 from normlab.model.site import Site, instantiate
-from normlab.model.stream import Flow, Stream, current
+from normlab.model.stream import Context, Flow, Stream, current
 from normlab.model.stream_norms import frozen, grows, norms_on_the_stream
+from normlab.model.unused import refuse_unused_groups, refuse_unused_in_ffn
 
 
 class Blocks(nn.ModuleList):
@@ -52,17 +51,12 @@ class Encoder(nn.Module):
             self.positions = nn.Parameter(torch.empty(config.seq_len, config.width)) if learned else None
             self.placement = instantiate(config.placement, Placement, site)
             self.blocks = Blocks(
-                Block(*site.sublayers(layer), self.placement) for layer in range(config.depth)
+                Block(site.sublayers(layer), self.placement) for layer in range(config.depth)
             )
             self.head = Linear(config.width, vocab_size, config.bias)
             self.logit_scale = self.placement.logit_scale(site, vocab_size)
             gain = site.norm().embedding_gain(config.width) if "norm" in site.used else None
-        for group, unused in UNUSED_OPTION.items():
-            if group not in site.used and (chosen := getattr(config, group).name) != unused:
-                raise Refused(
-                    f"{group}={chosen} has no effect: placement={config.placement.name} never calls "
-                    f"site.{group}(). Call it, or add `ignores: [{group}]` under `about` in its YAML."
-                )
+        refuse_unused_groups(config, site.used)
         self.embedding_gain = None if gain is None else nn.Parameter(torch.full((1,), float(gain)))
         self._scheduled = [
             module
@@ -71,6 +65,8 @@ class Encoder(nn.Module):
         ]
         self._embedding_scale = 1.0
         self._initialise(site, gain or 1.0)
+        if config.ffn.own and not torch.is_inference_mode_enabled():
+            refuse_unused_in_ffn(config, next(iter(self.blocks)).ffn)
         self.scales_branches = False
         """Whether the parametrisation has a factor for the branches, even if it is 1 at this depth."""
         if type(self.parametrization).branch_scale is not Parametrization.branch_scale:
@@ -92,7 +88,7 @@ class Encoder(nn.Module):
     def parts_to_compile(self) -> list[nn.Module]:
         """The blocks; or only their branches if the stream grows, since each block would need its own graph."""
         if self.stream_grows():
-            return [branch for block in self.blocks for branch in (block.attn, block.ffn)]
+            return [branch for block in self.blocks for _, branch in block.sublayers]
         return list(self.blocks)
 
     def forward(
@@ -134,16 +130,17 @@ class Encoder(nn.Module):
                 f"placement={config.placement.name}: enter() gives {given} for tokens of {tuple(tokens.shape)}. "
                 "Give [B, T, D], or [S, B, T, D] for several streams, or a tuple of such states."
             )
-        return Flow(stream, real, rotation, None if real is None else self._allowed(real))
+        return Flow(stream, real, Context(rotation, None if real is None else self._allowed(real)))
 
     def through(self, block: nn.Module, flow: Flow) -> Flow:
-        inputs = (flow.stream, flow.rotation, flow.allowed, flow.carried, flow.kept)
-        if self.config.recompute and torch.is_grad_enabled():
-            contexts = partial(self._recompute_contexts, block, flow.real)
-            stream, carried, kept = checkpoint(block, *inputs, use_reentrant=False, context_fn=contexts)
+        if not (self.config.recompute and torch.is_grad_enabled()):
+            stream, context = block(flow.stream, flow.context)
         else:
-            stream, carried, kept = block(*inputs)
-        return replace(flow, stream=stream, carried=carried, kept=kept)
+            again = partial(self._recompute_contexts, block, flow.real)
+            stream, context = checkpoint(
+                block, flow.stream, flow.context, use_reentrant=False, context_fn=again
+            )
+        return Flow(stream, flow.real, context)
 
     def read_out(self, stream: Stream, picked: Tensor | None = None) -> Tensor:
         hidden = scaled(self.placement.exit(stream), self.parametrization.head_scale)

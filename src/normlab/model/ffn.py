@@ -1,14 +1,17 @@
-"""The feed-forward branch: no residual add and no norm of the stream."""
+"""down(activation(up(x))): the dense feed-forward branch, and the base of the others."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normlab.model.branch import Branch
 from normlab.model.init import Linear
 from normlab.model.placements.base import Placement
-from normlab.model.site import Site
+from normlab.model.site import Site, instantiate
+from normlab.model.stream import Context
 
 
 def swiglu(x: Tensor) -> Tensor:
@@ -19,11 +22,11 @@ def swiglu(x: Tensor) -> Tensor:
 
 def relu2(x: Tensor) -> Tensor:
     """So et al. 2021 (Primer), arXiv:2109.08668."""
-    return torch.relu_(x).square()
+    return torch.relu(x).square()
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
+    "relu": torch.relu,
     "relu2": relu2,
     "gelu": F.gelu,
     "swiglu": swiglu,
@@ -31,34 +34,51 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class FeedForward(nn.Module):
-    def __init__(self, site: Site, placement: Placement) -> None:
+@dataclass(frozen=True, kw_only=True)
+class FeedForwardSite(Site):
+    placement: Placement
+    """It may put modules of its own inside the branch."""
+
+
+class FeedForward(Branch):
+    """One per block, built as `FeedForward(site, **parameters)`. Override `activate` or `forward`."""
+
+    def __init__(self, site: FeedForwardSite, gated: bool | None = None) -> None:
+        """With `gated`, `up` gives a value and a gate, side by side. By default only SwiGLU is gated."""
         super().__init__()
-        config = site.config
+        config, placement, hidden = site.config, site.placement, site.config.ffn_width
         self.activation, self.dropout = ACTIVATIONS[config.activation], config.dropout
-        self.halves = 2 if config.activation == "swiglu" else 1
-        self.up = Linear(config.width, self.halves * config.ffn_width, config.bias)
-        self.scale = placement.ffn_scale(site, self.halves * config.ffn_width)
-        self.inner_norm = placement.inner_norm(site, config.ffn_width)
-        self.down = Linear(config.ffn_width, config.width, config.bias)
+        self.halves = 2 if (config.activation == "swiglu" if gated is None else gated) else 1
+        self.up = Linear(site.width, self.halves * hidden, config.bias)
+        self.scale = placement.ffn_scale(site, self.halves * hidden)
+        self.inner_norm = placement.inner_norm(site, hidden)
+        self.down = Linear(hidden, site.width, config.bias)
         self.outer_norm = placement.outer_norm(site)
 
     def forward(self, x: Tensor) -> Tensor:
-        update = self.transform(x)
-        if self.outer_norm is not None:
-            update = self.outer_norm(update)
-        return F.dropout(update, self.dropout, self.training) if self.dropout else update
+        return self.contract(self.activate(self.expand(x)))
 
-    def transform(self, x: Tensor) -> Tensor:
-        # As a matrix, the product is no view, and ReLU can overwrite it at no cost to autograd.
-        hidden = self.up(x.flatten(0, 1))
-        hidden = self.activation(hidden if self.scale is None else self.scale(hidden))
-        if self.inner_norm is not None:
-            hidden = self.inner_norm(hidden.unflatten(0, x.shape[:2]))
-        update: Tensor = self.down(hidden).view(x.shape)
-        return update
+    def expand(self, x: Tensor) -> Tensor:
+        """[B, T, D] to [B, T, hidden], or to twice that width if gated."""
+        hidden: Tensor = self.up(x)
+        return hidden if self.scale is None else self.scale(hidden.flatten(0, -2)).view(hidden.shape)
 
-    def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
-        for half in self.up.matrix(gradients).chunk(self.halves):
-            yield "ffn_in", half
-        yield "ffn_out", self.down.matrix(gradients)
+    def activate(self, hidden: Tensor) -> Tensor:
+        return self.activation(hidden)
+
+    def contract(self, hidden: Tensor) -> Tensor:
+        """[B, T, hidden] to [B, T, D]."""
+        output: Tensor = self.down(hidden if self.inner_norm is None else self.inner_norm(hidden))
+        return output
+
+    def update(self, x: Tensor, context: Context) -> tuple[Tensor, Context]:
+        return self.finish(self(x)), context
+
+    def linears(self) -> Iterator[tuple[nn.Linear, tuple[str, ...]]]:
+        yield self.up, ("ffn_in",) * self.halves
+        yield self.down, ("ffn_out",)
+
+
+def build_ffn(site: Site, placement: Placement) -> FeedForward:
+    own = FeedForwardSite(site.config, site.layer, site.sublayer, site.batch, site.used, placement=placement)
+    return instantiate(site.config.ffn, FeedForward, own)

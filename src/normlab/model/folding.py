@@ -6,14 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from normlab.errors import Refused
-from normlab.model.block import Block
 from normlab.model.encoder import Encoder
+from normlab.model.ffn import FeedForward
 from normlab.model.norms.base import Norm
 from normlab.model.norms.batchnorm import BatchNorm
 from normlab.model.norms.prepbn import PRepBN
 from normlab.model.placements.base import Connection, Placement
 from normlab.model.placements.pre import PreConnection
 from normlab.model.shortcuts.base import Shortcut
+
+_FFN_STEPS = ("forward", "expand", "contract")
 
 
 class Affine(Norm):
@@ -43,15 +45,15 @@ def fold_norms(model: Encoder) -> Encoder:
     folded = copy.deepcopy(model)
     _make_affine(folded)
     for block in folded.blocks:
-        assert isinstance(block, Block)
         # An attention's hooks read the normed input too, as its gate does.
         if _feeds_only_the_branch(block.attn_link) and not (block.attn.on_inputs or block.attn.on_output):
             _fold(block.attn_link, "norm", *block.attn.projections)
-        if _feeds_only_the_branch(block.ffn_link):
-            _fold(block.ffn_link, "norm", block.ffn.up)
-        for branch, last in ((block.attn, block.attn.out), (block.ffn, block.ffn.down)):
-            _fold(branch, "inner_norm", last)
-            _fold(branch, "outer_norm", last, norm_comes_first=False)
+        _fold_into_last(block.attn, block.attn.out)
+        # An FFN with a forward of its own may read its input, or add to its output, in other ways too.
+        if all(getattr(type(block.ffn), name) is getattr(FeedForward, name) for name in _FFN_STEPS):
+            if _feeds_only_the_branch(block.ffn_link):
+                _fold(block.ffn_link, "norm", block.ffn.up)
+            _fold_into_last(block.ffn, block.ffn.down)
     head_reads_the_norm = (
         type(folded.placement).exit is Placement.exit and model.parametrization.head_scale == 1
     )
@@ -72,6 +74,11 @@ def _make_affine(module: nn.Module) -> None:
 def _feeds_only_the_branch(link: Connection) -> bool:
     # Any other connection or shortcut may use the normed input a second time, as a gate does.
     return type(link) is PreConnection and type(link.shortcut) is Shortcut
+
+
+def _fold_into_last(branch: nn.Module, last: nn.Linear) -> None:
+    _fold(branch, "inner_norm", last)
+    _fold(branch, "outer_norm", last, norm_comes_first=False)
 
 
 def _fold(owner: nn.Module, name: str, *linears: nn.Linear, norm_comes_first: bool = True) -> None:

@@ -20,12 +20,6 @@ class Linear(nn.Linear):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def matrix(self, gradient: bool) -> Tensor:
-        """The weight or its gradient, sharing its memory but outside autograd."""
-        if not gradient:
-            return self.weight.detach()
-        return torch.zeros_like(self.weight) if self.weight.grad is None else self.weight.grad
-
 
 def derived_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1

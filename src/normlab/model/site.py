@@ -66,9 +66,11 @@ class Site(Place):
         self.used.add("shortcut")
         return instantiate(self.config.shortcut, Shortcut, self)
 
-    def linear(self, role: str, bias: bool = True) -> nn.Linear:
-        """A width x width layer with the run's base init, seeded by this site and `role`."""
-        linear = Linear(self.width, self.width, bias)
+    def linear(
+        self, role: str, bias: bool = True, inputs: int | None = None, outputs: int | None = None
+    ) -> nn.Linear:
+        """A layer with the run's base init, seeded by this site and `role`. Each size defaults to the width."""
+        linear = Linear(inputs or self.width, outputs or self.width, bias)
         fill(
             linear.weight,
             self.config,

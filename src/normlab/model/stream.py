@@ -1,13 +1,27 @@
 """The stream is a tensor, [B, T, D] or [S, B, T, D], or a tuple of states that ends with the current one."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 # Each placement knows which of the forms it gets, and says so in its own signatures.
 Stream = Any
+Kept = tuple[Any, ...] | None
+
+
+class Context(NamedTuple):
+    """What travels beside the stream, from branch to branch."""
+
+    rotation: Tensor | None = None
+    """RoPE's table."""
+    allowed: Tensor | None = None
+    """[B, 1, T, T]: the keys that each query may see. None when nothing is padded."""
+    carried: Tensor | None = None
+    """What the `logits` hook of the attention below returned last."""
+    kept: Kept = None
+    """The same for each `inputs` hook."""
 
 
 @dataclass(frozen=True)
@@ -16,10 +30,7 @@ class Flow:
 
     stream: Stream
     real: Tensor | None
-    rotation: Tensor | None
-    allowed: Tensor | None
-    carried: Tensor | None = None
-    kept: tuple[Any, ...] | None = None
+    context: Context
 
 
 def states(stream: Stream) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map, tree_map_only
 
 from normlab.model.block import Block
 from normlab.model.buffers import preserved_buffers
@@ -38,8 +38,8 @@ def norms_on_the_stream(blocks: Iterable[Block], flow: Flow, view: View) -> set[
 
 
 def _through(block: Block, flow: Flow) -> Flow:
-    stream, carried, kept = block(flow.stream, flow.rotation, flow.allowed, flow.carried, flow.kept)
-    return replace(flow, stream=stream, carried=carried, kept=kept)
+    stream, context = block(flow.stream, flow.context)
+    return Flow(stream, flow.real, context)
 
 
 def _in_block(block: Block, flow: Flow, view: View) -> set[Norm]:
@@ -48,10 +48,8 @@ def _in_block(block: Block, flow: Flow, view: View) -> set[Norm]:
 
     def reaching(tensors: Sequence[Tensor], on_norm: Callable[..., Any]) -> list[bool]:
         with ExitStack() as hooks:
-            hooks.enter_context(
-                block.attn.register_forward_hook(lambda _, __, out: (out[0].detach(), *out[1:]))
-            )
-            hooks.enter_context(block.ffn.register_forward_hook(lambda _, __, out: out.detach()))
+            for _, branch in block.sublayers:
+                hooks.enter_context(branch.register_forward_hook(_detached))
             for norm in norms:
                 hooks.enter_context(norm.register_forward_hook(on_norm))
             leaving = view(_through(block, flow).stream)
@@ -65,9 +63,13 @@ def _in_block(block: Block, flow: Flow, view: View) -> set[Norm]:
         if output.requires_grad:
             outputs[norm] = output
 
-    if any(reaching(states(flow.stream), lambda _, __, output: output.detach())):
+    if any(reaching(states(flow.stream), _detached)):
         return set()
     return {norm for reaches, norm in zip(reaching([], remember), outputs, strict=True) if reaches}
+
+
+def _detached(module: nn.Module, inputs: Any, output: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.detach, output)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from normlab.config import Config
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
-from normlab.model.stream import Flow, Stream, shapes
+from normlab.model.stream import Context, Flow, Stream, shapes
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import Traceless
@@ -95,7 +95,8 @@ class Evaluation:
             if shapes(entering.stream) != shapes(intact.stream):
                 # Later blocks count on the states that this one adds.
                 entering = replace(entering, stream=block.without_branches(entering.stream))
-            if isinstance(intact.stream, tuple) or intact.carried is not None or intact.kept is not None:
+            passes_up = intact.context.carried is not None or intact.context.kept is not None
+            if isinstance(intact.stream, tuple) or passes_up:
                 last = self._through(self._blocks[layer + 1 :], entering)
                 alone[layer] = self._losses(last.stream, batch)
             elif groups and groups[-1].stream.shape[-3] < together * rows:
@@ -155,9 +156,11 @@ def evenly_spaced(depth: int, most: int) -> list[int]:
 def _joined(first: Flow, second: Flow) -> Flow:
     real, allowed = (
         None if a is None or b is None else torch.cat([a, b])
-        for a, b in ((first.real, second.real), (first.allowed, second.allowed))
+        for a, b in ((first.real, second.real), (first.context.allowed, second.context.allowed))
     )
-    return Flow(torch.cat([first.stream, second.stream], dim=-3), real, first.rotation, allowed)
+    return Flow(
+        torch.cat([first.stream, second.stream], dim=-3), real, Context(first.context.rotation, allowed)
+    )
 
 
 def _first_rows(batches: list[DeviceBatch], rows: int) -> Iterator[DeviceBatch]:

@@ -14,6 +14,7 @@ from normlab.model.attentions.base import Attention
 from normlab.model.block import Block
 from normlab.model.encoder import Encoder
 from normlab.model.norms.none import NoNorm
+from normlab.model.place import BRANCHES
 from normlab.model.stream import Flow, Stream
 from normlab.probe import statistics
 from normlab.probe.passes import outermost_norms
@@ -21,7 +22,7 @@ from normlab.probe.recorded import Recorded, recorders
 from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, NORM_INPUT_COLUMNS, Stacked
 from normlab.probe.streams import kernel_sees_all
 
-BRANCH_COLUMNS = ("attn_branch_ratio", "ffn_branch_ratio")
+BRANCH_COLUMNS = tuple(f"{branch}_branch_ratio" for branch in BRANCHES)
 INSIDE_COLUMNS = (*GEOMETRY_COLUMNS, *NORM_INPUT_COLUMNS, *BRANCH_COLUMNS, *ATTENTION_COLUMNS)
 
 
@@ -57,7 +58,7 @@ class InsidePass:
         fused = [
             block
             for block in (watched.block for watched in blocks)
-            if isinstance(block, FusedBlock) and block.fits(flow.stream, flow.rotation, flow.allowed)
+            if isinstance(block, FusedBlock) and block.fits(flow.stream, flow.context)
         ]
         if len(fused) == len(blocks) and kernel_sees_all(view, flow.real):
             return self._from_kernels(fused, flow)
@@ -71,8 +72,8 @@ class InsidePass:
         depth, device = len(model.blocks), entering.device
         tables = [
             self._geometry.table(depth, len(GEOMETRY_COLUMNS), device),
-            self._norm_inputs.table(2 * depth, 1, device).view(depth, 2),
-            self._branches.table(2 * depth, 1, device).view(depth, 2),
+            self._norm_inputs.table(len(BRANCHES) * depth, 1, device).view(depth, -1),
+            self._branches.table(len(BRANCHES) * depth, 1, device).view(depth, -1),
             self._attention.table(depth, len(ATTENTION_COLUMNS), device),
         ]
         columns = dict(zip(INSIDE_COLUMNS, torch.cat(tables, dim=1).T, strict=True))
@@ -82,7 +83,7 @@ class InsidePass:
         """Where all blocks are fused, their kernel reports what the hooks would see, and sooner."""
         entering, squares = flow.stream, []
         for layer, block in enumerate(blocks):
-            inside = block.inside(entering, flow.rotation)
+            inside = block.inside(entering, flow.context.rotation)
             self._geometry.add(layer, entering, inside.leaving)
             self._attention.add(layer, inside.logits)
             squares.append(inside.squares)
@@ -106,7 +107,7 @@ class InsidePass:
         # `write` and `record` take no hook, so an attribute of the instance stands in front of each.
         for module in watched.recorders:
             vars(module)["record"] = partial(self._recorded.add, layer)
-        links = {block.attn_link, block.ffn_link}
+        links = {link for link, _ in block.sublayers}
         for link in links:
             vars(link)["write"] = partial(self._on_write, link.write)
         try:
@@ -159,4 +160,4 @@ class InsidePass:
             q, allowed = (x if x is None else x[..., self._queries, :] for x in (q, allowed))
         with torch.autocast(q.device.type, enabled=False):
             logits, _ = attend.logits(statistics.wide(q), statistics.wide(k), carried)
-        self._attention.add(self._sublayer // 2, attend.masked(logits, allowed)[..., sampled, :])
+        self._attention.add(self._sublayer // len(BRANCHES), attend.masked(logits, allowed)[..., sampled, :])

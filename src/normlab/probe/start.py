@@ -39,8 +39,8 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
     matrices = {
         layer.weight
         for block in model.blocks
-        if isinstance(block, Block)
-        for layer in (*block.attn.projections, block.attn.out, block.ffn.up, block.ffn.down)
+        for _, branch in block.sublayers
+        for layer, _ in branch.linears()
     }
     # At the first step Adam's corrected moments are the gradient and its square.
     rules: dict[str, tuple[OptimizerTraits, Callable[[Tensor, float], Tensor]]] = {

@@ -20,7 +20,7 @@ from normlab.runs.releases import NUMERICS, code_hash_of
 from normlab.runs.watch import Watch
 
 Lineage = Mapping[str, Any] | None
-_USUAL = {"shortcut": "identity", "attention": "standard", "objective": "mlm"}
+_USUAL = {"shortcut": "identity", "attention": "standard", "ffn": "dense", "objective": "mlm"}
 # A recipe's name stands for the choices that come with it, and the default recipe needs no name.
 _IN_SLUG: dict[str, tuple[str, ...]] = {"stable": (), "classic": ("optimizer", "parametrization")}
 

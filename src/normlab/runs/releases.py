@@ -57,6 +57,10 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
     ):
         summary["scales_branches"] = _scaled_branches(config, summary)
         summary["labels"] = altered(summary["labels"], config, summary["scales_branches"])
+    if isinstance(summary.get("labels"), dict):
+        for group in METHOD_GROUPS:
+            if group not in summary["labels"] and config.get(group) == NEUTRAL.get(group, ""):
+                summary["labels"][group] = _shipped_labels(group)[NEUTRAL[group]]
 
 
 def _scaled_branches(config: Mapping[str, Any], summary: Mapping[str, Any]) -> bool:

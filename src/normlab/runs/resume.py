@@ -45,7 +45,8 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
     for key, value in changes.items():
         if key in inert or key not in config.flat():
             raise Refused(f"{spell(key, value)} has no effect: {inert.get(key, 'the run does not use it')}.")
-    return config
+    # The settings were inherited, not asked for.
+    return config.model_copy(update={"overrides": ()})
 
 
 def compose_resumed(asked: Mapping[str, Any]) -> Config:

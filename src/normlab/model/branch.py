@@ -1,0 +1,36 @@
+"""What the attention and the FFN have in common: each computes an update, and never touches the stream."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from normlab.model.component import Component
+from normlab.model.stream import Context
+
+
+class Branch(Component):
+    outer_norm: nn.Module | None
+    dropout: float
+
+    def update(self, x: Tensor, context: Context) -> tuple[Tensor, Context]:
+        """What the connection writes to the stream, and the context for the next branch."""
+        raise NotImplementedError
+
+    def finish(self, output: Tensor) -> Tensor:
+        """From the output of `forward` to the update. It lies outside, so that no subclass can forget it."""
+        if self.outer_norm is not None:
+            output = self.outer_norm(output)
+        return F.dropout(output, self.dropout, self.training) if self.dropout else output
+
+    def linears(self) -> Iterator[tuple[nn.Linear, tuple[str, ...]]]:
+        """Each layer, with the roles of the equal matrices that its weight holds, one above the other."""
+        raise NotImplementedError
+
+    def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
+        """(role, matrix) pairs, or their gradients, sharing their memory but outside autograd."""
+        for linear, roles in self.linears():
+            held = linear.weight.grad if gradients else linear.weight.detach()
+            held = torch.zeros_like(linear.weight) if held is None else held
+            yield from zip(roles, held.chunk(len(roles)), strict=True)
