@@ -15,7 +15,7 @@ import normlab
 from normlab import Run, load_runs
 from normlab.cli.main import main
 from normlab.comparisons import compare
-from normlab.config.keys import recorded_by
+from normlab.config.keys import deciding_settings
 from normlab.runs.folder import write_json
 from stored_runs import TYPED, assert_same_history, files, train
 from support import ROOT
@@ -46,14 +46,14 @@ def project(tmp_path, monkeypatch):
 
 
 def settings_in(folder):
-    return recorded_by(yaml.safe_load((folder / "config.yaml").read_text()))
+    return deciding_settings(yaml.safe_load((folder / "config.yaml").read_text()))
 
 
 def test_they_all_open_and_compare(capsys):
     runs = load_runs("runs")
     assert len(runs) == len(FINISHED) + 3
     for run in runs:
-        assert recorded_by(run.config) == settings_in(run.path)
+        assert deciding_settings(run.config) == settings_in(run.path)
         assert run.metrics.step.tolist() == list(range(1, run.summary["steps_done"] + 1))
         assert run.metrics.val_loss.iloc[-1] == run.summary["val_loss"]
         assert normlab.load_model(run.path).config.depth == 2
