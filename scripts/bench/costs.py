@@ -74,7 +74,6 @@ def busy_machine(small):
         for name, shape in {
             "recipe=classic": DEEP,
             "recipe=modern": contenders.MODERN,
-            "dropout=0.1": [*DEEP, "dropout=0.1"],
             "norm=batchnorm": [*DEEP, "norm=batchnorm"],
         }.items():
             runs = {

@@ -41,7 +41,7 @@ class Watch:
         self._sources: dict[str, tuple[str, bytes]] = {}
         self._named: set[str] = set()
         self._outputs: set[str] = set()
-        # Half-batches run on two threads.
+        # A method may load files from a thread of its own.
         self._lock = threading.RLock()
         for method in config.methods:
             for word in _words(method.params) if method.own else ():
