@@ -3,7 +3,7 @@
 import math
 import random
 
-from normlab.ablations.trials import Result
+from normlab.ablations.trials import TrialResult
 
 
 class World:
@@ -21,12 +21,12 @@ class World:
     def run(self, trial):
         settings = dict(setting.split("=", 1) for setting in trial.side) | {"seed": trial.seed}
         if settings.get("steps") == "1":
-            return Result(5.5, False, **{"parameters": 1000, "branch_size": 0.5} | self.start(settings))
+            return TrialResult(5.5, False, **{"parameters": 1000, "branch_size": 0.5} | self.start(settings))
         draw, effect = random.Random(repr((self.seed, trial))), self.effect(settings)
         octaves = math.log2(trial.rate / self.best(settings))
         if effect is None or octaves > 2.5:
-            return Result(3.1 + draw.gauss(0, 0.01), False, 3.1)
+            return TrialResult(3.1 + draw.gauss(0, 0.01), False, 3.1)
         # The runs of one seed share their batches, and with them most of their noise.
         shared = random.Random(repr((self.seed, trial.seed))).gauss(0, 0.02)
         loss = 1.6 + effect + 0.015 * octaves**2 + shared + draw.gauss(0, self.noise)
-        return Result(loss, True, loss, step_seconds=0.03 if "placement" in settings else 0.02)
+        return TrialResult(loss, True, loss, step_seconds=0.03 if "placement" in settings else 0.02)

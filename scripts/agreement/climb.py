@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ladder import RESULTS, Ladder, Row, fingerprint, side_of
 
-from normlab.ablations.trials import Result, Trial, config_of
+from normlab.ablations.trials import Trial, config_of
 from normlab.config.overrides import spell
 from normlab.data import load_corpus
 from normlab.errors import NormlabError

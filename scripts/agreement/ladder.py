@@ -13,7 +13,7 @@ import yaml
 from scipy.stats import spearmanr
 
 from normlab.ablations.rates import Tuned, paired, rate_ratio, tune, tune_beside
-from normlab.ablations.trials import FRUGAL, TUNING_SEEDS, Result, Side, Trial
+from normlab.ablations.trials import FRUGAL, TUNING_SEEDS, Side, Trial, TrialResult
 from normlab.comparisons.intervals import Interval, interval
 from normlab.config import Config
 from normlab.config.keys import deciding_settings
@@ -133,7 +133,7 @@ class Ladder:
     def _key(row: Row) -> tuple[str, str, float, int]:
         return row["rung"], row["side"], float(row["lr"]), int(row["seed"])
 
-    def _result(self, rung: str, trial: Trial) -> Result:
+    def _result(self, rung: str, trial: Trial) -> TrialResult:
         side = " ".join(trial.side[len(side_of(rung, ())) :]) or "baseline"
         name = {"rung": rung, "side": side, "lr": str(trial.rate), "seed": str(trial.seed)}
         if (key := self._key(name)) not in self.rows:
@@ -145,10 +145,10 @@ class Ladder:
                 if not file.tell():
                     writer.writeheader()
                 writer.writerow(self.rows[key])
-        return Result(float(self.rows[key]["loss"]), self.rows[key]["outcome"] == "learned")
+        return TrialResult(float(self.rows[key]["loss"]), self.rows[key]["outcome"] == "learned")
 
     def measure(self, rung: str, pair: Pair, seeds: int = SEEDS) -> Measured:
-        def train(trials: Sequence[Trial]) -> list[Result]:
+        def train(trials: Sequence[Trial]) -> list[TrialResult]:
             return [self._result(rung, trial) for trial in trials]
 
         def tuned(change: Sequence[str]) -> Tuned:

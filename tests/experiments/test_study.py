@@ -20,7 +20,7 @@ from normlab.experiments.spec import Claim, Drawing, Study
 from normlab.experiments.trained import Trained
 from normlab.experiments.tuning import best_rates
 from normlab.experiments.verdicts import conclude
-from normlab.experiments.writeup import Evidence, write_study
+from normlab.experiments.writeup import Exhibits, write_study
 from normlab.sweeps.grid import expand
 from normlab.trainer.launch import launch
 from support import QUICK, configure
@@ -91,7 +91,7 @@ def test_a_number_says_how_many_of_its_runs_ended_early(tmp_path):
     cells = samples(a=[3, 4], b=[1, 2])
     cells[0] = dataclasses.replace(cells[0], early_ending="diverged")
     study = Study(question="", design="", claims=[claim({"above": 0})])
-    evidence = Evidence({}, [])
+    evidence = Exhibits({}, [])
     write_study(tmp_path, "", "", study, [conclude(study.claims[0], cells)], evidence)
     assert "+2.000 ± 0.000 nats (1 of 4 runs diverged)" in (tmp_path / "README.md").read_text()
 

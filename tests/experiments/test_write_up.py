@@ -9,7 +9,7 @@ from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Claim, Study
 from normlab.experiments.undecided import what_it_needs
 from normlab.experiments.verdicts import conclude
-from normlab.experiments.writeup import Evidence, write_study
+from normlab.experiments.writeup import Exhibits, write_study
 from support import ROOT
 
 
@@ -40,7 +40,7 @@ def test_the_index_opens_with_the_count_and_the_replications(tmp_path):
     ]
     study = Study(question="", design="", text="My text", claims=[one.claim for one in conclusions])
     (tmp_path / "mine").mkdir()
-    write_study(tmp_path / "mine", "", "", study, conclusions, Evidence({}, []))
+    write_study(tmp_path / "mine", "", "", study, conclusions, Exhibits({}, []))
     write_index(tmp_path, ["mine", "not run"])
     opening, replications, undecided, _ = (tmp_path / "README.md").read_text().split("\n## ")
     assert "2 claims: 1 supported, 0 not supported and 1 undecided" in opening
@@ -64,7 +64,7 @@ def publish(root, name, values, claim=None, **study):
     conclusion = concluded(values, {"below": 1}, **claim or {})
     (root / name).mkdir()
     study = Study(question="", design="", claims=[conclusion.claim], **study)
-    write_study(root / name, name, "", study, [conclusion], Evidence({}, []))
+    write_study(root / name, name, "", study, [conclusion], Exhibits({}, []))
 
 
 @pytest.mark.parametrize("first", [{}, {"text": "Prose"}])

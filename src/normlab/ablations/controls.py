@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from normlab.ablations.design import Design, Variant
-from normlab.ablations.trials import Result, Side, Train, Trial, config_of
+from normlab.ablations.trials import Side, Train, Trial, TrialResult, config_of
 from normlab.errors import ConfigError
 
 # One step that moves nothing shows how a model starts.
@@ -23,7 +23,7 @@ def controls(design: Design, train: Train) -> tuple[list[Variant], list[str]]:
     return [one for one in found if isinstance(one, Variant)], [one for one in found if isinstance(one, str)]
 
 
-def _starts(train: Train, sides: Sequence[Side]) -> list[Result]:
+def _starts(train: Train, sides: Sequence[Side]) -> list[TrialResult]:
     return train([Trial((*side, *_START), _STILL, 0) for side in sides])
 
 
@@ -31,7 +31,7 @@ def _control(design: Design, name: str, factor: str, settings: Sequence[str]) ->
     return Variant(name, factor, " ".join(settings), design.change, (*design.baseline, *settings))
 
 
-def _small_branches(design: Design, train: Train, ours: Result, theirs: Result) -> Variant | str:
+def _small_branches(design: Design, train: Train, ours: TrialResult, theirs: TrialResult) -> Variant | str:
     sizes = f"{ours.branch_size:.2g} of the stream, against the baseline's {theirs.branch_size:.2g}"
     if not ours.branch_size * _AS_SMALL < theirs.branch_size:
         return f"The change's branches start at {sizes}, so they need no control."
@@ -53,7 +53,7 @@ def _takes(side: Side, setting: str) -> bool:
         return False
 
 
-def _parameters(design: Design, train: Train, ours: Result, theirs: Result) -> Variant | str:
+def _parameters(design: Design, train: Train, ours: TrialResult, theirs: TrialResult) -> Variant | str:
     counts = f"{ours.parameters:,} parameters, against the baseline's {theirs.parameters:,}"
     if ours.parameters <= theirs.parameters * _AS_MANY:
         return f"The change has {counts}, so they need no control."

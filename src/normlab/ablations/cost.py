@@ -8,7 +8,7 @@ from normlab.ablations.design import Design
 from normlab.ablations.rates import tune
 from normlab.ablations.runner import Runner
 from normlab.ablations.stopping import CHECK_LOOKS, LOOKS
-from normlab.ablations.trials import TUNING_SEEDS, Result, Side, Trial, config_of, fresh_seeds
+from normlab.ablations.trials import TUNING_SEEDS, Side, Trial, TrialResult, config_of, fresh_seeds
 from normlab.config import search_path
 from normlab.sweeps.best_rate import next_rates, rounded
 from normlab.sweeps.slots import step_cost
@@ -34,7 +34,7 @@ class _NotTrained(Exception):
 def stages(design: Design, runner: Runner) -> list[Stage]:
     speeds: list[float] = []
 
-    def finished(trials: Sequence[Trial]) -> list[Result]:
+    def finished(trials: Sequence[Trial]) -> list[TrialResult]:
         results = [result for trial in trials if (result := runner.finished(trial))]
         if len(results) < len(trials):
             raise _NotTrained

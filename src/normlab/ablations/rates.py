@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from normlab.ablations.trials import Result, Side, Train, Trial, config_of, fresh_seeds
+from normlab.ablations.trials import Side, Train, Trial, TrialResult, config_of, fresh_seeds
 from normlab.sweeps.best_rate import Score, best_rate, lowest, next_rates, rounded
 
 
@@ -57,7 +57,7 @@ def tune_beside(train: Train, side: Side, baseline: Tuned, ratio: float, seeds: 
 
 def paired(
     train: Train, ours: tuple[Side, float], theirs: tuple[Side, float], count: int
-) -> list[tuple[Result, Result]]:
+) -> list[tuple[TrialResult, TrialResult]]:
     """Two sides, each with its rate, on the same fresh seeds."""
     results = train([Trial(*one, seed) for seed in fresh_seeds(count) for one in (ours, theirs)])
     return list(zip(results[::2], results[1::2], strict=True))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from normlab.ablations.design import Design
-from normlab.ablations.trials import Result, Trial, config_of
+from normlab.ablations.trials import Trial, TrialResult, config_of
 from normlab.config import search_path
 from normlab.config.keys import request_of
 from normlab.data import Corpus, load_corpus
@@ -30,7 +30,7 @@ class Runner:
                 "ablate does not run under torchrun. Without it, each GPU trains one run at a time."
             )
         self._design, self._sides = design, [config_of(design.change), config_of(design.baseline)]
-        self._results: dict[Trial, Result] = {}
+        self._results: dict[Trial, TrialResult] = {}
         self.name = sweep_name(self._sides, "ablate")
 
     @cached_property
@@ -43,13 +43,13 @@ class Runner:
         tokens = max(config.steps * config.batch_size * config.seq_len for config in self._sides)
         return tokens / len(self.corpus.train.tokens)
 
-    def finished(self, trial: Trial) -> Result | None:
+    def finished(self, trial: Trial) -> TrialResult | None:
         """Trains nothing."""
         job = Job.of(make_plan(trial.config(), lambda note: None, self.corpus), lambda note: None)
-        return Result.of(Run(job.path)) if job.reused else None
+        return TrialResult.of(Run(job.path)) if job.reused else None
 
     @search_path.reading_once()
-    def train(self, trials: Sequence[Trial]) -> list[Result]:
+    def train(self, trials: Sequence[Trial]) -> list[TrialResult]:
         for trial in trials:
             if trial not in self._results and (result := self.finished(trial)):
                 self._results[trial] = result
@@ -64,5 +64,7 @@ class Runner:
             if exit_code := sweep.conclude(swept):
                 raise Unfinished(exit_code)
             paths = {request_of(job.config): job.path for job in swept.jobs}
-            self._results |= {trial: Result.of(Run(paths[request_of(c)])) for trial, c in configs.items()}
+            self._results |= {
+                trial: TrialResult.of(Run(paths[request_of(c)])) for trial, c in configs.items()
+            }
         return [self._results[trial] for trial in trials]

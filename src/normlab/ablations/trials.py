@@ -44,7 +44,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     loss: float
     """On validation text. No run counts as worse than its first loss, diverged or not."""
     learned: bool
@@ -56,7 +56,7 @@ class Result:
     """The median ratio of a branch to its stream at the first step, if the probes were on."""
 
     @classmethod
-    def of(cls, run: Run) -> "Result":
+    def of(cls, run: Run) -> "TrialResult":
         summary, losses = run.summary, run.series("loss")[1]
         first = float(losses[0]) if np.isfinite(losses[0]) else math.log(summary["vocab_size"])
         if summary["val_loss"] is None or summary["outcome"] == "diverged":
@@ -80,5 +80,5 @@ def _step_seconds(run: Run) -> float:
     return float(summary["tokens_per_step"] / (summary["tokens_per_s"] or math.nan))
 
 
-Train = Callable[[Sequence[Trial]], list[Result]]
+Train = Callable[[Sequence[Trial]], list[TrialResult]]
 """Trains those that it has not seen before, side by side if it can."""

@@ -10,7 +10,7 @@ from normlab.ablations.controls import controls
 from normlab.ablations.design import Design, Variant
 from normlab.ablations.rates import Tuned, paired, tune, tune_beside
 from normlab.ablations.stopping import FAILURES, TIE, Estimate, Standing
-from normlab.ablations.trials import TUNING_SEEDS, Result, Train
+from normlab.ablations.trials import TUNING_SEEDS, Train, TrialResult
 from normlab.comparisons.intervals import Interval
 
 # Nats. A run this far behind has failed; one that is nearer may only have missed the margin for learning.
@@ -20,7 +20,7 @@ _CLOSE_CALL = 0.03
 
 
 @dataclass(frozen=True)
-class Check:
+class VariantCheck:
     variant: Variant
     rates: tuple[float, float]
     standing: Standing
@@ -38,8 +38,8 @@ class Ablation:
     reason: str = ""
     depends_on: list[str] = field(default_factory=list)
     difference: Interval | None = None
-    pairs: list[tuple[Result, Result]] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
+    pairs: list[tuple[TrialResult, TrialResult]] = field(default_factory=list)
+    checks: list[VariantCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -128,7 +128,7 @@ class _Checks:
     main: Estimate
     say: Callable[[str], None]
 
-    def all(self, repeats_text: bool) -> Iterator[Check]:
+    def all(self, repeats_text: bool) -> Iterator[VariantCheck]:
         design, rates = self.found.design, (self.found.change.rate, self.found.baseline.rate)
         if repeats_text:
             variant = Variant("on the training loss", "repeated text", "", design.change, design.baseline)
@@ -152,7 +152,7 @@ class _Checks:
                 [control] = tune(self.train, [(variant.baseline, rates[1])], TUNING_SEEDS)
                 yield self._control(variant, (rates[0], control.rate))
 
-    def _at_the_winners_rate(self) -> Iterator[Check]:
+    def _at_the_winners_rate(self) -> Iterator[VariantCheck]:
         """Fresh seeds would confirm, as a real difference, a rate that was chosen badly by chance."""
         ours, theirs = self.found.change, self.found.baseline
         winner, loser = (ours, theirs) if self.main.verdict == "better" else (theirs, ours)
@@ -162,31 +162,35 @@ class _Checks:
             variant = Variant("at the winner's rate", "rate", "", ours.side, theirs.side)
             yield self._control(variant, (winner.rate, winner.rate))
 
-    def _retuned(self, variant: Variant) -> Check:
+    def _retuned(self, variant: Variant) -> VariantCheck:
         firsts = [(variant.change, self.found.change.rate), (variant.baseline, self.found.baseline.rate)]
         ours, theirs = tune(self.train, firsts, TUNING_SEEDS[:1])
         return self._check(variant, (ours.rate, theirs.rate))
 
-    def _control(self, variant: Variant, rates: tuple[float, float]) -> Check:
+    def _control(self, variant: Variant, rates: tuple[float, float]) -> VariantCheck:
         """The right sign alone is not enough here: a control that is as good has it half of the time."""
         made = self._check(variant, rates)
-        return Check(variant, rates, "unclear", made.difference) if made.standing == "within noise" else made
+        return (
+            VariantCheck(variant, rates, "unclear", made.difference)
+            if made.standing == "within noise"
+            else made
+        )
 
     def _check(
         self,
         variant: Variant,
         rates: tuple[float, float],
-        loss: Callable[[Result], float] = lambda run: run.loss,
-    ) -> Check:
-        def pairs(seeds: int) -> list[tuple[Result, Result]]:
+        loss: Callable[[TrialResult], float] = lambda run: run.loss,
+    ) -> VariantCheck:
+        def pairs(seeds: int) -> list[tuple[TrialResult, TrialResult]]:
             return paired(self.train, (variant.change, rates[0]), (variant.baseline, rates[1]), seeds)
 
         if not any(run.learned for pair in pairs(stopping.CHECK_LOOKS[0]) for run in pair):
-            return Check(variant, rates, "no run learned", None)
+            return VariantCheck(variant, rates, "no run learned", None)
         standing, difference = stopping.check(
             lambda seeds: [loss(ours) - loss(theirs) for ours, theirs in pairs(seeds)], self.main
         )
-        return Check(variant, rates, standing, difference)
+        return VariantCheck(variant, rates, standing, difference)
 
 
 def _weigh_checks(found: Ablation) -> None:

@@ -10,14 +10,14 @@ from normlab.comparisons.factors import shown
 from normlab.comparisons.groups import best_of
 from normlab.experiments import timing
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell
-from normlab.experiments.tuning import Trial, cell_of, rates_by_cell
+from normlab.experiments.tuning import TuningRun, cell_of, rates_by_cell
 from normlab.judge.formatting import count
 from normlab.report import tables
 from normlab.report.figures.ranking import Ranked, ranking
 
 
 def leaderboard(
-    final: Sequence[Trial], tuning: Sequence[Trial], baseline: Mapping[str, Any] | None, folder: Path
+    final: Sequence[TuningRun], tuning: Sequence[TuningRun], baseline: Mapping[str, Any] | None, folder: Path
 ) -> str:
     """The section of the write-up. Without a baseline among the runs, the best model takes its place."""
     configs = {run.path: config for config, run in final}

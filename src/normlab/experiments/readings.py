@@ -33,7 +33,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Cell:
+class CellReading:
     seeds: int
     mean: float | None
     learned: bool | None
@@ -47,7 +47,7 @@ class Reading:
     """None when the runs that the check names were not made, or one of them has no value."""
     extremes: tuple[float, float] | None
     """The lowest and the highest value of a seed."""
-    cells: Sequence[Cell]
+    cells: Sequence[CellReading]
     """That of `of`, and that of `minus` if the check has one."""
     early_endings: Mapping[str, int]
     """The runs behind the numbers, by how they ended early. Those that took all their steps are under ""."""
@@ -70,9 +70,9 @@ def read(check: Check, samples: Sequence[Sample]) -> Reading:
     )
 
 
-def _cell(check: Check, runs: Sequence[Sample], values: Mapping[int, float]) -> Cell:
+def _cell(check: Check, runs: Sequence[Sample], values: Mapping[int, float]) -> CellReading:
     if not runs:
-        return Cell(0, None, None, None)
+        return CellReading(0, None, None, None)
     edge = runs[0].edge
     if check.measure == SENSITIVITY and values:
         # The sensitivity is measured from the best rate of the grid.
@@ -82,7 +82,7 @@ def _cell(check: Check, runs: Sequence[Sample], values: Mapping[int, float]) -> 
         }
         best = min(at, key=lambda rate: statistics.fmean(run.measure(SENSITIVITY) for run in at[rate]))
         runs, edge = at[best], edge_of(best, list(at))
-    return Cell(
+    return CellReading(
         # Every later seed repeats the rate that the tuning seeds chose.
         runs[0].tuning_seeds if check.measure == BEST_RATE else len(runs),
         statistics.fmean(values.values()) if values else None,

@@ -17,9 +17,9 @@ from normlab.experiments.index import write_index
 from normlab.experiments.measures import COUNTS, measure_named
 from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Study
-from normlab.experiments.tuning import Trial, best_rates, cell_of, search
+from normlab.experiments.tuning import TuningRun, best_rates, cell_of, search
 from normlab.experiments.verdicts import conclude
-from normlab.experiments.writeup import CONCLUSION, Evidence, listed, write_study
+from normlab.experiments.writeup import CONCLUSION, Exhibits, listed, write_study
 from normlab.judge.formatting import count
 from normlab.loggers.console import plain_console
 from normlab.sweeps import run as sweep
@@ -144,7 +144,7 @@ def _changes(experiment: Experiment, typed: Sequence[str]) -> list[str]:
     return [text for text in typed if not is_harmless(key_of(text).lstrip("+"))]
 
 
-def _scan(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Evidence]:
+def _scan(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Exhibits]:
     from normlab.experiments.scanned import Scanned
 
     sweep.announce(f"{count(len(grid.configs), 'model')} at initialisation.", grid.notes)
@@ -153,11 +153,11 @@ def _scan(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Evidenc
     return scanned.samples(), scanned.evidence(folder)
 
 
-def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Evidence]:
+def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Exhibits]:
     from normlab.experiments.trained import Trained
 
     parts: Parts = grid.parts
-    tuning: dict[str, list[Trial]] = {}
+    tuning: dict[str, list[TuningRun]] = {}
     if study.tune:
         typed_rates = [c.lr for c in grid.configs if "lr" in map(key_of, c.overrides)]
         rates = {name: typed_rates or study.tune.part_rates.get(name, study.tune.rates) for name in parts}
@@ -194,7 +194,7 @@ def _train(study: Study, grid: Grid, folder: Path) -> tuple[list[Sample], Eviden
     return trained.samples(), trained.evidence(study, folder)
 
 
-def _run(parts: Parts, grid: Grid, purpose: str) -> dict[str, list[Trial]]:
+def _run(parts: Parts, grid: Grid, purpose: str) -> dict[str, list[TuningRun]]:
     configs = {request_of(config): config for part in parts.values() for config in part}
     sweep.announce(f"{count(len(configs), 'run')} {purpose}.", grid.notes)
     swept = sweep.run_configs(list(configs.values()), grid.hydra, sweep_name(grid.configs), grid.notes)

@@ -11,7 +11,7 @@ from normlab.data import load_corpus
 from normlab.errors import ConfigError
 from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Study
-from normlab.experiments.writeup import Evidence, listed
+from normlab.experiments.writeup import Exhibits, listed
 from normlab.report import scan as scan_report
 from normlab.report.tables import markdown_table
 from normlab.runs.columns import SCAN
@@ -41,7 +41,7 @@ class Scanned:
 
         return [sample(row) for row in self._frame.to_dict("records")]
 
-    def evidence(self, folder: Path) -> Evidence:
+    def evidence(self, folder: Path) -> Exhibits:
         """Also saves the figure and its CSV in `folder`."""
         scan_report.figure(self._frame).save(folder / "scan", formats=("png", "csv"))
         table = scan_report.table(self._frame)
@@ -55,4 +55,4 @@ class Scanned:
         conditions["code_hash"] = listed(map(code_hash, configs))
         environment = machine.describe(machine.choose_device(configs[0]), ranks=1)
         conditions |= {key: str(environment[key]) for key in ("hardware", "python", "torch")}
-        return Evidence(conditions, sections)
+        return Exhibits(conditions, sections)

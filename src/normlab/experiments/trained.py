@@ -16,8 +16,8 @@ from normlab.experiments.measures import measure_named
 from normlab.experiments.ranking import leaderboard
 from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Drawing, Study
-from normlab.experiments.tuning import Trial, cell_of, rates_by_cell
-from normlab.experiments.writeup import Evidence, listed
+from normlab.experiments.tuning import TuningRun, cell_of, rates_by_cell
+from normlab.experiments.writeup import Exhibits, listed
 from normlab.report import figures, tables
 from normlab.runs import Run
 
@@ -40,8 +40,8 @@ _STATED = (
 class Trained:
     """The runs of each part: those that the checks read, and those that chose their rates."""
 
-    final: Mapping[str, Sequence[Trial]]
-    tuning: Mapping[str, Sequence[Trial]]
+    final: Mapping[str, Sequence[TuningRun]]
+    tuning: Mapping[str, Sequence[TuningRun]]
 
     def samples(self) -> list[Sample]:
         tried = rates_by_cell(trial for trials in self.tuning.values() for trial in trials)
@@ -56,7 +56,7 @@ class Trained:
         chosen = [run for name, trials in parts.items() if part in (None, name) for _, run in trials]
         return list({run.path: run for run in chosen}.values())
 
-    def evidence(self, study: Study, folder: Path) -> Evidence:
+    def evidence(self, study: Study, folder: Path) -> Exhibits:
         """Also saves the figures and the CSV tables in `folder`."""
         sections = ["## Figures"] * bool(study.figures)
         sections += [self._draw(drawing, folder / name) for name, drawing in study.figures.items()]
@@ -77,7 +77,7 @@ class Trained:
             (folder / "tuning.csv").write_text(
                 tables.to_csv(compare(self.runs(tuning=True))), encoding="utf-8"
             )
-        return Evidence(self._conditions(study), sections)
+        return Exhibits(self._conditions(study), sections)
 
     def _draw(self, drawing: Drawing, stem: Path) -> str:
         runs = self.runs(drawing.tuning, drawing.part)

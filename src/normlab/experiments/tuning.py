@@ -12,7 +12,7 @@ from normlab.sweeps.best_rate import Score, best_rate, contenders, lowest, next_
 from normlab.sweeps.frontier import Search
 from normlab.sweeps.grid import varied
 
-Trial = tuple[Config, Run]
+TuningRun = tuple[Config, Run]
 
 
 def cell_of(config: Config) -> str:
@@ -20,8 +20,8 @@ def cell_of(config: Config) -> str:
 
 
 def search(
-    parts: dict[str, list[Config]], run: Callable[[dict[str, list[Config]]], dict[str, list[Trial]]]
-) -> dict[str, list[Trial]]:
+    parts: dict[str, list[Config]], run: Callable[[dict[str, list[Config]]], dict[str, list[TuningRun]]]
+) -> dict[str, list[TuningRun]]:
     """Run each part's trials, and widen a cell's grid until its best rate lies inside it."""
     while True:
         tried = run(parts)
@@ -31,7 +31,7 @@ def search(
         parts = {name: part + further[name] for name, part in parts.items()}
 
 
-def _past_the_edge(trials: list[Trial]) -> list[Config]:
+def _past_the_edge(trials: list[TuningRun]) -> list[Config]:
     """A study's own grid sets how finely it searches. A cell that learned at none of its rates is left so."""
     scores = {cell: _scores(groups) for cell, groups in rates_by_cell(trials).items()}
     further = []
@@ -49,7 +49,7 @@ def _scores(groups: list[Group]) -> dict[float, Score]:
     return {rate: Score(loss, learned[rate]) for rate, loss in zip(learned, losses, strict=True)}
 
 
-def best_rates(trials: Iterable[Trial], back_off: float = 0) -> dict[str, float]:
+def best_rates(trials: Iterable[TuningRun], back_off: float = 0) -> dict[str, float]:
     """By `cell_of`. A cell that diverged at every rate gets the lowest."""
     return {cell: _chosen(groups, back_off).settings["lr"] for cell, groups in rates_by_cell(trials).items()}
 
@@ -70,7 +70,7 @@ def _chosen(groups: list[Group], back_off: float) -> Group:
     return best
 
 
-def rates_by_cell(trials: Iterable[Trial]) -> dict[str, list[Group]]:
+def rates_by_cell(trials: Iterable[TuningRun]) -> dict[str, list[Group]]:
     """A group of seeds for each rate, lowest first. Parts may share a run, which counts once."""
     cells: dict[str, dict[float, dict[int, Run]]] = {}
     for config, run in trials:

@@ -2,7 +2,7 @@
 
 from normlab.config.overrides import spell
 from normlab.experiments.measures import BEST_RATE, COUNTS
-from normlab.experiments.verdicts import LEAST_SEEDS, UNDECIDED, Conclusion, Result
+from normlab.experiments.verdicts import LEAST_SEEDS, UNDECIDED, Conclusion, JudgedCheck
 
 
 def what_it_needs(conclusion: Conclusion) -> str:
@@ -34,7 +34,7 @@ def what_it_needs(conclusion: Conclusion) -> str:
     )
 
 
-def _to_mend(result: Result) -> str:
+def _to_mend(result: JudgedCheck) -> str:
     check, needs = result.check, []
     if "too few seeds" in result.flaws:
         needs.append(f"at least {LEAST_SEEDS} seeds" + ", in tuning too" * (check.measure == BEST_RATE))

@@ -8,23 +8,23 @@ from normlab.experiments.measures import BEST_RATE, COUNTS
 from normlab.experiments.readings import Reading, Sample, read
 from normlab.experiments.spec import Check, Claim
 
-Verdict = Literal["supported", "not supported", "undecided at this scale"]
+Support = Literal["supported", "not supported", "undecided at this scale"]
 Flaw = Literal["too few seeds", "no baseline learns", "best rate at the edge"]
-UNDECIDED: Verdict = "undecided at this scale"
+UNDECIDED: Support = "undecided at this scale"
 LEAST_SEEDS = 3
 # A claim stands or falls with its weakest check.
-_WEAKEST_FIRST: tuple[Verdict, ...] = ("not supported", UNDECIDED, "supported")
+_WEAKEST_FIRST: tuple[Support, ...] = ("not supported", UNDECIDED, "supported")
 
 
 @dataclass(frozen=True)
-class Result:
+class JudgedCheck:
     check: Check
     reading: Reading
     flaws: Sequence[Flaw]
     """Why the reading decides nothing, wherever it lies."""
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Support:
         """Supported with the whole interval inside the bounds, not supported with all of it outside."""
         if self.flaws or (estimate := self.reading.estimate) is None:
             return UNDECIDED
@@ -44,10 +44,10 @@ class Result:
 @dataclass(frozen=True)
 class Conclusion:
     claim: Claim
-    results: list[Result]
+    results: list[JudgedCheck]
 
     @property
-    def deciding(self) -> Result:
+    def deciding(self) -> JudgedCheck:
         """A premise that fails, or else the weakest check."""
         for result in self.results:
             if result.check.premise and result.verdict != "supported":
@@ -56,7 +56,7 @@ class Conclusion:
         return min(tests, key=lambda result: _WEAKEST_FIRST.index(result.verdict))
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Support:
         return UNDECIDED if self.deciding.check.premise else self.deciding.verdict
 
 
@@ -79,4 +79,4 @@ def judge(claim: Claim, readings: Sequence[Reading]) -> Conclusion:
         return [flaw for flaw, present in found.items() if present]
 
     pairs = zip(claim.checks, readings, strict=True)
-    return Conclusion(claim, [Result(check, reading, flaws(reading)) for check, reading in pairs])
+    return Conclusion(claim, [JudgedCheck(check, reading, flaws(reading)) for check, reading in pairs])

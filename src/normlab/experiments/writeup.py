@@ -11,7 +11,7 @@ from normlab.experiments.measures import BEST_RATE, COUNTS, measure_named
 from normlab.experiments.readings import Reading
 from normlab.experiments.spec import Check, Study
 from normlab.experiments.undecided import what_it_needs
-from normlab.experiments.verdicts import LEAST_SEEDS, Conclusion, Result
+from normlab.experiments.verdicts import LEAST_SEEDS, Conclusion, JudgedCheck
 from normlab.report.tables import TextTable, markdown_table
 from normlab.runs.columns import SCAN
 from normlab.runs.folder import write_json
@@ -39,7 +39,7 @@ RULE = (
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Exhibits:
     """What a study's runs or scans give its write-up."""
 
     conditions: Mapping[str, str]
@@ -53,12 +53,12 @@ def write_study(
     command: str,
     study: Study,
     conclusions: Sequence[Conclusion],
-    evidence: Evidence,
+    evidence: Exhibits,
 ) -> None:
     used = (check.measure for claim in study.claims for check in claim.checks)
     measures = {name: _unit_and_definition(name, study.scan) for name in used}
 
-    def number(result: Result) -> str:
+    def number(result: JudgedCheck) -> str:
         return _number(result.check, result.reading, measures[result.check.measure][0])
 
     blocks = [f"# {name}", study.question.strip(), f"    {command}", *study.design.strip().splitlines()]
@@ -138,7 +138,7 @@ def _number(check: Check, reading: Reading, unit: str) -> str:
     return f"{estimate:{sign}.{digits}f} {unit}".strip() + f" ({'; '.join(remarks)})" * bool(remarks)
 
 
-def _check_row(result: Result, number: str) -> list[str]:
+def _check_row(result: JudgedCheck, number: str) -> list[str]:
     check, verdict = result.check, str(result.verdict)
     if check.premise:
         verdict = "premise holds" if verdict == "supported" else "premise not shown"

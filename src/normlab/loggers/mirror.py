@@ -9,7 +9,7 @@ from typing import Protocol
 
 from normlab.config.overrides import key_of
 from normlab.loggers.scalars import Rows, ScalarReader
-from normlab.loggers.verdict import Verdict
+from normlab.loggers.verdict import FinalReport
 from normlab.runs import Run
 from normlab.runs.private import without_paths
 
@@ -20,15 +20,15 @@ _FILES = {"tensorboard": "events.out.tfevents.*", "wandb": "wandb/*run-*"}
 _ENDED = ("finished", "stopped")
 
 
-class Sink(Protocol):
-    """What the module of each logger offers, under the name `Sink`."""
+class Mirror(Protocol):
+    """One logger's copy of a run."""
 
     after: int
     """The last step that the logger holds already."""
 
     def write(self, rows: Rows) -> None: ...
 
-    def finish(self, verdict: Verdict | None) -> None: ...
+    def finish(self, verdict: FinalReport | None) -> None: ...
 
 
 class Mirrors:
@@ -38,13 +38,13 @@ class Mirrors:
         self, path: Path, loggers: list[str], notify: Notify, place: Mapping[str, str] | None = None
     ) -> None:
         self._path, self._notify = path, notify
-        self._open: dict[str, tuple[Sink, ScalarReader]] = {}
+        self._open: dict[str, tuple[Mirror, ScalarReader]] = {}
         for name in loggers:
             with self._guard(name):
                 _completion_marker(path, name).unlink(missing_ok=True)
                 run = without_paths(Run(path))
                 run.config.update({**_project_of_environment(run), **(place or {})})
-                sink = import_module(f"normlab.loggers.{name}").Sink(run, notify)
+                sink = import_module(f"normlab.loggers.{name}").Mirror(run, notify)
                 self._open[name] = sink, ScalarReader(run, sink.after)
 
     def sync(self) -> None:
@@ -59,7 +59,7 @@ class Mirrors:
             with self._guard(name):
                 sink.write(scalars.take(everything=True))
                 run = without_paths(Run(self._path))
-                verdict = Verdict.of(run) if run.summary["status"] in _ENDED else None
+                verdict = FinalReport.of(run) if run.summary["status"] in _ENDED else None
                 del self._open[name]
                 sink.finish(verdict)
                 if verdict:

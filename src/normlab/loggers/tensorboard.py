@@ -21,7 +21,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from normlab.config import METHOD_GROUPS, Config, meaning_of
 from normlab.loggers.mirror import Notify
 from normlab.loggers.scalars import CURVES, LAYER_PREFIX, MORE, Rows
-from normlab.loggers.verdict import FINAL, HEAT_MAP, SCORES, Verdict
+from normlab.loggers.verdict import FINAL, HEAT_MAP, SCORES, FinalReport
 from normlab.runs import Run
 from normlab.runs.columns import LAYER_DROP, LAYERS
 
@@ -38,7 +38,7 @@ _NUMBERS = {key for key, kind in _SETTINGS.items() if kind in (int, float)}
 _MAIN_OVERLAYS = ("grad_norm", "stream_grad_norm", "stream_rms")
 
 
-class Sink:
+class TensorBoardMirror:
     """Always starts a new file from step 1: the old one may be ahead of the record, behind it or torn."""
 
     after = 0
@@ -63,7 +63,7 @@ class Sink:
             self._emit(step=step, summary=Summary(value=scalars))
         self._file.flush()
 
-    def finish(self, verdict: Verdict | None) -> None:
+    def finish(self, verdict: FinalReport | None) -> None:
         with closing(self._file):
             if verdict is None:
                 return
@@ -90,7 +90,7 @@ def _with_checksum(data: bytes) -> bytes:
     return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _sentences(verdict: Verdict) -> str:
+def _sentences(verdict: FinalReport) -> str:
     lines = [f"{verdict.summary['outcome']}: {verdict.summary.get('reason') or ''}"]
     lines += [f"{f['kind']} at step {f['step']}: {f['evidence']}" for f in verdict.summary["findings"]]
     # Indented, so that Markdown leaves the text as it is.
@@ -121,7 +121,7 @@ def _layout() -> Summary:
     return Summary(value=[value])
 
 
-def _hparams(run: Run, verdict: Verdict) -> list[Any]:
+def _hparams(run: Run, verdict: FinalReport) -> list[Any]:
     parameters = [key for key in run.config if "." in key and key.partition(".")[0] in METHOD_GROUPS]
     values = {
         **run.config,

@@ -18,7 +18,7 @@ SCORES = ("val_loss", "val_loss_minus_floor", "learned", "steps_done", "floor_lo
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FinalReport:
     summary: dict[str, Any]
     findings: str
     scores: dict[str, float]

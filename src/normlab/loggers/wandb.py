@@ -9,7 +9,7 @@ import wandb
 
 from normlab.loggers.mirror import Notify
 from normlab.loggers.scalars import Rows
-from normlab.loggers.verdict import HEAT_MAP, PROFILE, Verdict
+from normlab.loggers.verdict import HEAT_MAP, PROFILE, FinalReport
 from normlab.runs import Run
 
 _ID_FILE = ".wandb-id"
@@ -21,7 +21,7 @@ _FINISH_TIMEOUT_S = 60
 _ID_REFUSED = ("is in use", "previously created and deleted")
 
 
-class Sink:
+class WandbMirror:
     """One W&B run for each run folder.
 
     Online it goes on after the last step that the server has. Offline it replaces the earlier files,
@@ -54,14 +54,14 @@ class Sink:
                 self._groups.add(group)
             self._wandb.log({"step": step, **values})
 
-    def finish(self, verdict: Verdict | None) -> None:
+    def finish(self, verdict: FinalReport | None) -> None:
         try:
             if verdict and not (self._wandb.resumed and self._wandb.summary.get("outcome")):
                 self._add(verdict)
         finally:
             self._wandb.finish(exit_code=0 if verdict else 1)
 
-    def _add(self, verdict: Verdict) -> None:
+    def _add(self, verdict: FinalReport) -> None:
         for layer, values in enumerate(verdict.profiles):
             self._wandb.log({"layer": layer, **values})
         if verdict.heat_map:

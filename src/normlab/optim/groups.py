@@ -12,7 +12,7 @@ from normlab.model.parametrizations.base import Role, Scaling
 
 
 @dataclass(frozen=True)
-class Group:
+class ParameterGroup:
     role: Role
     parameters: dict[str, nn.Parameter]
     scaling: Scaling
@@ -21,7 +21,7 @@ class Group:
     """The chosen optimiser takes only the blocks' matrices, so AdamW takes this group."""
 
 
-def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[Group]:
+def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[ParameterGroup]:
     """One for each role. They depend on no rate, so a branch that changes a rate has the same groups."""
     table = layout_of(model).roles
     members: dict[tuple[Role, object], dict[str, nn.Parameter]] = {}
@@ -40,5 +40,5 @@ def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[Grou
         update = "sign" if fallback or traits.update is None else traits.update
         scaling = model.parametrization.scaling(role, update, bool(model.stream_norms))
         rate = scaling.lr * scales.get(role.kind, 1.0) * (config.block_lr_scale if role.in_block else 1.0)
-        found.append(Group(role, alike, replace(scaling, lr=rate), fallback))
+        found.append(ParameterGroup(role, alike, replace(scaling, lr=rate), fallback))
     return found

@@ -11,7 +11,7 @@ from normlab.config import Config
 from normlab.errors import ConfigError, Refused
 from normlab.model.site import instantiate
 from normlab.optim.buffers import FlatBuffer, ShardBuffer, State
-from normlab.optim.groups import Group
+from normlab.optim.groups import ParameterGroup
 from normlab.optim.shards import Shards, sharded_form
 
 # Not the name of a parameter.
@@ -19,7 +19,7 @@ _SHARED = ""
 
 
 class Part:
-    def __init__(self, own: list[Group], config: Config, shards: Shards) -> None:
+    def __init__(self, own: list[ParameterGroup], config: Config, shards: Shards) -> None:
         method, fallback = config.optimizer, own[0].is_adamw_fallback
         traits = method.about.optimizer
         self.groups, self.is_adam = own, fallback or traits.adam
@@ -82,7 +82,7 @@ class Part:
         ]
 
 
-def _buffer(group: Group, packing: Literal["flat", "stacked"] | None, shards: Shards) -> FlatBuffer:
+def _buffer(group: ParameterGroup, packing: Literal["flat", "stacked"] | None, shards: Shards) -> FlatBuffer:
     if any(p in shards for p in group.parameters.values()):
         return ShardBuffer(
             {name: shards[p].held if p in shards else p for name, p in group.parameters.items()}

@@ -21,7 +21,7 @@ def rows_of(rank: int, ranks: int, rows: int) -> slice:
     return slice(min(rank * each, rows), min((rank + 1) * each, rows))
 
 
-class Ranks(Protocol):
+class ShardPeers(Protocol):
     @property
     def size(self) -> int: ...
 
@@ -33,7 +33,7 @@ class Shard:
     held: nn.Parameter
     """Shares its memory with the model's parameter."""
     rows: slice
-    ranks: Ranks
+    ranks: ShardPeers
 
 
 Shards = Mapping[nn.Parameter, Shard]
@@ -42,7 +42,7 @@ Shards = Mapping[nn.Parameter, Shard]
 class ShardedMuon(muon.Muon):
     """Each parameter is a shard. Its group has the whole `shape`, and how many `matrices` lie in that."""
 
-    def __init__(self, params: Any, ranks: Ranks, **settings: Any) -> None:
+    def __init__(self, params: Any, ranks: ShardPeers, **settings: Any) -> None:
         super().__init__(params, **settings)
         self._ranks = ranks
 
@@ -67,7 +67,7 @@ class ShardedMuon(muon.Muon):
                 torch._foreach_sub_(weights, list(updates), alpha=lr * size)
 
 
-def _orthogonalise(shards: Tensor, rows: int, matrices: int, ranks: Ranks) -> Tensor:
+def _orthogonalise(shards: Tensor, rows: int, matrices: int, ranks: ShardPeers) -> Tensor:
     """The ranks trade rows so that each has a share of the parameters whole, and then trade the results back."""
     size, (count, held, columns) = ranks.size, shards.shape
     share, most = math.ceil(count / size), math.ceil(rows / size)

@@ -29,7 +29,7 @@ class OpenQuote(DataError):
 
 
 @dataclass(frozen=True)
-class Table:
+class DelimitedTable:
     file: TextFile
     separator: str
     header: Row
@@ -93,7 +93,7 @@ class Table:
         return any(row.count("\t") != len(self.header) - 1 and row.strip() for row in self._body())
 
 
-def find_table(file: TextFile, is_header: HeaderTest, separators: str) -> Table | None:
+def find_table(file: TextFile, is_header: HeaderTest, separators: str) -> DelimitedTable | None:
     """The table of the separator that fits best. None for a blank file."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     head, size = [], 0
@@ -110,7 +110,7 @@ def is_blank(row: Row) -> bool:
     return not any(map(str.strip, row))
 
 
-def _table(file: TextFile, head: list[str], separator: str, is_header: HeaderTest) -> Table | None:
+def _table(file: TextFile, head: list[str], separator: str, is_header: HeaderTest) -> DelimitedTable | None:
     parser = csv.reader(head, delimiter=separator, skipinitialspace=True)
     try:
         numbered = list(islice(((parser.line_num, row) for row in parser if not is_blank(row)), SAMPLE_ROWS))
@@ -131,7 +131,7 @@ def _table(file: TextFile, head: list[str], separator: str, is_header: HeaderTes
     # Some programs leave a blank line after every row.
     gaps = [later - earlier for earlier, later in pairwise(lines[at : at + 3])]
     is_like_a_title = len(rows[at]) == 1 or not full or (len(gaps) == 2 and gaps[0] > gaps[1])
-    return Table(file, separator, rows[at], lines[at], rows[at + 1 :], bool(named), is_like_a_title)
+    return DelimitedTable(file, separator, rows[at], lines[at], rows[at + 1 :], bool(named), is_like_a_title)
 
 
 def _is_whole_row(line: str) -> bool:

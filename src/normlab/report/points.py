@@ -17,7 +17,7 @@ from normlab.comparisons.groups import RECOVERED
 from normlab.comparisons.rates import RATE
 from normlab.report.run_set import Entry, RunSet
 from normlab.report.summary import outcome_counts
-from normlab.report.traces import Curve
+from normlab.report.traces import Trace
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,12 @@ class Band:
     """The seeds of one configuration over time: their median, and their lowest and highest value."""
 
     seeds: list[Entry]
-    curve: Curve
+    curve: Trace
     alive: NDArray[Any]
     """How many seeds have a value at each step."""
 
 
-def bands(run_set: RunSet, curves: Mapping[Entry, Curve]) -> list[Band]:
+def bands(run_set: RunSet, curves: Mapping[Entry, Trace]) -> list[Band]:
     return [
         _band({entry: curves[entry] for entry in seeds if curves[entry].window == window})
         for seeds in run_set.by(run_set.swept, curves)
@@ -118,7 +118,7 @@ def bands(run_set: RunSet, curves: Mapping[Entry, Curve]) -> list[Band]:
     ]
 
 
-def _band(curves: dict[Entry, Curve]) -> Band:
+def _band(curves: dict[Entry, Trace]) -> Band:
     steps = np.unique(np.concatenate([curve.steps for curve in curves.values()]))
     middle, low, high = table = np.full((3, len(curves), len(steps)), np.nan)
     for seed, (entry, curve) in enumerate(curves.items()):
@@ -126,5 +126,5 @@ def _band(curves: dict[Entry, Curve]) -> Band:
         if ending(entry.run) in ("diverged", "stalled", "crashed"):
             # A seed that died keeps its last value, or the line would jump to the survivors' and flatter the method.
             middle[seed, steps > curve.steps[-1]] = curve.middle[-1]
-    pooled = Curve(steps, np.nanmedian(middle, 0), np.nanmin(low, 0), np.nanmax(high, 0), curve.window)
+    pooled = Trace(steps, np.nanmedian(middle, 0), np.nanmin(low, 0), np.nanmax(high, 0), curve.window)
     return Band(list(curves), pooled, np.isfinite(low).sum(0))

@@ -14,10 +14,10 @@ from normlab.report import traces
 from normlab.report.findings import STATISTICS, ShownFinding, findings_of
 from normlab.report.packing import rounded
 from normlab.report.summary import why_undecided
-from normlab.report.traces import GAP, Curve, Marks
+from normlab.report.traces import GAP, Marks, Trace
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
-from normlab.runs.grids import Grid, grid, skipped_steps
+from normlab.runs.grids import LayerGrid, grid, skipped_steps
 
 # So many per-layer values make about 10 MB of page.
 _MOST_CELLS = 5_600_000
@@ -43,10 +43,10 @@ def rows_for(runs: list[Run]) -> int:
 class RunData:
     explanation: Explanation
     facts: dict[str, Any]
-    curves: dict[str, Curve]
+    curves: dict[str, Trace]
     interventions: dict[str, dict[str, Marks]]
     """By curve and by guard."""
-    grids: dict[str, Grid]
+    grids: dict[str, LayerGrid]
 
     @classmethod
     def of(cls, run: Run, rows: int) -> Self:
@@ -97,7 +97,7 @@ def _facts(run: Run, explanation: Explanation, findings: list[ShownFinding]) -> 
     }
 
 
-def _curves(run: Run, rows: int) -> dict[str, Curve]:
+def _curves(run: Run, rows: int) -> dict[str, Trace]:
     points = 400 if rows > _ROW_CHOICES[3] else 200
     found = {name: traces.curve(run, name, points) for name in traces.curve_names(run)}
     return {
@@ -112,7 +112,7 @@ def _curves(run: Run, rows: int) -> dict[str, Curve]:
     }
 
 
-def _grids(run: Run, rows: int, findings: list[ShownFinding]) -> dict[str, Grid]:
+def _grids(run: Run, rows: int, findings: list[ShownFinding]) -> dict[str, LayerGrid]:
     grids, skipped = {}, skipped_steps(run)
     # Table by table: `run.grid` would read the file again for each column.
     for table in (table for table in run.tables if table.layers):

@@ -38,7 +38,7 @@ _FULL_WINDOW = 8
 
 
 @dataclass(frozen=True)
-class Curve:
+class Trace:
     """One point for each window of steps that has a finite value."""
 
     steps: NDArray[Any]
@@ -86,11 +86,11 @@ def curve_names(run: Run) -> list[str]:
     return [*CURVES, *(name for name in recorded if name not in CURVES and name not in METRICS)]
 
 
-def curve(run: Run, name: str, points: int = 400) -> Curve | None:
+def curve(run: Run, name: str, points: int = 400) -> Trace | None:
     return _thinned(run, *_series(run, name), points, smooth=name in SMOOTHED)
 
 
-def layer_curve(run: Run, name: str, layer: int | None, points: int = 400) -> Curve | None:
+def layer_curve(run: Run, name: str, layer: int | None, points: int = 400) -> Trace | None:
     """A per-layer column over time: in one layer, or for None the mean over the layers."""
     steps, values = measured(run, name)
     if layer is not None:
@@ -127,7 +127,7 @@ def failure(run: Run) -> Failure | None:
     return Failure(kind, last, kind, f"{kind} by step {last}")
 
 
-def _thinned(run: Run, steps: NDArray[Any], values: NDArray[Any], points: int, smooth: bool) -> Curve | None:
+def _thinned(run: Run, steps: NDArray[Any], values: NDArray[Any], points: int, smooth: bool) -> Trace | None:
     finite = np.isfinite(values)
     if not finite.any():
         return None
@@ -144,7 +144,7 @@ def _thinned(run: Run, steps: NDArray[Any], values: NDArray[Any], points: int, s
         middle = _smoothed(middle, reach)
         # Smoothing would begin a lasting jump many windows early.
         middle = np.where(counts[kept] >= _FULL_WINDOW, np.clip(middle, low, high), middle)
-    return Curve(steps[starts][kept], middle, low, high, window)
+    return Trace(steps[starts][kept], middle, low, high, window)
 
 
 def _series(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -20,7 +20,7 @@ _NARROWEST_COLUMN = 1 / 30
 
 
 @dataclass(frozen=True)
-class Grid:
+class LayerGrid:
     steps: NDArray[Any]
     """The step at which each row was measured."""
     starts: NDArray[Any]
@@ -38,7 +38,7 @@ class Grid:
 
 def grid(
     name: str, steps: NDArray[Any], values: NDArray[Any], rows: int, keep: Sequence[int] = ()
-) -> Grid | None:
+) -> LayerGrid | None:
     """About so many rows of a per-layer column, among them the first, the last and those of the steps in `keep`."""
     if np.isnan(values).all():
         return None
@@ -51,7 +51,7 @@ def grid(
         firsts, kept = np.append(firsts, len(steps) - 1), np.append(kept, len(steps) - 1)
     ends = np.append(steps[firsts[1:] - 1], steps[-1])
     widened = steps[firsts] - np.ceil(steps[-1] * _NARROWEST_COLUMN)
-    return Grid(steps[kept], np.maximum(np.append(0, ends[:-1]), widened), ends, values[kept])
+    return LayerGrid(steps[kept], np.maximum(np.append(0, ends[:-1]), widened), ends, values[kept])
 
 
 def measured(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:

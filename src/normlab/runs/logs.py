@@ -13,7 +13,7 @@ from normlab.errors import RunError
 from normlab.runs import folder, log_columns, log_formats
 from normlab.runs.log_columns import ColumnChoice
 from normlab.runs.log_formats import Logged, RawLog
-from normlab.runs.reader import Measured, Run
+from normlab.runs.reader import Run, Samples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +65,7 @@ class LogRun(Run):
         columns = {name: pd.Series(values, steps) for name, (steps, values) in self._series.items()}
         return pd.DataFrame(columns).rename_axis("step").reset_index()
 
-    def _column(self, column: str, after: int, per_layer: bool) -> Measured | None:
+    def _column(self, column: str, after: int, per_layer: bool) -> Samples | None:
         if per_layer or column not in self._series:
             return None
         steps, values = self._series[column]

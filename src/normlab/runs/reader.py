@@ -22,7 +22,7 @@ from normlab.runs.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
-Measured = tuple[NDArray[np.int64], NDArray[Any]]
+Samples = tuple[NDArray[np.int64], NDArray[Any]]
 _SUMMARY_KINDS = {"status": str, "outcome": str, "findings": list, "steps_done": int}
 
 
@@ -99,11 +99,11 @@ class Run:
     def layer_columns(self) -> list[str]:
         return [name for table in self.tables if table.layers is not None for name in table.columns]
 
-    def series(self, column: str, after: int = 0) -> Measured:
+    def series(self, column: str, after: int = 0) -> Samples:
         """The steps past `after` at which a column of `metrics` was measured, and its values."""
         return self._column(column, after, per_layer=False) or (np.empty(0, np.int64), np.empty(0))
 
-    def grid(self, column: str, after: int = 0) -> Measured:
+    def grid(self, column: str, after: int = 0) -> Samples:
         """The steps past `after` at which a column of `layers` was measured, and values [steps, layers]."""
         return self._column(column, after, per_layer=True) or (np.empty(0, np.int64), np.empty((0, 0)))
 
@@ -124,7 +124,7 @@ class Run:
         steps = {path.stem.removeprefix("step-"): path for path in paths}
         return dict(sorted((int(step), path) for step, path in steps.items() if step.isdecimal()))
 
-    def _column(self, column: str, after: int, per_layer: bool) -> Measured | None:
+    def _column(self, column: str, after: int, per_layer: bool) -> Samples | None:
         for table in self.tables:
             if column in table.columns and (table.layers is not None) == per_layer:
                 records = table.read(table.count_through(after) if after else 0)

@@ -13,11 +13,11 @@ from normlab.judge import collapsed
 from normlab.runs import Run
 from normlab.sweeps.best_rate import between, next_to_best, rounded
 
-Result = Literal["learned", "collapsed", "neither"]
+RateFate = Literal["learned", "collapsed", "neither"]
 _STRIDE = 4
 
 
-def result_of(run: Run) -> Result:
+def result_of(run: Run) -> RateFate:
     if run.summary["outcome"] == "learned":
         return "learned"
     return "collapsed" if collapsed(run) else "neither"
@@ -53,7 +53,7 @@ class Search:
             return next_to_best({rate: final_loss(run) for rate, run in by_rate.items()}, self.low, self.high)
         return rate
 
-    def next_rate(self, trials: Mapping[float, Result]) -> float | None:
+    def next_rate(self, trials: Mapping[float, RateFate]) -> float | None:
         rates = sorted(trials)
         learned = max((rate for rate in rates if trials[rate] == "learned"), default=0.0)
         broken = min((rate for rate in rates if rate > learned and trials[rate] == "collapsed"), default=None)

@@ -23,7 +23,7 @@ _OTHER_TARGETS = ("mask_rate", "seq_len", "eval.tokens")
 
 
 @dataclass(frozen=True)
-class Trial:
+class TriedSuggestion:
     suggestion: Suggestion
     config: Config
 
@@ -32,7 +32,7 @@ class Trial:
         return f"a branch from step {self.config.resume_step}" if self.config.resume else "a new run"
 
 
-def plan_trials(run: Run, explanation: Explanation, execution: Mapping[str, Any]) -> list[Trial]:
+def plan_trials(run: Run, explanation: Explanation, execution: Mapping[str, Any]) -> list[TriedSuggestion]:
     """`execution` are the user's settings for where and how the trials run, and their thresholds."""
     _check(run, execution)
     suggestions = [one for one in explanation.suggestions if one.changes]
@@ -48,7 +48,7 @@ def plan_trials(run: Run, explanation: Explanation, execution: Mapping[str, Any]
             f"The text is not the one that {run.path} trained on, so the losses could not be compared. Add "
             "data.path= with the original text; the built-in text differs between Python versions."
         )
-    return [Trial(one, _config(run, one, explanation.trouble_since, places)) for one in suggestions]
+    return [TriedSuggestion(one, _config(run, one, explanation.trouble_since, places)) for one in suggestions]
 
 
 def _check(run: Run, execution: Mapping[str, Any]) -> None:
@@ -85,7 +85,7 @@ def _config(run: Run, suggestion: Suggestion, since: int, places: Mapping[str, A
     return compose(own | dict(places), collapse=True)
 
 
-def ranking(run: Run, outcome: str, tried: Mapping[Path, Trial]) -> list[str]:
+def ranking(run: Run, outcome: str, tried: Mapping[Path, TriedSuggestion]) -> list[str]:
     """A table of the trials, at their folders, and the original, best first. Then the command of the best."""
     runs = {Run(path): trial for path, trial in tried.items()}
     before = _loss(run)

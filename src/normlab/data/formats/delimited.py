@@ -8,7 +8,7 @@ from pathlib import Path
 from normlab.data.formats import columns
 from normlab.data.source import ReadContext
 from normlab.errors import DataError
-from normlab.reading.table import NO_SEPARATOR, SEPARATORS, Row, Table, find_table, is_blank
+from normlab.reading.table import NO_SEPARATOR, SEPARATORS, DelimitedTable, Row, find_table, is_blank
 
 
 def read(path: Path, context: ReadContext) -> Iterator[str]:
@@ -62,7 +62,7 @@ def _names_the_text(context: ReadContext, row: Row, below: list[Row], past_first
     return any(columns.is_prose(other[names.index("text")]) for other in below if len(other) == len(row))
 
 
-def _check_header(table: Table, place: int) -> None:
+def _check_header(table: DelimitedTable, place: int) -> None:
     """A header that was found by its position may be the first row of data, or a title."""
     header, rows = table.header, [row for row in table.sample if row != table.header]
     where = f"{table.file.path}, line {table.skipped_lines}"

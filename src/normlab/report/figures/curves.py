@@ -12,7 +12,7 @@ from normlab.report.figures import canvas
 from normlab.report.figures.canvas import Plot, Rows, Runs, Styles
 from normlab.report.points import bands
 from normlab.report.run_set import Entry, RunSet
-from normlab.report.traces import GAP, INTERVENTIONS, LOSSES, Curve
+from normlab.report.traces import GAP, INTERVENTIONS, LOSSES, Trace
 from normlab.runs.columns import Column
 
 _MARKERS = {"diverged": "X", "crashed": "s", "stalled": "o", "vanishing": "v", "token_collapse": "D"}
@@ -50,7 +50,7 @@ def over_time(runs: Runs, column: str = "loss", split: str | None = None, layer:
     return Plot(figure, rows)
 
 
-def curves_of(run_set: RunSet, column: str) -> dict[Entry, Curve]:
+def curves_of(run_set: RunSet, column: str) -> dict[Entry, Trace]:
     return {entry: curve for entry in run_set.entries if (curve := traces.curve(entry.run, column))}
 
 
@@ -59,7 +59,7 @@ def draw_curves(
     run_set: RunSet,
     styles: Styles,
     column: str,
-    curves: dict[Entry, Curve],
+    curves: dict[Entry, Trace],
     entries: list[Entry],
     per_layer: Column | None = None,
 ) -> Rows:
@@ -122,7 +122,7 @@ def _mark_interventions(
     return rows
 
 
-def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Curve]) -> float:
+def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Trace]) -> float:
     """Keep one run that blows up from flattening the others, and return the highest value in view."""
     start = max(curve.middle[0] for curve in curves.values())
     highest = max(curve.high.max() for curve in curves.values())
