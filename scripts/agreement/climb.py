@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ladder import RESULTS, Ladder, Row, fingerprint, side_of
 
-from normlab.ablations.trials import Trial, config_of
+from normlab.ablations.trials import Trial, TrialResult, config_of
 from normlab.config.overrides import spell
 from normlab.data import load_corpus
 from normlab.errors import NormlabError
@@ -31,7 +31,7 @@ def train(text: str, trial: Trial) -> Row:
         if run.summary["status"] not in ENDED:
             raise KeyboardInterrupt
         kept = {key: str(run.summary[key]) for key in ("outcome", "parameters", "cpu_s", "data_hash")}
-        return kept | {"loss": f"{Result.of(run).loss:.5f}", "settings": fingerprint(trial.config())}
+        return kept | {"loss": f"{TrialResult.of(run).loss:.5f}", "settings": fingerprint(trial.config())}
 
 
 def check_unchanged(ladder: Ladder, text: str) -> None:

@@ -178,7 +178,7 @@ def test_a_failing_mirror_warns_once_and_is_filled_later(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("normlab.loggers.tensorboard.Sink.write", full_disk)
+        patch.setattr("normlab.loggers.tensorboard.TensorBoardMirror.write", full_disk)
         (note,) = train(tmp_path, "tensorboard", *history(40, 4))
     assert "TensorBoard" in note and "No space left" in note
     fill_mirrors(tmp_path, "tensorboard", print)

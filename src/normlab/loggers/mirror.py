@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Protocol
 
 from normlab.config.overrides import key_of
@@ -16,6 +16,8 @@ from normlab.runs.private import without_paths
 Notify = Callable[[str], None]
 
 _TITLES = {"tensorboard": "TensorBoard", "wandb": "W&B"}
+# Imported only when asked for, since their libraries are slow to load.
+_CLASSES = {"tensorboard": "TensorBoardMirror", "wandb": "WandbMirror"}
 _FILES = {"tensorboard": "events.out.tfevents.*", "wandb": "wandb/*run-*"}
 _ENDED = ("finished", "stopped")
 
@@ -44,24 +46,24 @@ class Mirrors:
                 _completion_marker(path, name).unlink(missing_ok=True)
                 run = without_paths(Run(path))
                 run.config.update({**_project_of_environment(run), **(place or {})})
-                sink = import_module(f"normlab.loggers.{name}").Mirror(run, notify)
-                self._open[name] = sink, ScalarReader(run, sink.after)
+                mirror = resolve_name(f"normlab.loggers.{name}:{_CLASSES[name]}")(run, notify)
+                self._open[name] = mirror, ScalarReader(run, mirror.after)
 
     def sync(self) -> None:
         """Send what the record has gained."""
-        for name, (sink, scalars) in list(self._open.items()):
+        for name, (mirror, scalars) in list(self._open.items()):
             with self._guard(name):
-                sink.write(scalars.take())
+                mirror.write(scalars.take())
 
     def close(self) -> None:
         """Send the rest and, if summary.json says that the run has ended, its verdict."""
-        for name, (sink, scalars) in list(self._open.items()):
+        for name, (mirror, scalars) in list(self._open.items()):
             with self._guard(name):
-                sink.write(scalars.take(everything=True))
+                mirror.write(scalars.take(everything=True))
                 run = without_paths(Run(self._path))
                 verdict = FinalReport.of(run) if run.summary["status"] in _ENDED else None
                 del self._open[name]
-                sink.finish(verdict)
+                mirror.finish(verdict)
                 if verdict:
                     _completion_marker(self._path, name).touch()
 

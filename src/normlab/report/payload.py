@@ -140,7 +140,7 @@ def _bands(
     ]
 
 
-def _parts(curve: traces.Curve, numbers: Numbers) -> list[tuple[int, int]]:
+def _parts(curve: traces.Trace, numbers: Numbers) -> list[tuple[int, int]]:
     return [numbers.add(part) for part in (curve.steps, curve.middle, curve.low, curve.high)]
 
 
