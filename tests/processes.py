@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import Run, load_runs
+from normlab.runs import Run
 from normlab.sweeps.worker import process_context
 from support import ROOT, child_env
 

@@ -3,7 +3,7 @@
 import numpy as np
 import yaml
 
-from normlab.runs import load_runs
+from normlab import load_runs
 from processes import on_ranks
 from support import QUICK
 

@@ -12,11 +12,11 @@ import statistics
 import sys
 from pathlib import Path
 
+from normlab import load_runs
 from normlab.cli.main import main as normlab
 from normlab.comparisons.depth_series import RateRange, best_rate, depth_of, depth_series, highest_rate
 from normlab.comparisons.forecast import EXPONENT, extended
 from normlab.report.tables import TextTable, markdown_table
-from normlab.runs import load_runs
 from normlab.runs.folder import write_json
 
 RESULTS = Path(__file__).parents[2] / "results" / "forecast"

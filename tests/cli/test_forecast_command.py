@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import load_runs
 from searches import searches
 
 

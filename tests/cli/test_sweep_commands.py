@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import load_runs
 from normlab.sweeps.grid import expand
 from normlab.sweeps.jobs import sweep_name
 from processes import train

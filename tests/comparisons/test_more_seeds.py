@@ -5,11 +5,11 @@ import shlex
 import pytest
 
 from histories import write_cell
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.comparisons import compare
 from normlab.comparisons.more_seeds import seed_advice
 from normlab.report.tables import to_csv
-from normlab.runs import load_runs
 from support import QUICK
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.data import files, load
 from normlab.data.splits import by_name
 from normlab.errors import DataError
-from normlab.runs import load_runs
 from support import QUICK
 from texts import all_documents, corpus_of, documents_of, sentences, write
 

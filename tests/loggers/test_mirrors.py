@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.loggers import fill_mirrors, open_mirrors
-from normlab.runs import Run, RunWriter, load_runs
+from normlab.runs import Run, RunWriter
 from support import QUICK, child_env
 from synthetic import append, history, make_run, settings
 from wandb_files import as_dict, wandb_records

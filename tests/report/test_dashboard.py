@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.judge import explain
 from normlab.report import traces
@@ -13,7 +14,7 @@ from normlab.report.packing import rounded
 from normlab.report.run_data import RunData
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
-from normlab.runs import Run, RunWriter, grids, load_runs
+from normlab.runs import Run, RunWriter, grids
 from support import child_env
 from synthetic import append, history, make_run, settings
 

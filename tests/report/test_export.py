@@ -9,12 +9,13 @@ from PIL import Image
 from scipy import stats
 
 from histories import write_run
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.errors import RunError
 from normlab.report import figures
 from normlab.report.export import export
 from normlab.report.palette import colour_of
-from normlab.runs import Run, RunWriter, load_runs
+from normlab.runs import Run, RunWriter
 from synthetic import make_run
 
 HOSTILE = r"=1+1 $\frac{ 50% a_b & #深"

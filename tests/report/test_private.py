@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from tokenizers import Tokenizer, models
 
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.comparisons.depth_series import depth_series
-from normlab.runs import Run, load_runs
+from normlab.runs import Run
 from normlab.sweeps import coord_check
 from support import QUICK, child_env
 from texts import sentences, write

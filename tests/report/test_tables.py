@@ -9,11 +9,11 @@ from numpy import nan
 from rich.console import Console
 
 from histories import write_cell
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.comparisons import compare
 from normlab.report.latex import latex_table, to_latex
 from normlab.report.tables import TextTable, print_comparison, to_csv, to_markdown
-from normlab.runs import load_runs
 
 NAMES = [
     "=HYPERLINK(1)",

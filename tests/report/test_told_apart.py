@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from histories import curve, write_cell, write_run
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.comparisons import compare
 from normlab.comparisons.frontier import brackets
@@ -17,7 +18,6 @@ from normlab.report.latex import to_latex
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.report.tables import comparison_tables, to_csv
-from normlab.runs import load_runs
 from normlab.runs.folder import write_json
 from pages import named, plots, report
 

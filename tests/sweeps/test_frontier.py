@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import load_runs
 from normlab.sweeps.frontier import Search
 from support import QUICK
 

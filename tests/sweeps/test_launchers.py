@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import load_runs
 from processes import assert_identical, finish, is_alive, slowed, started, train, until, with_faults
 from support import QUICK
 

@@ -12,8 +12,8 @@ import psutil
 import pytest
 import yaml
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import load_runs
 from normlab.sweeps import pool
 from normlab.sweeps.slots import Hardware, Slot
 from processes import (

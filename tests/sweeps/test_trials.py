@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from histories import FLOOR, curve, write_run
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.judge import explain
-from normlab.runs import Run, load_runs
+from normlab.runs import Run
 from normlab.runs.folder import write_json
 from normlab.sweeps.trials import plan_trials
 from normlab.trainer.launch import launch

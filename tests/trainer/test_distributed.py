@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.config import search_path
-from normlab.runs import Run, load_runs
+from normlab.runs import Run
 from normlab.trainer import checkpoints
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from loggers.test_mirrors import tensorboard_points, wandb_points
-from normlab.runs import load_runs
+from normlab import load_runs
 from normlab.trainer import stop
 from processes import (
     Forked,

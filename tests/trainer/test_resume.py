@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from normlab import load_runs
 from normlab.cli.main import main
-from normlab.runs import Run, load_runs
+from normlab.runs import Run
 from normlab.runs.folder import write_json
 from processes import assert_identical, only_run, with_faults
 from support import QUICK

@@ -13,9 +13,9 @@ import torch
 import normlab
 import rank_fakes
 from methods import ALL_OPTIONS, SHIPPED
+from normlab import load_runs
 from normlab.cli.main import main
 from normlab.config import search_path
-from normlab.runs import load_runs
 from processes import (
     Forked,
     finish,

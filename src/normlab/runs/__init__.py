@@ -1,6 +1,6 @@
 """The run folder's format, written and read in one place."""
 
-from normlab.runs.reader import Run, load_runs, survey
+from normlab.runs.reader import Run, survey
 from normlab.runs.writer import RunWriter
 
-__all__ = ["Run", "RunWriter", "load_runs", "survey"]
+__all__ = ["Run", "RunWriter", "survey"]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, reduce
@@ -242,11 +241,3 @@ def survey(*roots: str | os.PathLike[str]) -> tuple[list[Run], list[str]]:
             except OSError as error:
                 unreadable(error, path)
     return runs, notes
-
-
-def load_runs(*folders: str | os.PathLike[str]) -> list[Run]:
-    """All runs in or below the folders, by name. A damaged folder is skipped with a warning."""
-    runs, notes = survey(*(folders or ("results/runs",)))
-    for note in notes:
-        warnings.warn(f"Skipped: {note}", stacklevel=2)
-    return runs
