@@ -10,6 +10,7 @@ defaults:
   - schedule: cosine
   - optimizer: adamw
   - parametrization: standard
+  - statistic: none
   - data: builtin
   - tokenizer: byte
 

@@ -5,8 +5,11 @@ from functools import cache
 import torch
 import torch.nn.functional as F
 
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.probe.batch import DeviceBatch
+from normlab.probe.recorder import Recorder
+from normlab.probe.sink import Sink
 from support import ROOT, configure
 
 VOCABULARY = 23
@@ -45,3 +48,15 @@ def random_batch(config, seed=0, padded=False):
 
 def loss_of(model, batch, watch=None):
     return F.cross_entropy(model(batch.tokens, batch.real, batch.picked, watch), batch.targets)
+
+
+def details_of(model, batch, update=lambda: None):
+    """Of one step on this batch, with Adam's eps at 1e-8."""
+    recorder = Recorder(layout_of(model), Sink())
+    loss_of(model, batch).backward()
+    measured = recorder.after_backward({}, True, eps=dict.fromkeys(model.parameters(), 1e-8))
+    inside = recorder.extra_pass(batch, model.config.batch_size)
+    update()
+    recorder.after_update(measured)
+    assert not recorder.sink.notes.texts
+    return measured.details | inside

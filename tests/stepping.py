@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from normlab.data import Batches, load_corpus
-from normlab.trainer.step import LAYER_COLUMNS, SCALAR_COLUMNS, Stepper
+from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
 from support import QUICK, configure
 
@@ -19,10 +19,8 @@ def set_up(*overrides):
 
 def take(stepper, batches, step=1):
     measured = stepper(step, batches.train(step))
-    layers = (
-        {} if measured.layers is None else dict(zip(LAYER_COLUMNS, measured.layers.T.numpy(), strict=True))
-    )
-    return dict(zip(SCALAR_COLUMNS, measured.scalars.tolist(), strict=True)), layers
+    layers = {name: values.numpy() for name, values in measured.layers.items()}
+    return {name: value.item() for name, value in measured.metrics.items()}, layers
 
 
 def plain_loss(model, batch, streams):

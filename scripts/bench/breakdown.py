@@ -12,8 +12,8 @@ from lockstep import print_table
 from normlab.data import Batches, load_corpus
 from normlab.kernels import library
 from normlab.loggers.mirror import Mirrors
-from normlab.probe.details import Details
 from normlab.probe.evaluation import Evaluation
+from normlab.probe.recorder import Recorder
 from normlab.probe.streams import StreamWatch
 from normlab.trainer import machine
 from normlab.trainer.step import Stepper
@@ -28,7 +28,8 @@ OPERATIONS = {
 }
 RECORDING = {
     "the stream's norms at every step": (StreamWatch, "__call__", "measure"),
-    "the occasional details": (Details, "before_update", "after_update"),
+    "the statistics of weights and gradients": (Recorder, "after_backward", "after_update", "add"),
+    "the details' extra pass": (Recorder, "extra_pass"),
     "logit lens and model update": (Evaluation, "__init__", "measure"),
     "layer drop": (Evaluation, "drop_layers"),
     "TensorBoard": (Mirrors, "__init__", "sync", "close"),

@@ -36,7 +36,9 @@ def recorded(overrides):
         measured += [stepper(step, batches.train(step)) for step in range(2, CHECKED_STEPS + 1)]
     finally:
         forbid_waiting("default")
-    return torch.cat([part.flatten() for step in measured for part in (step.scalars[:1], step.layers)])
+    return torch.cat(
+        [part.flatten() for step in measured for part in (step.metrics["loss"], *step.layers.values())]
+    )
 
 
 def check(shape, title):

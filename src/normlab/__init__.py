@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from normlab.model.parametrizations.base import Parametrization, Scaling
     from normlab.model.placements.base import Connection, Placement, Site
     from normlab.model.shortcuts.base import Shortcut
+    from normlab.probe.statistic import Statistic
     from normlab.runs import Run
 
 __version__ = "0.2.0"
@@ -32,6 +33,7 @@ __all__ = [
     "Scaling",
     "Shortcut",
     "Site",
+    "Statistic",
     "build_model",
     "fold_norms",
     "load_model",
@@ -51,6 +53,7 @@ _HOMES = {
     "Run": "normlab.runs",
     "Shortcut": "normlab.model.shortcuts.base",
     "Site": "normlab.model.placements.base",
+    "Statistic": "normlab.probe.statistic",
     "build_model": "normlab.api",
     "fold_norms": "normlab.model.folding",
     "load_model": "normlab.api",

@@ -18,10 +18,9 @@ from normlab.cli.main import main
 from normlab.errors import ConfigError, RunError
 from normlab.external.blocks import find_blocks
 from normlab.judge import explain
-from normlab.probe.details import Details
 from normlab.runs import Run
 from own_loops import Stock, copying_loss, hooks, train
-from probing import loss_of, random_batch, small_model
+from probing import details_of, loss_of, random_batch, small_model
 from support import ROOT, child_env
 
 
@@ -299,11 +298,8 @@ def test_our_own_model_gets_the_same_details_from_either_probe(tmp_path):
     model, config = small_model("objective=clm")
     twin, batch = copy.deepcopy(model), random_batch(config, padded=True)
     layers = train(model, tmp_path, steps=1, loss_of=lambda model, _: loss_of(model, batch)).layers
-    details = Details(twin, config, config.adam_eps)
-    loss_of(twin, batch).backward()
-    details.before_update(batch)
-    torch.optim.AdamW(twin.parameters(), lr=1e-2).step()
-    for column, values in details.after_update().items():
+    details = details_of(twin, batch, torch.optim.AdamW(twin.parameters(), lr=1e-2).step)
+    for column, values in details.items():
         if "branch" not in column:
             assert layers[column].tolist() == pytest.approx(values.tolist(), rel=1e-5), column
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 import normlab
-from normlab.external.weights import Weights
+from normlab.probe.weights import Weights
 from own_loops import Stock, batch, copying_loss, train
 from support import ROOT, child_env
 

@@ -373,12 +373,12 @@ def test_logged_values_join_their_step_and_the_validation_loss_decides(tmp_path)
 @pytest.mark.parametrize(
     ("broken", "steps", "lost"),
     [
-        ("normlab.probe.statistics.geometry", 12, "stream_rms"),
-        ("normlab.probe.statistics.attention", 12, "stream_rms"),
+        ("normlab.probe.statistics.stream._near_one", 12, "token_similarity"),
+        ("normlab.external.activations.attention_statistics", 12, "stream_rms"),
         ("normlab.external.stream_gradient.norms", 12, "stream_grad_norm"),
-        ("normlab.external.weights.Weights.matrix_norms", 12, "weight_norm"),
-        ("normlab.external.weights.Weights.update_norms", 12, "update_ratio"),
-        ("normlab.external.weights.Weights.gradient_norms", 6, "grad_norm"),
+        ("normlab.probe.matrices.Matrices.norms", 12, "weight_norm"),
+        ("torch._foreach_sub_", 12, "update_ratio"),
+        ("normlab.probe.weights.Weights.gradient_norms", 6, "grad_norm"),
         ("normlab.runs.RunWriter.append", 0, "grad_norm"),
     ],
 )
@@ -395,7 +395,7 @@ def test_a_fault_of_the_probes_own_costs_columns_and_never_the_training(
 
     model, plain = Stock(), Stock()
     train(plain, None, 12)
-    with pytest.warns(UserWarning, match="MemoryError: out of tea"):
+    with pytest.warns(UserWarning, match="MemoryError at .*: out of tea"):
         run = train(model, tmp_path, 12, loss_of)
     assert all(map(torch.equal, model.parameters(), plain.parameters()))
     assert not hooks(model)

@@ -13,8 +13,12 @@ from methods import SHIPPED, VARIANTS, VOCAB, scrambled, small
 from normlab.kernels import library, onednn
 from normlab.kernels.swap import accelerate
 from normlab.model.block import Block
+from normlab.model.declared import layout_of
 from normlab.optim.muon import orthogonalise
-from normlab.probe.inside import InsidePass, Watched
+from normlab.probe.batch import DeviceBatch
+from normlab.probe.notes import Notes
+from normlab.probe.recorder import Recorder
+from normlab.probe.sink import Sink
 from normlab.probe.spectral import spectral_norms
 from normlab.probe.streams import StreamWatch
 from normlab.trainer import machine
@@ -156,7 +160,7 @@ def test_a_blocks_kernel_measures_the_stream_as_pytorch_does_in_float64(settings
     for model in (single, exact):
         watch = StreamWatch(model.placement.view, None)
         (scale * model(tokens, watch=watch).square().mean()).backward()
-        tables.append(watch.measure())
+        tables.append(watch.measure(Notes()))
         assert sum(isinstance(one, library.Call) for one in watch._layers) == 2 * (model is single)
     torch.testing.assert_close(*tables, rtol=1e-4, atol=0)
 
@@ -177,12 +181,12 @@ def test_a_blocks_kernel_measures_its_inside_as_the_hooks_do_in_float64(seed, ca
     torch.set_num_threads(pick([1, 2, 3]))
     shape = pick([1, 3]), pick([2, 16, 17, 45])
     tokens = torch.randint(VOCAB, shape, generator=torch.Generator().manual_seed(seed))
+    recorders = [Recorder(layout_of(model), Sink()) for model in (single, exact)]
     calls.clear()
-    with torch.no_grad():
-        ours, theirs = (
-            InsidePass(model, tokens, None).measure([Watched(block) for block in model.blocks])
-            for model in (single, exact)
-        )
+    ours, theirs = (
+        one.extra_pass(DeviceBatch(tokens, None, None, None), 4 * len(tokens)) for one in recorders
+    )
+    assert {"attn_entropy", "token_similarity", "ffn_branch_ratio", "attn_norm_input_rms"} <= set(ours)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)
     assert calls == {"block"}
 

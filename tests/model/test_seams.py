@@ -10,15 +10,16 @@ import normlab
 from methods import SMALL, batch, small
 from normlab.conformance import CHECKS, run_check
 from normlab.errors import Refused
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.model.placements.pre import Pre, PreConnection
 from normlab.optim.qk_clip import QKClip
-from normlab.probe import statistics
-from normlab.probe.details import Details
+from normlab.probe import activations
 from normlab.probe.evaluation import Evaluation
-from normlab.probe.matrices import Matrices
+from normlab.probe.statistics import attention, matrices
 from normlab.trainer.launch import launch
-from probing import loss_of, random_batch, small_model
+from probing import details_of as details_on
+from probing import random_batch, small_model
 from support import QUICK, configure
 
 
@@ -36,10 +37,7 @@ def own(tmp_path, monkeypatch):
 
 
 def details_of(model, padded=False):
-    data, details = random_batch(model.config, padded=padded), Details(model, model.config, None)
-    loss_of(model, data).backward()
-    details.before_update(data)
-    return details.after_update()
+    return details_on(model, random_batch(model.config, padded=padded))
 
 
 def test_own_logits_are_the_ones_that_run_and_are_recorded(own):
@@ -53,7 +51,7 @@ def test_own_logits_are_the_ones_that_run_and_are_recorded(own):
 
 
 def test_own_logits_keep_their_positions_when_queries_are_sampled(own, monkeypatch):
-    monkeypatch.setattr(statistics, "MOST_QUERIES", 4)
+    monkeypatch.setattr(activations, "MOST_QUERIES", 4)
     model = own("attention", "Windowed", "soft_cap: 1e-6")
     # The cap leaves uniform weights within the window. Of queries 0, 2, 4 and 6, only 0 sees key 0.
     assert details_of(model)["attn_first_token"].tolist() == pytest.approx([0.5 / 4] * 3, abs=1e-5)
@@ -72,7 +70,7 @@ def test_inputs_and_output_equal_scaled_weights(own):
 def test_an_attention_with_its_own_forward_gets_no_statistics_of_logits_that_it_may_not_use(own):
     model = own("attention", "OwnForward", "soft_cap: 0.0")
     found = details_of(model)
-    assert all(found[name].isnan().all() for name in statistics.ATTENTION_COLUMNS)
+    assert not {"attn_entropy", "attn_max_logit", "attn_first_token"} & set(found) and "stream_mean" in found
     with pytest.raises(Refused, match="overrides forward"):
         QKClip(model, 1.0)
     with pytest.raises(Refused, match="overrides forward"):
@@ -84,7 +82,9 @@ def test_a_stream_that_grows_as_one_tensor_passes_the_checks_and_drops_layers_li
     assert {run_check(name, model.config).status for name in CHECKS if name != "compile"} == {"passed"}
     data = [random_batch(model.config, padded=True)]
     pre = Encoder(configure(*SMALL, "batch_size=12"), 23)
-    torch.testing.assert_close(*(Evaluation(m, m.config, data).drop_layers()[0] for m in (model, pre)))
+    torch.testing.assert_close(
+        *(Evaluation(layout_of(m), m.config, data).drop_layers()[0] for m in (model, pre))
+    )
     assert model.parts_to_compile()[:2] == [model.blocks[0].attn, model.blocks[0].ffn]
     assert pre.parts_to_compile() == list(pre.blocks)
 
@@ -154,9 +154,9 @@ def test_recorded_numbers_reach_the_run_and_tensorboard(tmp_path):
         (Evaluation, "__init__", {"lens_loss", "drop_loss_delta"}),
         (Evaluation, "measure", {"lens_loss"}),
         (Evaluation, "drop_layers", {"drop_loss_delta"}),
-        (statistics, "attention", {"attn_entropy"}),
-        (Matrices, "spectral", {"spectral_norm"}),
-        (Matrices, "update", {"update_ratio"}),
+        (attention, "_visible", {"attn_entropy"}),
+        (matrices, "spectral_norms", {"spectral_norm"}),
+        (torch, "_foreach_sub_", {"update_ratio"}),
     ],
 )
 def test_a_diagnostic_that_fails_costs_neither_result_nor_checkpoint(

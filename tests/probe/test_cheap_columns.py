@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from normlab.model.declared import layout_of
-from normlab.model.roles import probe_groups
-from normlab.probe.gradients import GradientNorms
 from normlab.probe.norms import norms, scaled_norm
-from normlab.probe.streams import StreamWatch, stream_columns
+from normlab.probe.notes import Notes
+from normlab.probe.recorder import Recorder
+from normlab.probe.sink import Sink
+from normlab.probe.streams import StreamWatch, combined
 from probing import loss_of, random_batch, small_model
 
 
@@ -54,14 +55,16 @@ def test_gradient_norms_match_float64_and_count_each_parameter_once(scale, tied)
     exact, batch = copy.deepcopy(model).double(), random_batch(config)
     for each in (model, exact):
         (scale * loss_of(each, batch)).backward()
-    gradients = GradientNorms(*probe_groups(layout_of(model)))
-    measured = gradients.measure()
-    table, total = gradients.by_layer(measured).double(), gradients.total(measured).item()
+    measured = Recorder(layout_of(model), Sink()).after_backward({})
+    table = torch.stack(
+        [measured.layers[f"{part}grad_norm"] for part in ("", "attn_", "ffn_", "norm_")], 1
+    ).double()
+    total, outside = measured.metrics["grad_norm"].item(), measured.metrics["outer_grad_norm"]
     for row, block in zip(table, exact.blocks, strict=True):
         parts = ([block], [block.attn], [block.ffn], [block.attn_link, block.ffn_link])
         assert row.tolist() == pytest.approx([norm_of_gradients(*part) for part in parts], rel=1e-5, abs=0)
     assert total == pytest.approx(norm_of_gradients(exact), rel=1e-5, abs=0)
-    assert math.hypot(*table[:, 0], gradients.outside(measured)) == pytest.approx(total, rel=1e-5, abs=0)
+    assert math.hypot(*table[:, 0], outside) == pytest.approx(total, rel=1e-5, abs=0)
 
 
 @pytest.mark.parametrize("padded", [False, True])
@@ -74,10 +77,11 @@ def test_stream_columns_match_float64_over_micro_batches(loss_scale, padded):
         batch, streams = random_batch(config, seed, padded), []
         watch = StreamWatch(model.placement.view, batch.real)
         (loss_scale * loss_of(model, batch, watch)).backward()
-        measured.append(watch.measure())
+        measured.append(watch.measure(Notes(), loss_scale))
         gradients.append(torch.stack(torch.autograd.grad(loss_of(exact, batch, streams.append), streams)))
         outputs.append(torch.stack([x[batch.real] if padded else x for x in streams]).flatten(1))
     outputs = torch.cat(outputs, 1)
-    table = stream_columns(torch.stack(measured), outputs.shape[1], loss_scale)
+    found = Recorder(layout_of(model), Sink()).after_backward(combined(measured)).layers
+    table = torch.stack([found["stream_grad_norm"], found["stream_rms"]], 1)
     expected = [torch.cat(gradients, 1).flatten(1).norm(dim=1), outputs.square().mean(1).sqrt()]
     torch.testing.assert_close(table.double(), torch.stack(expected, 1).detach(), rtol=1e-5, atol=0)

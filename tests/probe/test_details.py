@@ -7,20 +7,25 @@ import torch.nn.functional as F
 from scipy.stats import kurtosis
 
 from normlab.config.probe import ProbeConfig
-from normlab.probe import statistics
+from normlab.model.declared import layout_of
+from normlab.probe import activations
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.details import DETAIL_COLUMNS, Details
 from normlab.probe.evaluation import Evaluation
-from probing import METHODS, loss_of, random_batch, small_model
+from normlab.probe.measuring import Statistics
+from normlab.probe.notes import Notes
+from probing import METHODS, details_of, loss_of, random_batch, small_model
 
 
 def measured_step(model, config, batch):
-    details = Details(model, config, config.adam_eps)
-    loss_of(model, batch).backward()
-    details.before_update(batch)
-    torch.optim.AdamW(model.parameters(), lr=1e-2, weight_decay=0.1).step()
-    model.project()
-    return details.after_update()
+    def update():
+        torch.optim.AdamW(model.parameters(), lr=1e-2, weight_decay=0.1).step()
+        model.project()
+
+    return details_of(model, batch, update)
+
+
+def geometry(entering, leaving):
+    return Statistics([], Notes()).of_streams([None] * len(entering), entering, leaving, None)
 
 
 def rms(x):
@@ -127,7 +132,7 @@ def test_every_detail_equals_a_plain_float64_computation(placement, objective, p
             "weight_norm": before.norm(),
             "update_ratio": (after - before).norm() / before.norm(),
         }
-        assert set(expected) == set(DETAIL_COLUMNS)
+        assert set(expected) == set(measured) - {"stream_norm_update"}
         for column, value in expected.items():
             assert measured[column][layer].item() == pytest.approx(value.item(), rel=1e-5, abs=1e-7), column
 
@@ -139,23 +144,22 @@ def test_probing_leaves_weights_buffers_and_generator_bit_identical(method):
         model, config = small_model(method, "depth=2", *dropout)
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
         torch.manual_seed(1)
-        if probed:
-            details, evaluation = (
-                Details(model, config, config.adam_eps),
-                Evaluation(model, config, [random_batch(config)]),
-            )
+        evaluation = Evaluation(layout_of(model), config, [random_batch(config)]) if probed else None
+
+        def update():
+            optimizer.step()
+            model.project()
+
         for step in range(3):
             batch = random_batch(config, step, padded=step == 1)
             model.set_progress(step)
             optimizer.zero_grad()
-            loss_of(model, batch).backward()
             if probed:
-                details.before_update(batch)
-            optimizer.step()
-            model.project()
-            if probed:
-                table = details.after_update()
+                table = details_of(model, batch, update)
                 results = [*evaluation.measure(), evaluation.drop_layers()[0]]
+            else:
+                loss_of(model, batch).backward()
+                update()
         if probed:
             optional = [name for name in table if "norm_input" in name or method == "shortcut=none"]
             assert [name for name in table if name not in optional and not table[name].isfinite().all()] == []
@@ -206,7 +210,7 @@ def test_long_rows_use_a_sample_of_the_queries(objective, monkeypatch):
         return measured_step(model, config, random_batch(config))
 
     whole = measure()
-    monkeypatch.setattr(statistics, "MOST_QUERIES", 32)
+    monkeypatch.setattr(activations, "MOST_QUERIES", 32)
     sampled = measure()
     assert not torch.equal(sampled["attn_entropy"], whole["attn_entropy"])
     torch.testing.assert_close(sampled["attn_entropy"], whole["attn_entropy"], rtol=0.03, atol=0)
@@ -219,24 +223,24 @@ def test_the_size_of_the_stacks_does_not_matter(monkeypatch):
         return measured_step(model, config, random_batch(config))
 
     at_once = measure()
-    monkeypatch.setattr(statistics.Stacked, "_CPU_VALUES", 700)
+    monkeypatch.setattr(activations.Stacked, "_CPU_VALUES", 700)
     torch.testing.assert_close(measure(), at_once)
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e20])
 def test_activation_statistics_survive_extreme_scales(scale):
     x, y = torch.randn(2, 2, 3, 5, 8, generator=torch.Generator().manual_seed(0))
-    geometry = statistics.geometry(scale * x, scale * y, None)
-    units = torch.tensor([scale, 1, 1, scale, 1])
-    torch.testing.assert_close(geometry / units, statistics.geometry(x, y, None))
-    torch.testing.assert_close(statistics.rms(scale * x, None) / scale, statistics.rms(x, None))
-    change = statistics.relative_change(scale * x, scale * y, None)
-    torch.testing.assert_close(change, statistics.relative_change(x, y, None))
+    found = geometry(scale * x, scale * y)
+    found |= {name: found[name] / scale for name in found.keys() & {"stream_mean", "stream_max_abs"}}
+    torch.testing.assert_close(found, geometry(x, y))
+    torch.testing.assert_close(activations.rms(scale * x, None) / scale, activations.rms(x, None))
+    change = activations.relative_change(scale * x, scale * y, None)
+    torch.testing.assert_close(change, activations.relative_change(x, y, None))
 
 
 def test_a_tiny_angle_is_resolved():
     entering, leaving = torch.tensor([1.0, 0.0]), torch.tensor([1.0, 1e-6])
-    angle = statistics.geometry(entering.view(1, 1, 1, 2), leaving.view(1, 1, 1, 2), None)[0, 2]
+    angle = geometry(entering.view(1, 1, 1, 2), leaving.view(1, 1, 1, 2))["angular_distance"]
     assert angle.item() == pytest.approx(1e-6 / math.pi, rel=1e-4)
 
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from normlab.data import Batches, load_corpus
+from normlab.model.declared import layout_of
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.evaluation import Evaluation, evenly_spaced, layers_to_drop, probe_rows
 from normlab.probe.passes import outermost_norms
@@ -36,7 +37,7 @@ def first_18_rows(model, batches):
 def test_update_lens_and_layer_drop_equal_cut_down_models(placement, padded):
     model, config = small_model(f"placement={placement}", "dropout=0.1", "probe.tokens=144")
     batches = [random_batch(config, seed, padded) for seed in range(3)]
-    evaluation = Evaluation(model, config, batches)
+    evaluation = Evaluation(layout_of(model), config, batches)
     assert evaluation.measure()[0] == 0
     _, initial = first_18_rows(with_blocks(model, range(3)), batches)
     loss_of(model, batches[0]).backward()
@@ -56,7 +57,7 @@ def test_update_lens_and_layer_drop_equal_cut_down_models(placement, padded):
 @pytest.mark.parametrize(("most", "tried"), [(3, [0, 3, 6]), (0, []), (99, list(range(7)))])
 def test_layers_that_are_not_tried_have_no_value(most, tried):
     model, config = small_model("depth=7", f"probe.drop_layers={most}")
-    deltas, errors = Evaluation(model, config, [random_batch(config)]).drop_layers()
+    deltas, errors = Evaluation(layout_of(model), config, [random_batch(config)]).drop_layers()
     assert errors.isnan().all(), "so few targets say nothing about their noise"
     assert deltas.isfinite().nonzero().flatten().tolist() == tried
 
@@ -97,7 +98,7 @@ def test_a_short_run_drops_fewer_layers_unless_the_sample_is_named():
 def test_the_error_of_layer_drop_is_its_scatter_between_samples():
     model, config = small_model("probe.tokens=100000")
     samples = [[random_batch(config, 10 * sample + part) for part in range(8)] for sample in range(40)]
-    found = [torch.stack(Evaluation(model, config, sample).drop_layers()) for sample in samples]
+    found = [torch.stack(Evaluation(layout_of(model), config, sample).drop_layers()) for sample in samples]
     deltas, errors = torch.stack(found).unbind(1)
     assert errors.mean(0).tolist() == pytest.approx(deltas.std(0).tolist(), rel=0.3)
 
@@ -105,7 +106,7 @@ def test_the_error_of_layer_drop_is_its_scatter_between_samples():
 @pytest.mark.parametrize("norm", options("norm"))
 def test_running_statistics_do_not_count_as_an_update(norm):
     model, config = small_model(f"norm={norm}")
-    evaluation = Evaluation(model, config, [random_batch(config)])
+    evaluation = Evaluation(layout_of(model), config, [random_batch(config)])
     loss_of(model, random_batch(config, seed=1))
     assert evaluation.measure()[0] == 0
 
@@ -134,4 +135,6 @@ def test_layer_drop_holds_for_every_method(method):
         return loss_of(other, batch).item()
 
     dropped = [loss(layers) - loss(range(3)) for layers in ([1, 2], [0, 2], [0, 1])]
-    assert Evaluation(model, config, [batch]).drop_layers()[0].tolist() == pytest.approx(dropped, abs=1e-5)
+    assert Evaluation(layout_of(model), config, [batch]).drop_layers()[0].tolist() == pytest.approx(
+        dropped, abs=1e-5
+    )

@@ -3,8 +3,9 @@ import math
 import pytest
 import torch
 
-from normlab.probe import statistics
+from normlab.probe.layers import AttentionLayers
 from normlab.probe.spectral import spectral_norms
+from normlab.probe.statistics.attention import attn_first_token
 
 CPU = torch.device("cpu")
 
@@ -42,4 +43,4 @@ def test_the_first_token_is_the_first_real_one_under_padding_on_the_left():
     real = torch.tensor([[False, False, True, True]])
     allowed = (real[:, None, None, :] | torch.eye(4, dtype=torch.bool)).tril()
     logits = torch.zeros(1, 1, 2, 4, 4).masked_fill(~allowed, -math.inf)
-    assert statistics.attention(logits, real)[0, 2].item() == pytest.approx((1 + 1 / 2) / 2)
+    assert attn_first_token(AttentionLayers([None], logits, real)).item() == pytest.approx((1 + 1 / 2) / 2)

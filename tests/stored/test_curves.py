@@ -69,7 +69,7 @@ def whole_run(settings):
     with tempfile.TemporaryDirectory() as out:
         small_run = [*QUICK, "steps=6", "warmup=2", "lr=1e-2", f"data.path={HERE / 'text.txt'}", "threads=1"]
         run = Run(launch(configure("recipe=classic", *small_run, *settings.split(), f"out={out}")).path)
-        assert not any("goes on without" in note for note in run.summary["notes"])
+        assert not any("measuring failed" in note for note in run.summary["notes"])
         probed = run.layers.query("step == 1 and layer == 1")[
             ["stream_rms", "attn_entropy", "token_similarity"]
         ]

@@ -50,7 +50,7 @@ def test_a_step_taken_again_draws_the_same_masks_and_counts_once(monkeypatch):
         stepper, batches = set_up("norm=batchnorm", "shortcut=dropout")
         measured = stepper(1, batches.train(1))
         assert ("exact_attention" in measured.occasional) == (limit == 0)
-        return measured.scalars, measured.layers, dict(stepper.model.named_buffers())
+        return measured.metrics, measured.layers, dict(stepper.model.named_buffers())
 
     torch.testing.assert_close(stepped(0), stepped(1e4))
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from normlab.cli.main import main
 from normlab.errors import ConfigError
 from normlab.model.encoder import Encoder
-from normlab.probe import gradients, norms, streams
+from normlab.probe import norms, streams, weights
 from normlab.sweeps import scan
 from normlab.trainer import limits, machine
 from normlab.trainer.step import Stepper
@@ -162,10 +162,11 @@ def test_without_float64_the_calls_for_norms_do_not_grow_with_depth(monkeypatch)
     for depth in (2, 12):
         expected = take(*set_up(f"depth={depth}"), step=2)
         with monkeypatch.context() as patch:
-            for module in (gradients, streams):
+            for module in (weights, streams):
                 patch.setattr(module, "norms", counted)
             calls = Calls()
-            torch.testing.assert_close(take(*set_up(f"depth={depth}"), step=2), expected)
+            # The values are float32, and the two ways round differently.
+            torch.testing.assert_close(take(*set_up(f"depth={depth}"), step=2), expected, rtol=1e-6, atol=0)
         counts.append(calls.count)
     assert counts[0] == counts[1] < 200
 

@@ -119,6 +119,8 @@ TESTED_ELSEWHERE = {
     "tokenizer",
     "independent_decay",
     "spike_guard",
+    "statistic",
+    "ffn",
 }
 
 

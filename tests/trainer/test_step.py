@@ -10,7 +10,7 @@ import torch
 
 from normlab.optim.schedules import learning_rate
 from normlab.trainer import checkpoints, machine
-from normlab.trainer.step import LAYER_COLUMNS, Stepper
+from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
 from stepping import length, plain_loss, set_up, take
 from support import configure
@@ -83,7 +83,7 @@ def test_the_first_step_records_the_same_whatever_the_execution(change):
     )
     for name in ("loss", "grad_norm", "log_z"):
         assert other_scalars[name] == pytest.approx(scalars[name], rel=1e-5)
-    for name in LAYER_COLUMNS:
+    for name in layers:
         np.testing.assert_allclose(other_layers[name], layers[name], rtol=1e-5, err_msg=name)
 
 
@@ -94,7 +94,7 @@ def test_half_precision_records_unscaled_norms(precision, scale):
     if scale:
         stepper.scaler = torch.amp.GradScaler("cpu", init_scale=scale)
     (_, half), (_, full) = take(stepper, batches), take(*set_up("activation=gelu"))
-    for name in LAYER_COLUMNS:
+    for name in full:
         np.testing.assert_allclose(half[name], full[name], rtol=0.01 if scale else 0.05, err_msg=name)
 
 
@@ -134,8 +134,8 @@ def test_a_step_never_asks_the_device_for_a_value(method, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
     stepper = Stepper(on_cpu.config, on_cpu.model.head.out_features, World(torch.device("meta")))
     measured = stepper(1, batches.train(1))
-    assert measured.layers.is_meta and measured.details["update_ratio"].is_meta and measured.scalars.is_meta
-    assert stepper.notes == []
+    assert measured.layers["stream_rms"].is_meta and measured.details["update_ratio"].is_meta
+    assert not stepper.recorder.sink.notes.texts
 
 
 @pytest.mark.parametrize(

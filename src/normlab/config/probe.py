@@ -7,17 +7,17 @@ from normlab.config.section import Count, Section, Whole
 
 # A deep Post-LN stack can collapse within twenty steps.
 _EARLY_STEPS = (5, 10, 20)
-_PROBED = Meaning(void=lambda s: s["probe.every"] == 0 and "probe.every=0 turns the probes off")
+PROBED = Meaning(void=lambda s: s["probe.every"] == 0 and "probe.every=0 turns the probes off")
 
 
 class ProbeConfig(Section):
     every: Whole
     """Steps between records of the cheap per-layer columns; 0 turns all probes off."""
-    detail_every: Annotated[Count, _PROBED] = 50
+    detail_every: Annotated[Count, PROBED] = 50
     """Steps between records of the columns that need a pass of their own."""
-    tokens: Annotated[Count | Literal["auto"], _PROBED] = "auto"
+    tokens: Annotated[Count | Literal["auto"], PROBED] = "auto"
     """Validation text for the model update, the logit lens and layer drop."""
-    drop_layers: Annotated[Whole, _PROBED] = 48
+    drop_layers: Annotated[Whole, PROBED] = 48
     """How many evenly spaced layers are dropped in turn at the end, at most."""
 
     def layers_due(self, step: int, last: int | None = None) -> bool:

@@ -8,7 +8,7 @@ from normlab.config.data import DataConfig, TokenizerConfig
 from normlab.config.judge import Thresholds
 from normlab.config.meaning import EXECUTION, FIXED, MODEL, SCANNED, Meaning
 from normlab.config.method import Method
-from normlab.config.probe import ProbeConfig
+from normlab.config.probe import PROBED, ProbeConfig
 from normlab.config.section import Count, NonNegative, Positive, Section, Share, Whole
 from normlab.config.skips import BatchNumbers
 
@@ -88,6 +88,7 @@ class Config(Section):
     schedule: Method
     optimizer: Annotated[Method, Meaning(fixed="name", neutral="adamw")]
     parametrization: Annotated[Method, MODEL, Meaning(neutral="standard")]
+    statistic: Annotated[Method, Meaning(neutral="none"), PROBED, _CHECKED]
 
     size: Annotated[str, MODEL]
     recipe: Annotated[str, MODEL, Meaning(neutral="classic")]

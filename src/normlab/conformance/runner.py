@@ -10,7 +10,7 @@ from normlab.config import Config
 from normlab.conformance import execution, leaks, wiring
 from normlab.conformance.trial import Failed, NotApplicable
 from normlab.errors import NormlabError
-from normlab.probe.failures import describe
+from normlab.probe.notes import describe
 
 CHECKS: dict[str, Callable[[Config], str | None]] = {
     "stream": wiring.stream,

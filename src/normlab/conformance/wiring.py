@@ -13,17 +13,18 @@ from normlab.conformance.trial import (
     batch,
     build,
     disturb,
+    loss_of,
     observe,
     require_finite,
 )
-from normlab.errors import ConfigError
 from normlab.model.declared import layout_of
-from normlab.model.roles import probe_groups
 from normlab.model.site import Site
 from normlab.model.stream import current, states
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.details import Details
 from normlab.probe.evaluation import Evaluation
+from normlab.probe.measuring import statistics_of
+from normlab.probe.recorder import Recorder
+from normlab.probe.sink import Sink
 
 _HALF_ERROR = 0.01
 
@@ -54,8 +55,8 @@ def stream(config: Config) -> None:
 def parameters(config: Config) -> None:
     """Every parameter gets a gradient at every step, and is counted in exactly one gradient column."""
     model, (tokens, real) = build(config), batch()
-    layers, outside = probe_groups(layout_of(model))
-    counts = Counter([*(p for layer in layers for part in layer for p in part), *outside])
+    layout = layout_of(model)
+    counts = Counter([*(p for block in layout.blocks for p in block.parameters), *layout.outside])
     for leaf in _leaves(model(tokens, real)):
         if leaf not in counts:
             raise Failed(
@@ -79,13 +80,16 @@ def probes(config: Config) -> None:
     """The per-layer statistics, the method's own numbers, the logit lens and layer drop can be measured."""
     model, (tokens, real) = build(config, batch_size=16), batch()
     scored = DeviceBatch(tokens, real, real.flatten().nonzero()[:, 0], tokens[real])
-    details, evaluation = Details(model, model.config, None), Evaluation(model, model.config, [scored])
+    layout, sink = layout_of(model), Sink()
+    recorder = Recorder(layout, sink, own=statistics_of(config))
+    evaluation = Evaluation(layout, model.config, [scored])
     observe(model, tokens, real)
-    try:
-        details.before_update(scored)
-    except ConfigError as error:
-        raise Failed(str(error)) from None
-    details.after_update()
+    recorder.after_update(
+        recorder.after_backward({}, True, loss=lambda: loss_of(model(tokens, real), tokens, real))
+    )
+    recorder.extra_pass(scored, 16)
+    if sink.notes.texts:
+        raise Failed(" ".join(sink.notes.texts).removesuffix(" Training goes on."))
     evaluation.measure()
     evaluation.drop_layers()
 

@@ -31,6 +31,6 @@ def _fastest_step(config: Config) -> float:
         for step in range(1, _STEPS + 1):
             started = time.perf_counter()
             # Reading the result waits for the device.
-            stepper(min(step, config.steps), batch).scalars.tolist()
+            stepper(min(step, config.steps), batch).metrics["skipped"].item()
             seconds.append(time.perf_counter() - started)
     return min(seconds)

@@ -6,9 +6,10 @@ and the one pass that matters from the other in either kind of gradient checkpoi
 
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,15 +17,17 @@ from torch import Tensor, nn
 
 from normlab.external.attention import AttentionObserver, Inputs, attention_statistics
 from normlab.external.hooks import Hook, first_stream, streams
-from normlab.external.notes import Notes
 from normlab.external.padding import Padding, sampled_rows
 from normlab.external.stream_gradient import StreamGradient, ZeroGradWatch
-from normlab.external.tensors import Columns, vector
-from normlab.probe import statistics
+from normlab.probe.activations import first_rows, rms
+from normlab.probe.measuring import Statistics
 from normlab.probe.norms import norms, scaled_norm
+from normlab.probe.notes import Notes
 from normlab.probe.passes import outermost_norms
-from normlab.probe.statistics import ATTENTION_COLUMNS, GEOMETRY_COLUMNS, NORM_INPUT_COLUMNS
+from normlab.probe.statistic import Statistic
+from normlab.probe.tensors import Columns, vector
 
+NORM_INPUTS = ("attn_norm_input_rms", "ffn_norm_input_rms")
 FAILED = "The columns from activations are left out from here on"
 _NOT_SEEN = (
     "The blocks' outputs were not seen, so only parameters were measured. "
@@ -38,14 +41,15 @@ _UNKNOWN_SUM = "stream_grad_norm is NaN where reentrant checkpointing meets reta
 
 
 @dataclass(eq=False)
-class Call:
+class BlockCall:
     """One forward call of one block."""
 
     size: Tensor | None = None
     values: Tensor | int = 0
     """How many real entries the output has."""
     gradient: StreamGradient = field(default_factory=StreamGradient)
-    details: Columns = field(default_factory=dict)
+    of_stream: Columns = field(default_factory=dict)
+    of_attention: Columns | None = None
     is_bypassed: bool = False
     """Whether the block gave back its input untouched."""
 
@@ -54,7 +58,7 @@ class Call:
 class _Running:
     """What is held only until the block returns."""
 
-    call: Call
+    call: BlockCall
     inputs: list[Tensor]
     version: int | None
     entering: Tensor | None = None
@@ -86,18 +90,20 @@ class _SeveralOutputs:
 
 
 class Activations:
-    def __init__(self, model: nn.Module, blocks: Mapping[str, nn.Module], notes: Notes) -> None:
+    def __init__(
+        self, model: nn.Module, blocks: Mapping[str, nn.Module], notes: Notes, own: Sequence[Statistic]
+    ) -> None:
         self.detailed = False
         """Whether the coming forward passes also take the expensive statistics."""
-        self._notes = notes
+        self._notes, self._statistics, self._blocks = notes, Statistics(own, notes), list(blocks.values())
         self._padding = Padding(model, list(blocks), self._hook)
         self._handles = self._padding.handles
         self._observing = ExitStack()
         self._running: dict[int, _Running] = {}
         self._called: dict[int, None] = {}
         self._order = list(range(len(blocks)))
-        self._latest: list[Call | None] = [None] * len(blocks)
-        self._reached: list[list[Call]] = [[] for _ in blocks]
+        self._latest: list[BlockCall | None] = [None] * len(blocks)
+        self._reached: list[list[BlockCall]] = [[] for _ in blocks]
         self._outputs, self._zero_grad = _SeveralOutputs(), ZeroGradWatch(model.parameters())
         self._time_first = [
             any(getattr(part, "batch_first", True) is False for part in block.modules())
@@ -139,7 +145,7 @@ class Activations:
                 calls.pop().gradient.clear()
 
     def measure(self, device: torch.device, loss_scale: Tensor | float) -> tuple[Columns, Columns]:
-        """Of the calls since the last reset: vectors by layer that add up over ranks, and the detail columns.
+        """Of the calls since the last reset: STREAM_VECTORS, and the detail columns.
 
         Without the stream, only `calls` is given; without any call, nothing.
         """
@@ -150,16 +156,16 @@ class Activations:
                 self._notes.add(_NOT_SEEN)
             return {}, {}
         zero, absent = torch.zeros((), device=device), torch.full((), math.nan, device=device)
-        found = [calls[0].details if calls else {} for calls in layers]
-        names = list(dict.fromkeys(name for details in found for name in details))
+        firsts = [calls[0] if calls else BlockCall() for calls in layers]
+        found = [call.of_attention or {} for call in firsts]
         vectors = {"calls": vector([sum(not call.is_bypassed for call in calls) for calls in layers], device)}
         if self._outputs.hide_the_stream():
             self._notes.add(_SEVERAL)
-            names = [name for name in names if name in ATTENTION_COLUMNS]
         else:
+            found = [call.of_stream | row for call, row in zip(firsts, found, strict=True)]
             most = max(map(len, layers))
 
-            def total(value: Callable[[Call], Tensor | None]) -> Tensor:
+            def total(value: Callable[[BlockCall], Tensor | None]) -> Tensor:
                 rows = [[value(call) for call in calls] + [None] * (most - len(calls)) for calls in layers]
                 cells = [zero if x is None else x.to(device) for row in rows for x in row]
                 return scaled_norm(torch.stack(cells).view(-1, most))
@@ -167,21 +173,20 @@ class Activations:
             counts = [sum(call.values for call in calls) for calls in layers]
             on_device = any(isinstance(count, Tensor) for count in counts)
             vectors |= {
-                "stream_size": total(lambda call: call.size),
-                "stream_gradient": total(lambda call: call.gradient.norm) / loss_scale,
-                "stream_values": torch.stack(
-                    [zero + (n.to(device) if isinstance(n, Tensor) else n) for n in counts]
-                )
+                "size": total(lambda call: call.size),
+                "gradient": total(lambda call: call.gradient.norm) / loss_scale,
+                "values": torch.stack([zero + (n.to(device) if isinstance(n, Tensor) else n) for n in counts])
                 if on_device
                 else vector(list(map(float, counts)), device),
             }
             if any(call.gradient.is_unknown for calls in self._reached for call in calls):
                 self._notes.add(_UNKNOWN_SUM)
+        names = dict.fromkeys(name for row in found for name in row)
         return vectors, {
             name: torch.stack([row.get(name, absent).to(absent) for row in found]) for name in names
         }
 
-    def _counted_calls(self) -> list[list[Call]]:
+    def _counted_calls(self) -> list[list[BlockCall]]:
         reached = [self._reached[layer] for layer in self._order]
         if not all(call.gradient.is_partial for calls in reached for call in calls):
             reached = [[call for call in calls if not call.gradient.is_partial] for calls in reached]
@@ -204,7 +209,7 @@ class Activations:
             return
         inputs = list(streams([args, kwargs]))
         self._outputs.enter(inputs)
-        running = self._running[layer] = _Running(Call(), inputs, _version(inputs))
+        running = self._running[layer] = _Running(BlockCall(), inputs, _version(inputs))
         if self.detailed:
             if inputs and inputs[0].ndim == 3:
                 running.entering = inputs[0].detach().clone()
@@ -218,15 +223,16 @@ class Activations:
             running.norm_inputs.append(given.detach().clone())
 
     def _on_attention(self, layer: int, running: _Running, rebuild: Callable[[], Inputs | None]) -> None:
-        details, entering = running.call.details, running.entering
+        call, entering = running.call, running.entering
         # In a decoder the first attention is the block's own; the second looks at the encoder.
-        if ATTENTION_COLUMNS[0] in details or (inputs := rebuild()) is None:
+        if call.of_attention is not None or (inputs := rebuild()) is None:
             return
         if entering is not None and len(entering) != entering.shape[1] == inputs.k.shape[2]:
             # The tokens come second, whatever the block does to suit an attention with batch_first=False.
             self._time_first[layer] = False
         real = None if entering is None else self._padding.real(layer)
-        details |= zip(ATTENTION_COLUMNS, attention_statistics(inputs, real), strict=True)
+        measure = partial(self._statistics.of_logits, [self._blocks[layer]])
+        call.of_attention = attention_statistics(inputs, real, measure)
 
     def _leave(self, layer: int, block: nn.Module, args: Any, result: Any) -> None:
         running, outputs = self._running.pop(layer, None), list(streams(result))
@@ -239,7 +245,7 @@ class Activations:
         call.size = norms([x if real is None else x.where(real[..., None], 0)])[0]
         call.values = x.numel() if real is None else real.sum() * x.shape[-1]
         if running.entering is not None and x.ndim == 3:
-            with torch.autocast(x.device.type, enabled=False):
+            with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
                 self._add_details(layer, running, running.entering.to(x.device), output)
         self._latest[layer] = call
         if output.grad_fn is not None:
@@ -247,21 +253,20 @@ class Activations:
 
     def _add_details(self, layer: int, running: _Running, entering: Tensor, leaving: Tensor) -> None:
         first, real = self._batch_first(layer, entering)
-        chosen = statistics.first_rows(len(first)) if real is None else sampled_rows(real.any(1))
-        real, details = None if real is None else real[chosen], running.call.details
+        chosen = first_rows(len(first)) if real is None else sampled_rows(real.any(1))
+        real, details = None if real is None else real[chosen], running.call.of_stream
 
         def rows(x: Tensor) -> Tensor:
             return self._batch_first(layer, x.to(entering.device))[0][chosen][None]
 
         if entering.shape == leaving.shape:
-            found = statistics.geometry(rows(entering), rows(leaving), real)[0]
-            details |= zip(GEOMETRY_COLUMNS, found, strict=True)
+            found = self._statistics.of_streams([self._blocks[layer]], rows(entering), rows(leaving), real)
+            details |= {name: values[0] for name, values in found.items()}
         # Only with one norm for each is it plain which sub-layer a norm serves.
-        if len(running.norm_inputs) == len(NORM_INPUT_COLUMNS):
-            sizes = (statistics.rms(rows(x), real)[0] for x in running.norm_inputs)
-            details |= zip(NORM_INPUT_COLUMNS, sizes, strict=True)
+        if len(running.norm_inputs) == len(NORM_INPUTS):
+            details |= zip(NORM_INPUTS, (rms(rows(x), real)[0] for x in running.norm_inputs), strict=True)
 
-    def _on_gradient(self, layer: int, call: Call, gradient: Tensor | None) -> None:
+    def _on_gradient(self, layer: int, call: BlockCall, gradient: Tensor | None) -> None:
         if self._zero_grad.has_happened():
             self.forget_gradients()
         if gradient is not None:

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from normlab.external.padding import sampled_rows
-from normlab.probe import statistics
-from normlab.probe.statistics import sampled_queries, wide
+from normlab.probe.activations import sampled_queries, wide
+from normlab.probe.tensors import Columns
 
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 # Additive masks hide a key with -inf, the type's least value or, as in the first BERT, -10000.
@@ -91,8 +91,10 @@ def _of_multihead(given: dict[str, Any]) -> Inputs | None:
 
 
 @torch.no_grad()
-def attention_statistics(inputs: Inputs, real: Tensor | None) -> Tensor:
-    """[ATTENTION_COLUMNS]. `real` is [B, queries], false at padding."""
+def attention_statistics(
+    inputs: Inputs, real: Tensor | None, measure: Callable[[Tensor, Tensor | None], Columns]
+) -> Columns:
+    """`real` is [B, queries], false at padding. `measure` takes the logits as a stack of one layer."""
     q, k = inputs.q, inputs.k
     shape, queries = (*q.shape[:3], k.shape[2]), sampled_queries(q.shape[2])
     real = real.to(q.device) if real is not None and real.shape == (len(q), q.shape[2]) else None
@@ -110,8 +112,8 @@ def attention_statistics(inputs: Inputs, real: Tensor | None) -> Tensor:
             logits = logits.masked_fill(at_query[queries, None] < at_key, -math.inf)
         for mask in (mask[rows] for mask in masks):
             logits = (logits if mask.dtype == torch.bool else logits + mask).where(_visible(mask), -math.inf)
-        found = statistics.attention(logits[None], None if real is None else real[rows, queries])[0]
-    return found.where(filled.any(), math.nan)
+        found = measure(logits[None], None if real is None else real[rows, queries])
+    return {name: values[0].where(filled.any(), math.nan) for name, values in found.items()}
 
 
 def _visible(mask: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from normlab.errors import ConfigError
-from normlab.external.tensors import Columns, vector
+from normlab.probe.tensors import Columns, vector
 
 
 def unwrapped(optimizer: Any) -> Any:

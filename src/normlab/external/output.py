@@ -1,28 +1,21 @@
 """Where the record of a user's own loop goes: its run folder, and from there TensorBoard and W&B."""
 
-import hashlib
 import re
 import sys
 import time
 import uuid
+import warnings
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from normlab.errors import ConfigError, RunError
 from normlab.external.active_wandb import ActiveWandbRun
-from normlab.external.notes import Notes
-from normlab.external.tensors import Columns
-from normlab.judge import judge
 from normlab.loggers import Mirrors
+from normlab.probe.sink import Sink
 from normlab.runs import Run, RunWriter
-from normlab.runs.folder import HISTORY
-from normlab.runs.table import SUFFIX, Table
 
 _FLUSH_EVERY = 10
 _FLUSH_AFTER_S = 5.0
@@ -48,11 +41,15 @@ def checked_logger(logger: Any) -> str | None:
     return logger
 
 
-class Output:
-    """Rows wait on the device, so that most steps need not wait for it."""
+def warn(text: str) -> None:
+    warnings.warn(f"normlab: {text}", stacklevel=3)
 
-    def __init__(self, out: Path, config: dict[str, Any], notes: Notes, resume: Resume | None) -> None:
-        self._notes, self._first = notes, resume.step if resume else 0
+
+class Output:
+    """Gives `sink` its folder, and says when it is flushed."""
+
+    def __init__(self, out: Path, config: dict[str, Any], sink: Sink, resume: Resume | None) -> None:
+        self._sink, self._notes, self._first = sink, sink.notes, resume.step if resume else 0
         earlier = _earlier_run(resume, config["depth"])
         slug = re.sub(r"[^\w.]+", "_", config["name"], flags=re.ASCII).strip("_.")[:40] or "probe"
         path = out / f"{slug}-d{config['depth']}-{uuid.uuid4().hex[:8]}"
@@ -61,31 +58,22 @@ class Output:
         )
         if earlier and goes_on and earlier.path.parent.resolve() == out.resolve():
             path = out / earlier.path.name
-        self.writer = RunWriter(path).__enter__()
+        self.writer = sink.writer = RunWriter(path).__enter__()
         if earlier and earlier.path.name != path.name:
             self.writer.inherit_history(earlier)
         elif earlier and earlier.last_step > self._first:
             # The steps after the checkpoint may hold the very failure that the user went back from.
             self.writer.inherit_history(aside := Run(self.writer.set_aside()))
-            notes.add(
+            sink.notes.add(
                 f"The run was resumed after step {self._first}. The record before that is in {aside.path}."
             )
         elif self._first and not earlier:
-            notes.add(f"The run was resumed after step {self._first}, and no earlier record was found.")
-        self.writer.begin(config, self._first, source="probe", notes=list(notes.texts))
-        self._waiting: list[tuple[str, int, Columns]] = []
-        self._logged: dict[str, dict[int, Tensor]] = {}
+            sink.notes.add(f"The run was resumed after step {self._first}, and no earlier record was found.")
+        self.writer.begin(config, self._first, source="probe", notes=list(sink.notes.texts))
         self._loggers = _LOGGERS[config.get("logger", "none")]
         self._mirrors: Mirrors | None = None
         self._wandb: ActiveWandbRun | None = None
         self._started = self._flushed = time.perf_counter()
-
-    def add(self, table: str, step: int, columns: Columns) -> None:
-        if columns:
-            self._waiting.append((table, step, columns))
-
-    def add_logged(self, name: str, step: int, value: Tensor) -> None:
-        self._logged.setdefault(name, {})[step] = value
 
     def end_step(self, step: int) -> None:
         if self._mirrors is None:
@@ -94,16 +82,7 @@ class Output:
             self.flush()
 
     def flush(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        # The steps go last, so that a reader who sees a step also finds its layers.
-        waiting.sort(key=lambda row: (row[0] == "steps", row[0]))
-        for (table, names), group in groupby(waiting, key=lambda row: (row[0], tuple(row[2]))):
-            rows = {step: torch.stack(list(columns.values()), -1) for _, step, columns in group}
-            self.writer.append(table, names, list(rows), torch.stack(list(rows.values())).cpu().numpy())
-        while self._logged:
-            self._write_logged(*self._logged.popitem())
-        if list(self._notes.texts) != self.writer.summary["notes"]:
-            self.writer.update(notes=list(self._notes.texts))
+        self._sink.flush()
         if self._mirrors:
             self._mirrors.sync()
         if self._wandb and _NO_WANDB not in self._notes.failed:
@@ -115,15 +94,9 @@ class Output:
         try:
             with self._notes.guard("The last steps are missing"):
                 self.flush()
-                self.writer.sync()
-            run = Run(self.writer.path)
-            if _looks_clipped(run):
+            if _looks_clipped(Run(self.writer.path)):
                 self._notes.add(_CLIPPED, warn=True)
-            seconds = round(time.perf_counter() - self._started, 1)
-            result = {"status": status, "steps_done": run.last_step, "seconds": seconds}
-            result["val_loss"] = next(iter(run.series("val_loss")[1][-1:].tolist()), None)
-            run.summary = self.writer.summary | result
-            self.writer.update(**result, **judge(run).as_summary(), notes=list(self._notes.texts))
+            self._sink.conclude(status, seconds=round(time.perf_counter() - self._started, 1))
         finally:
             try:
                 if traceback is not None:
@@ -135,14 +108,6 @@ class Output:
                         self._wandb.close(self.writer.summary)
             finally:
                 self.writer.__exit__(None, None, None)
-
-    def _write_logged(self, name: str, values: dict[int, Tensor]) -> None:
-        """Each name has a table of its own, as it may come at any steps. Its file's name must suit any disk."""
-        table = f"logged-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
-        if (path := self.writer.path / HISTORY / (table + SUFFIX)).exists():
-            # A value that is logged twice for one step replaces the first.
-            Table.open(path).cut_after(min(values) - 1)
-        self.writer.append(table, [name], list(values), [[value.item()] for value in values.values()])
 
     def _open_mirrors(self) -> None:
         """At the first step, by which a framework has started its own W&B run."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from normlab.external.hooks import Hook
-from normlab.probe.statistics import first_rows
+from normlab.probe.activations import first_rows
 
 # For each argument, whether a value other than zero marks a real token.
 _MASKS = {"attention_mask": True, "real": True, "src_key_padding_mask": False, "tgt_key_padding_mask": False}

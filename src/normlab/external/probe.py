@@ -13,6 +13,7 @@ from normlab.errors import ConfigError, RunError
 from normlab.external.blocks import Blocks
 from normlab.external.recording import Recording
 from normlab.external.step_order import StepOrder
+from normlab.probe.statistic import Statistic
 
 
 class Probe:
@@ -29,7 +30,7 @@ class Probe:
     `blocks` is a list of modules, its dotted name or their class, where the guess is wrong. `optimizer`, one
     or a list, adds the rate and the columns on Adam's eps. `scaler` takes a GradScaler's factor out of the
     gradients. `floor_loss` is the loss to beat: without it a run can be judged diverged, but not learned or
-    stalled. `logger` is "tensorboard", "wandb" or "all".
+    stalled. `logger` is "tensorboard", "wandb" or "all". `statistics` adds columns of your own.
     """
 
     path: Path | None
@@ -46,6 +47,7 @@ class Probe:
         floor_loss: float | None = None,
         name: str | None = None,
         logger: str | None = None,
+        statistics: Statistic | Sequence[Statistic] = (),
     ) -> None:
         self._recording = Recording(
             model,
@@ -56,6 +58,7 @@ class Probe:
             floor_loss=floor_loss,
             name=name,
             logger=logger,
+            statistics=statistics,
         )
         self.path, self._closed = self._recording.path, False
         self._order = StepOrder(self._recording) if self._recording.is_active else None

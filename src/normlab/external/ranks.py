@@ -1,6 +1,8 @@
-"""Combine what the ranks of a distributed run have measured."""
+"""The ranks of a user's run, of which some may have no probe, or one that has failed."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,7 +10,8 @@ import torch.distributed as dist
 from torch import nn
 
 from normlab.errors import ConfigError
-from normlab.external.tensors import Columns, is_distributed
+from normlab.probe.ranks import Ranks
+from normlab.probe.tensors import Columns, is_distributed
 
 
 def is_sharded(model: nn.Module) -> bool:
@@ -31,48 +34,53 @@ def _is_fsdp(module: nn.Module) -> bool:
     return hasattr(module, "set_requires_gradient_sync")
 
 
-class Ranks:
+class ProbedRanks(Ranks):
     """With `together`, the ranks exchange their numbers. Otherwise the first records what it sees itself."""
 
     def __init__(self, model: nn.Module, together: bool) -> None:
         active = dist.is_available() and dist.is_initialized()
         self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if active else (0, 1)
-        self.together = together and self.world > 1
+        sharded = is_sharded(model)
+        super().__init__(torch.device("cpu"), self.world if together or sharded else 1, sharded)
+        self._has_answered = False
         if self.together:
             names = hashlib.sha256(repr([name for name, _ in model.named_parameters()]).encode()).hexdigest()
             self._keys = [f"normlab/{names}/{rank}" for rank in range(self.world)]
             self._store = dist.distributed_c10d._get_default_store()
             self._store.set(self._keys[self.rank], "")
 
+    @property
+    def together(self) -> bool:
+        return self.size > 1
+
+    @property
+    def can_join(self) -> bool:
+        """A user's model may be sharded in any way."""
+        return not self.sharded
+
     def confirm(self, device: torch.device) -> None:
         """After the first backward pass: give up the exchange if a rank has no probe, as it would never answer."""
+        self.device = device
         if self.together:
             # The gradients' reduction is then complete, so every rank is past the making of its probe.
             torch.ones((), device=device).item()
-            self.together = self._store.check(self._keys)
+            self.size = self.size if self._store.check(self._keys) else 1
 
-    def share(self, parameter: Any) -> float:
-        """The part of a sum over all ranks that counts each of the parameter's entries once."""
-        shards = 1
-        if is_distributed(parameter):
-            for dim, placement in enumerate(parameter.placements):
-                shards *= 1 if placement.is_replicate() else parameter.device_mesh.size(dim)
-        return shards / self.world
+    @contextmanager
+    def exchange(self) -> Iterator[None]:
+        """Around one `gather`. If this rank does not get that far, the others' raises instead of waiting."""
+        self._has_answered = False
+        try:
+            yield
+        finally:
+            if self.together and not self._has_answered:
+                self._lengths(0)
 
-    def gather(self, vectors: Columns | None, device: torch.device) -> Columns | None:
-        """Each vector as [ranks, entries]; None on all ranks if one of them has failed and gives None."""
-        if not self.together:
-            return None if vectors is None else {name: values[None] for name, values in vectors.items()}
-        sizes = [len(values) for values in (vectors or {}).values()]
-        # Gradients that are offloaded to the CPU still travel by NCCL.
-        via = torch.device("cuda") if dist.get_backend() == "nccl" and device.type != "cuda" else device
-        lengths = self._all(torch.tensor([sum(sizes)], device=via)).flatten().tolist()
-        if vectors is None or len(set(lengths)) > 1:
-            return None
-        table = self._all(torch.cat(list(vectors.values())).to(via)).to(device)
-        return dict(zip(vectors, table.split(sizes, dim=1), strict=True))
+    def gather(self, vectors: Columns) -> Columns:
+        if self.together and len(self._lengths(sum(map(len, vectors.values())))) > 1:
+            raise RuntimeError("the probe failed on another rank")
+        return super().gather(vectors)
 
-    def _all(self, own: torch.Tensor) -> torch.Tensor:
-        rows = [torch.empty_like(own) for _ in range(self.world)]
-        dist.all_gather(rows, own)
-        return torch.stack(rows)
+    def _lengths(self, own: int) -> set[int]:
+        self._has_answered = True
+        return set(self._all(torch.tensor([own], device=self.device)).flatten().tolist())

@@ -4,12 +4,12 @@ A step has three moments: `capture` after the last backward pass, `commit` when 
 `updated` after the optimiser's step. Where ranks work together, all of them make the same calls.
 """
 
+import hashlib
 import math
 import os
 import platform
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -22,39 +22,19 @@ from normlab.config.probe import ProbeConfig
 from normlab.errors import ConfigError
 from normlab.external import activations
 from normlab.external.blocks import Blocks, find_blocks
-from normlab.external.notes import Notes
+from normlab.external.discovery import discover_layout
 from normlab.external.optimizers import Optimizers
-from normlab.external.output import Output, Resume, checked_logger
-from normlab.external.parameter_roles import Matrix
-from normlab.external.ranks import Ranks, is_sharded, splits_only_batches
-from normlab.external.tensors import Columns
-from normlab.external.weights import Weights
-from normlab.probe.norms import scaled_norm
-from normlab.probe.statistics import NORM_INPUT_COLUMNS
+from normlab.external.output import Output, Resume, checked_logger, warn
+from normlab.external.ranks import ProbedRanks, is_sharded, splits_only_batches
+from normlab.probe.measuring import checked_statistics
+from normlab.probe.recorder import Measured, Recorder
+from normlab.probe.sink import Sink
+from normlab.probe.statistic import Statistic
+from normlab.probe.tensors import Columns
 
 _SCHEDULE = ProbeConfig(every=1)
 _STOPPED = "The record ends early"
-_NO_MATRICES = "The columns from matrices are NaN at some steps"
 _MEASURED = ("step", "layer", "loss", "floor", "grad_norm", "outer_grad_norm", "skipped")
-_STREAM_VECTORS = ("calls", "stream_size", "stream_gradient", "stream_values")
-_MATRIX_VECTORS = ("matrix_gradients", "matrix_sizes")
-
-
-@dataclass(frozen=True)
-class _Captured:
-    vectors: Columns
-    """Norms and counts, which are combined over the ranks."""
-    has_streams: bool
-    details: Columns
-    rates: Columns
-
-
-@dataclass(frozen=True)
-class _AwaitingUpdate:
-    step: int
-    columns: Columns
-    sizes: Tensor
-    trained: set[Matrix]
 
 
 class Recording:
@@ -74,6 +54,7 @@ class Recording:
         floor_loss: float | None = None,
         name: str | None = None,
         logger: str | None = None,
+        statistics: Statistic | Sequence[Statistic] = (),
         all_ranks: bool = False,
         resume: Resume | None = None,
         clip: float | None = None,
@@ -81,20 +62,17 @@ class Recording:
     ) -> None:
         self.model = model = _unwrapped(model)
         self._blocks = find_blocks(model, blocks)
-        self.optimizers, self.notes = Optimizers(optimizer, scaler), Notes()
-        floor_loss, logger, self._sharded = (
-            checked_floor(floor_loss),
-            checked_logger(logger),
-            is_sharded(model),
-        )
-        self._ranks = Ranks(model, together=all_ranks or self._sharded)
+        self.optimizers, self._sink = Optimizers(optimizer, scaler), Sink(notify=warn)
+        self.notes, self._own = self._sink.notes, checked_statistics(statistics)
+        floor_loss, logger = checked_floor(floor_loss), checked_logger(logger)
+        self._ranks = ProbedRanks(model, together=all_ranks)
         self.steps = resume.step if resume else 0
         self.last_skipped: Tensor | None = None
-        self._weights: Weights | None = None
-        self._captured: _Captured | None = None
-        self._awaiting: _AwaitingUpdate | None = None
-        self._device, self._has_begun = torch.device("cpu"), False
-        self._has_skipped_layers: Tensor | bool = False
+        self._recorder: Recorder | None = None
+        self._captured: Measured | None = None
+        self._awaiting: tuple[int, Measured] | None = None
+        """A step whose details lack the update."""
+        self._has_begun = False
         self.on_close: list[Callable[[], object]] = []
         self._output: Output | None = None
         self._activations: activations.Activations | None = None
@@ -104,7 +82,7 @@ class Recording:
             config = {"name": str(name or kind), "model": kind, "depth": len(self._blocks)}
             config |= {"lr": self.optimizers.peak_rate(), "clip": clip or None, "logger": logger}
             config = {key: value for key, value in config.items() if value is not None}
-            self._output = Output(Path(out).expanduser(), config, self.notes, resume)
+            self._output = Output(Path(out).expanduser(), config, self._sink, resume)
             self._output.writer.update(floor_loss=floor_loss, blocks=list(self._blocks))
         self.path = self._output.writer.path if self._output else None
         if not splits_only_batches(model):
@@ -112,7 +90,7 @@ class Recording:
         if without_activations:
             self.notes.add(f"Activations were not measured: {without_activations}.")
         elif self.is_active:
-            self._activations = activations.Activations(model, self._blocks, self.notes)
+            self._activations = activations.Activations(model, self._blocks, self.notes, self._own)
             self._activations.detailed = self._details_due()
 
     def has_unrecorded_backward(self) -> bool:
@@ -145,64 +123,63 @@ class Recording:
         if self.is_active and not self._has_begun:
             self._begin()
         self._captured = None
-        if self.is_active and self._weights and _STOPPED not in self.notes.failed:
-            with self.notes.guard(_STOPPED):
-                self._captured = self._measure(self._weights)
+        if self.is_active:
+            with self.notes.guard(_STOPPED), self._ranks.exchange():
+                if self._recorder and _STOPPED not in self.notes.failed:
+                    self._captured = self._measure(self._recorder)
 
     @torch.no_grad()
     def commit(self, loss: Tensor | float) -> None:
         """Record what was captured, or else the gradients as they are now."""
         if not self.has_captured:
             self.capture()
-        captured, detailed = self._captured, self._details_due()
+        measured, mean, device = self._captured, None, self._ranks.device
         self.skip()
         if not self.is_active:
             return
-        own = None
-        with self.notes.guard(_STOPPED):
-            if captured:
-                # A copy: a loop that sums its losses may go on to change this tensor in place.
-                own = captured.vectors | {
-                    "loss": _scalar(loss).to(self._device, torch.float32, True, True)[None]
-                }
-        gathered = self._ranks.gather(own, self._device)
-        if gathered is None or captured is None or self._weights is None:
-            if _STOPPED not in self.notes.failed:
-                self.notes.add(f"{_STOPPED}, because the probe failed on another rank.", warn=True)
+        # Here the ranks agree on whether the record goes on.
+        with self.notes.guard(_STOPPED), self._ranks.exchange():
+            if measured:
+                own = _scalar(loss).to(device, torch.float32, non_blocking=device.type != "cpu")
+                mean = self._ranks.gather({"loss": own[None]})["loss"].mean()
+        if measured is None or mean is None:
             self.close("interrupted")
             return
-        with self.notes.guard(_STOPPED):
-            self._record(self._weights, captured, gathered, detailed)
+        if measured.awaiting:
+            # On every rank and before anything can fail, since `updated` exchanges numbers if this is set.
+            self._awaiting = self.steps, Measured(details=measured.details, awaiting=measured.awaiting)
+        if self._output and self._recorder:
+            with self.notes.guard(_STOPPED):
+                overflowed = mean.isfinite() & ~measured.metrics["grad_norm"].isfinite()
+                self.last_skipped = overflowed & self.optimizers.scales_the_loss
+                metrics = {"loss": mean, **measured.metrics, "skipped": self.last_skipped.float()}
+                self._recorder.add(self.steps, Measured(metrics, measured.layers))
+                self._output.end_step(self.steps)
 
-    @torch.no_grad()
     def updated(self, completed: bool = True) -> None:
         """A step's change to the weights is known only after the optimiser has made it."""
         awaiting, self._awaiting = self._awaiting, None
-        if awaiting is None or self._weights is None:
-            return
-        changes = None
-        if completed:
-            with self.notes.guard(_NO_MATRICES):
-                changes = self._weights.update_norms()
-            changes = torch.full_like(awaiting.sizes, math.nan) if changes is None else changes
-            if self._sharded and (gathered := self._ranks.gather({"changes": changes}, self._device)):
-                changes = self._total(gathered["changes"])
-        if self._output:
+        if awaiting and self._recorder:
+            step, measured = awaiting
             with self.notes.guard(_STOPPED):
-                update = self._weights.update_columns(awaiting.sizes, changes, awaiting.trained)
-                self._output.add("details", awaiting.step, awaiting.columns | update)
+                if completed:
+                    self._recorder.after_update(measured)
+                if self._output:
+                    self._recorder.add(step, measured)
 
     def log(self, values: dict[str, Any]) -> None:
         """The user's own numbers, for the latest step."""
         for name, value in values.items():
-            if name in (*_MEASURED, *self.optimizers.rate_names):
+            if name in (*_MEASURED, *self.optimizers.rate_names, *(one.name for one in self._own)):
                 raise ConfigError(f"The probe records {name} itself. Log your value under another name.")
             if not _is_number(value):
                 raise ConfigError(f"{name}={value!r:.60}: only single numbers can be logged.")
         if self._output:
             with self.notes.guard(_STOPPED):
                 for name, value in values.items():
-                    self._output.add_logged(name, self.steps, _scalar(value).clone())
+                    # Each name has a table of its own, as it may come at any steps. Its file's name must suit any disk.
+                    table = f"logged-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
+                    self._sink.add(table, self.steps, {name: _scalar(value).clone()})
 
     def flush(self) -> None:
         if self._output:
@@ -228,9 +205,8 @@ class Recording:
         self.is_active = False
         if self._activations:
             self._activations.detach()
-        with self.notes.guard(_STOPPED):
-            self.updated(completed=status == "finished")
-        output, self._output, self._weights = self._output, None, None
+        self.updated(completed=status == "finished")
+        output, self._output, self._recorder = self._output, None, None
         if output:
             with self.notes.guard("The run has no verdict"):
                 output.close("interrupted" if _STOPPED in self.notes.failed else status, trace)
@@ -242,9 +218,8 @@ class Recording:
         parameters = list(self.model.parameters())
         # The loss is computed where the last trained parameter is.
         homes = [p.grad.device for p in parameters if p.grad is not None]
-        self._device = homes[-1] if homes else self._device
         was_together = self._ranks.together
-        self._ranks.confirm(self._device)
+        self._ranks.confirm(homes[-1] if homes else self._ranks.device)
         if self._ranks.world > 1 and not self._ranks.together and is_sharded(self.model):
             raise ConfigError(
                 "The model is sharded, so every rank needs a probe on it: make them after fully_shard. "
@@ -261,98 +236,38 @@ class Recording:
             names = (
                 [listed[at] for at in self._activations.follow_the_calls()] if self._activations else listed
             )
-            share = self._ranks.share if self._sharded else lambda _: 1.0
-            self._weights = Weights(self.model, [self._blocks[name] for name in names], self._device, share)
+            layout = discover_layout(self.model, [self._blocks[name] for name in names])
+            self._recorder = Recorder(layout, self._sink, self._ranks, self._own)
             environment = {
                 "python": platform.python_version(),
                 "torch": str(torch.__version__),
                 "normlab": __version__,
-                "device": self._device.type,
+                "device": self._ranks.device.type,
                 "threads": torch.get_num_threads(),
             }
             if self._output:
                 size = sum(p.numel() for p in parameters)
                 self._output.writer.update(blocks=names, parameters=size, environment=environment)
 
-    def _measure(self, weights: Weights) -> _Captured:
-        device = self._device
-        scales = self.optimizers.gradient_scales(weights.parameters, device)
-        vectors: Columns = {"gradients": weights.gradient_norms(scales)}
+    def _measure(self, recorder: Recorder) -> Measured:
+        device, detailed = self._ranks.device, self._details_due()
         streams: Columns = {}
         details: Columns = {}
         if self._activations:
             with self.notes.guard(activations.FAILED):
-                streams, details = self._activations.measure(device, self.optimizers.loss_scale(device))
-        # Every rank sends vectors of the same lengths, whatever it has failed to measure.
-        vectors |= (
-            dict.fromkeys(_STREAM_VECTORS, torch.full((len(self._blocks),), math.nan, device=device))
-            | streams
-        )
-        if self._details_due() and weights.matrices:
-            vectors |= dict.fromkeys(
-                _MATRIX_VECTORS, torch.full((len(weights.matrices),), math.nan, device=device)
-            )
-            with self.notes.guard(_NO_MATRICES):
-                vectors |= weights.matrix_norms(scales)
-                if self._output and not self._sharded:
-                    details |= weights.spectral_columns()
-        for name in () if weights.has_attention else NORM_INPUT_COLUMNS:
-            details.pop(name, None)
-        return _Captured(vectors, "stream_size" in streams, details, self.optimizers.rates(device))
-
-    def _total(self, norms: Tensor) -> Tensor:
-        """Of norms of weights or gradients, [ranks, entries]. Without sharding all ranks have the same."""
-        return scaled_norm(norms, 0) if self._sharded else norms[0]
-
-    def _record(self, weights: Weights, captured: _Captured, gathered: Columns, detailed: bool) -> None:
-        step, details = self.steps, captured.details
-        if detailed and weights.matrices:
-            # On every rank and before anything can fail, since `updated` exchanges numbers if this is set.
-            sizes = gathered["matrix_sizes"][0]
-            self._awaiting = _AwaitingUpdate(step, details, sizes, weights.trained())
-        if self._output is None:
-            return
-        whole, layers = weights.gradient_columns(self._total(gathered["gradients"]))
-        not_called = gathered["calls"].sum(0) == 0
-
-        def unless_skipped(columns: Columns) -> Columns:
-            """A layer that was not called has no gradient, which is not one that vanished."""
-            return {name: x.masked_fill(not_called & (x == 0), math.nan) for name, x in columns.items()}
-
-        if captured.has_streams:
-            values = gathered["stream_values"].sum(0)
-            # The recorded loss is the mean of the ranks' losses.
-            reaching = scaled_norm(gathered["stream_gradient"], 0) / len(gathered["loss"])
-            # A gradient may well pass through a frozen block, on its way to one that trains.
-            reaching = reaching.where(reaching != 0, weights.unless_frozen(reaching))
-            layers["stream_grad_norm"] = reaching.where(values > 0, math.nan)
-            layers["stream_rms"] = scaled_norm(gathered["stream_size"], 0) / values.sqrt()
-        layers = unless_skipped(layers)
-        # Where NaN stands for a layer that was not called, a value that is not finite must look different.
-        self._has_skipped_layers = not_called.any() | self._has_skipped_layers
-        for name in layers.keys() & {"grad_norm", "stream_rms"}:
-            broken = (
-                layers[name].isnan() & ~not_called & ~whole["grad_norm"].isfinite() & self._has_skipped_layers
-            )
-            infinite = torch.full_like(layers[name], math.inf)
-            layers[name] = layers[name].where(~broken, weights.unless_frozen(infinite))
-        self._output.add("layers", step, layers)
-        if self._awaiting:
-            gradients = self._total(gathered["matrix_gradients"])
-            columns = (
-                unless_skipped(weights.matrix_gradient_columns(gradients, self.optimizers.eps())) | details
-            )
-            self._awaiting = _AwaitingUpdate(
-                step, columns, self._total(gathered["matrix_sizes"]), weights.trained()
-            )
-        elif detailed:
-            self._output.add("details", step, details)
-        loss = gathered["loss"].mean()
-        self.last_skipped = loss.isfinite() & ~whole["grad_norm"].isfinite() & self.optimizers.scales_the_loss
-        self._output.add(
-            "steps", step, {"loss": loss, **whole, "skipped": self.last_skipped.float(), **captured.rates}
-        )
-        self._output.end_step(step)
+                # The recorded loss is the mean of the ranks' losses.
+                scale = self.optimizers.loss_scale(device) * self._ranks.size
+                streams, details = self._activations.measure(device, scale)
+        scales = self.optimizers.gradient_scales(recorder.weights.parameters, device)
+        rates, eps = self.optimizers.rates(device), self.optimizers.eps() if detailed else None
+        measured = recorder.after_backward(streams, detailed, scales, eps)
+        measured.metrics |= rates
+        if recorder.layout.blocks[0].branches[0].name != "attn":
+            details = {
+                name: values for name, values in details.items() if name not in activations.NORM_INPUTS
+            }
+        measured.details |= details
+        return measured
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:

@@ -12,6 +12,8 @@ from torch import nn
 from normlab.external.blocks import Blocks
 from normlab.external.output import Resume, checked_logger
 from normlab.external.recording import Recording, checked_floor
+from normlab.probe.measuring import checked_statistics
+from normlab.probe.statistic import Statistic
 
 _UNCLOSED: weakref.WeakSet[Recording] = weakref.WeakSet()
 
@@ -30,6 +32,7 @@ class RecordingCallback:
         floor_loss: float | None = None,
         name: str | None = None,
         logger: str | None = None,
+        statistics: Statistic | Sequence[Statistic] = (),
     ) -> None:
         if isinstance(blocks, Iterable) and not isinstance(blocks, str | nn.Module):
             blocks = list(blocks)
@@ -41,6 +44,7 @@ class RecordingCallback:
             "floor_loss": checked_floor(floor_loss),
             "name": name,
             "logger": checked_logger(logger),
+            "statistics": checked_statistics(statistics),
         }
         self._recording: Recording | None = None
 

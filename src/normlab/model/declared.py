@@ -36,6 +36,7 @@ def layout_of(model: Encoder) -> Layout:
         scales_branches=model.scales_branches,
         project=model.placement.project,
         parts_to_compile=model.parts_to_compile,
+        stages=model,
     )
 
 

@@ -8,8 +8,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from normlab.model.norms.base import CurrentBatch
 from normlab.model.parametrizations.base import Role, Scaling
-from normlab.model.stream import Stream
+from normlab.model.placements.base import Placement
+from normlab.model.stream import Flow, Stream
 
 Watch = Callable[[Stream], None]
 
@@ -77,6 +79,19 @@ class Forward(Protocol):
         """
 
 
+class Stages(Protocol):
+    """A model that can be run one block at a time, as the probes' extra passes need."""
+
+    batch: CurrentBatch
+    placement: Placement
+
+    def embed(self, tokens: Tensor, real: Tensor | None = None) -> Flow: ...
+
+    def through(self, block: nn.Module, flow: Flow) -> Flow: ...
+
+    def read_out(self, stream: Stream, picked: Tensor | None = None) -> Tensor: ...
+
+
 def first_tensor(output: Any) -> Tensor:
     """Many blocks return a tuple that begins with the stream."""
     stream: Tensor = output[0] if isinstance(output, tuple | list) else output
@@ -106,6 +121,7 @@ class Layout:
     """Changes the (role, matrix) pairs of `matrices` in place after each optimiser step."""
     parts_to_compile: Callable[[], Sequence[nn.Module]] | None = None
     """Where these are not the blocks."""
+    stages: Stages | None = None
 
     @property
     def matrices(self) -> list[Matrix]:

@@ -7,7 +7,7 @@ from torch import nn
 
 from normlab.errors import ConfigError
 from normlab.model.init import Linear
-from normlab.model.layout import BlockLayout, Layout
+from normlab.model.layout import BlockLayout
 from normlab.model.norms.base import Norm
 from normlab.model.parametrizations.base import Role
 
@@ -59,19 +59,6 @@ def assign_roles(
 
 def in_norms(module: nn.Module) -> set[nn.Parameter]:
     return {p for norm in module.modules() if isinstance(norm, Norm) for p in norm.parameters()}
-
-
-def probe_groups(layout: Layout) -> tuple[list[list[list[nn.Parameter]]], list[nn.Parameter]]:
-    """For each layer the trainable parameters of each branch and the rest; then those outside the blocks."""
-
-    def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
-        return [p for p in parameters if p.requires_grad]
-
-    layers = [
-        [*(trainable(branch.parameters) for branch in block.branches), trainable(block.rest)]
-        for block in layout.blocks
-    ]
-    return layers, trainable(layout.outside)
 
 
 def _named(module: nn.Module, name: str) -> Iterable[nn.Parameter]:

@@ -3,7 +3,7 @@
 import pkgutil
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from torch import Tensor, nn
 
@@ -19,14 +19,15 @@ Built = TypeVar("Built")
 
 
 def load_class(method: Method, base: type[Built]) -> type[Built]:
+    """With `object` for the base, a function will do too."""
     label = f"{method.group}={method.name}"
     try:
         kind = pkgutil.resolve_name(method.target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise ConfigError(f"{label}: cannot load _target_ {method.target}: {error}") from error
-    if not (isinstance(kind, type) and issubclass(kind, base)):
+    if base is not object and not (isinstance(kind, type) and issubclass(kind, base)):
         raise ConfigError(f"{label}: {method.target} must be a subclass of {base.__name__}.")
-    return kind
+    return cast("type[Built]", kind)
 
 
 def instantiate(

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normlab.config import Config
-from normlab.model.block import Block
-from normlab.model.encoder import Encoder
+from normlab.model.layout import Layout
 from normlab.model.stream import Context, Flow, Stream, shapes
+from normlab.probe.activations import wide, without_padding
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import Traceless
-from normlab.probe.statistics import wide, without_padding
 
 # With this many targets, the cost of dropping a quiet layer has a standard error of about 0.001 nats.
 _LEAST_TARGETS, _LEAST_ROWS = 1024, 16
@@ -31,10 +31,11 @@ _JOINED_TOKENS_ON_CPU, _JOINED_TOKENS = 2048, 8192
 class Evaluation:
     """Build it while the model still has its initial weights: the model update is measured from them."""
 
-    def __init__(self, model: Encoder, config: Config, validation: list[DeviceBatch]) -> None:
-        self._model, self._config = model, config
-        self._blocks = [block for block in model.blocks if isinstance(block, Block)]
-        self._traceless = Traceless(model)
+    def __init__(self, layout: Layout, config: Config, validation: list[DeviceBatch]) -> None:
+        assert layout.stages is not None
+        self._model = model = layout.stages
+        self._config, self._traceless = config, Traceless(layout.model)
+        self._blocks: list[Any] = [block.module for block in layout.blocks]
         self._batches = list(_first_rows(validation, probe_rows(config, validation)))
         self._targets = sum(len(batch.targets) for batch in self._batches)
         self._real_tokens = sum(b.tokens.numel() if b.real is None else b.real.sum() for b in self._batches)

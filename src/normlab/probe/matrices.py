@@ -1,4 +1,4 @@
-"""Statistics of each block's weight matrices: their gradients by role, their size and their real update."""
+"""The blocks' weight matrices: this rank's part of each, and values of theirs brought together by layer."""
 
 import math
 from collections.abc import Sequence
@@ -7,64 +7,62 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from normlab.probe.norms import Norms, norms, short_norm
-
-ROLES = ("query", "key", "value", "out", "ffn_in", "ffn_out")
-MATRIX_COLUMNS = (
-    *(f"{role}_grad_norm" for role in ROLES),
-    *("grad_rms_over_eps", "qk_grad_rms_over_eps", "min_grad_rms_over_eps", "weight_norm", "update_ratio"),
-)
-SPECTRAL_COLUMNS = (*(f"{role}_spectral_norm" for role in ROLES), "spectral_norm")
+from normlab.model.layout import Layout, Matrix
+from normlab.probe.norms import norms, short_norm
+from normlab.probe.tensors import any_norms, local_gradient, local_part, shard_offset, vector
+from normlab.probe.weights import Weights, places
 
 
 class Matrices:
-    """`layers` holds each block's (role, matrix) pairs. A role outside ROLES counts only in the totals.
+    """Lists and vectors have one entry for each of `all`."""
 
-    The methods take one tensor for each matrix, flat and in that order.
-    """
+    def __init__(self, layout: Layout, weights: Weights, device: torch.device) -> None:
+        self._device, self._are_plain = device, weights.are_plain
+        self.all = [matrix for block in layout.blocks for matrix in block.matrices]
+        self.place = {matrix: index for index, matrix in enumerate(self.all)}
+        by_layer = [[self.place[matrix] for matrix in block.matrices] for block in layout.blocks]
+        self._places = places(by_layer, len(self.all), device)
+        self._owners = vector([weights.place[matrix.parameter] for matrix in self.all], device, torch.int64)
+        self._offsets = {m: shard_offset(m.parameter, m.dim) for m in self.all if m.parts > 1}
+        self.roles = {
+            role: self.where([matrix.role == role for matrix in self.all])
+            for role in {matrix.role for matrix in self.all}
+        }
+        """For each role that occurs, which matrices have it."""
+        self.every = self.where([True] * len(self.all))
+        # Adam takes a complex entry for two real ones.
+        self.entries = vector([m.shape.numel() * (1 + m.parameter.is_complex()) for m in self.all], device)
 
-    def __init__(
-        self, layers: Sequence[Sequence[tuple[str, Tensor]]], device: torch.device, norms: Norms = norms
-    ) -> None:
-        self._norms = norms
-        groups: list[list[list[int]]] = [[[] for _ in range(len(ROLES) + 1)] for _ in layers]
-        sizes: list[int] = []
-        for layer, matrices in zip(groups, layers, strict=True):
-            for role, matrix in matrices:
-                layer[ROLES.index(role) if role in ROLES else -1].append(len(sizes))
-                sizes.append(matrix.numel())
-        longest = max(len(group) for layer in groups for group in layer)
-        # Short groups are filled up with the place of a zero that follows the last matrix.
-        places = [[group + [len(sizes)] * (longest - len(group)) for group in layer] for layer in groups]
-        self._places = torch.tensor(places, device=device)
-        self._sizes = torch.tensor([*sizes, 0.0], device=device)[self._places].sum(-1)
+    def where(self, flags: Sequence[bool]) -> Tensor:
+        return vector(flags, self._device, torch.bool)
 
-    def gradients(self, gradients: Sequence[Tensor], eps: float, loss_scale: Tensor | float = 1.0) -> Tensor:
-        """[layers, MATRIX_COLUMNS but the last two]."""
-        found, sizes = self._by_role(gradients) / loss_scale, self._sizes
-        block = short_norm(found) / sizes.sum(1).sqrt()
-        query_key = short_norm(found[:, :2]) / sizes[:, :2].sum(1).sqrt()
-        smallest = (found / sizes.sqrt()).where(sizes > 0, math.inf).amin(1)
-        over_eps = torch.stack([block, query_key, smallest], dim=1) / eps
-        return torch.cat([found.where(sizes > 0, math.nan)[:, : len(ROLES)], over_eps], dim=1)
+    def weight(self, matrix: Matrix) -> Tensor:
+        """A view of this rank's part. Call it without gradients."""
+        return self._cut(matrix, matrix.parameter if self._are_plain else local_part(matrix.parameter))
 
-    def snapshot(self, weights: Sequence[Tensor]) -> Sequence[Tensor]:
-        return torch._foreach_mul(list(weights), 1.0)
+    def gradient(self, matrix: Matrix) -> Tensor | None:
+        held = local_gradient(matrix.parameter)
+        return None if held is None else self._cut(matrix, held)
 
-    def update(self, snapshot: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
-        """[layers, the last two MATRIX_COLUMNS]. Overwrites the snapshot."""
-        size = self.size(snapshot)
-        torch._foreach_sub_(list(snapshot), list(weights))
-        return torch.stack([size, self.size(snapshot) / size.where(size > 0, math.nan)], dim=1)
+    def norms(self, tensors: Sequence[Tensor | None], factors: Tensor | float) -> Tensor:
+        """`factors` has one entry for each parameter."""
+        present = [tensor for tensor in tensors if tensor is not None]
+        is_simple = self._are_plain and len(present) == len(tensors)
+        found = norms(present) if is_simple else any_norms(tensors, self._device)
+        return found * (factors[self._owners] if isinstance(factors, Tensor) else factors)
 
-    def spectral(self, each: Tensor) -> Tensor:
-        """[layers, SPECTRAL_COLUMNS] from each matrix's spectral norm: the largest of a role, then of the block."""
-        found = F.pad(each, (0, 1))[self._places].amax(-1)
-        of_block = found.amax(1).where(self._sizes.sum(1) > 0, math.nan)
-        return torch.column_stack([found.where(self._sizes > 0, math.nan)[:, : len(ROLES)], of_block])
+    def norm_by_layer(self, values: Tensor, chosen: Tensor) -> Tensor:
+        """[layers], over the chosen matrices; NaN where a layer has none."""
+        return short_norm(self._by_layer(values, chosen, 0.0)).where(self.any_by_layer(chosen), math.nan)
 
-    def size(self, tensors: Sequence[Tensor]) -> Tensor:
-        return short_norm(self._by_role(tensors))
+    def largest_by_layer(self, values: Tensor, chosen: Tensor) -> Tensor:
+        return self._by_layer(values, chosen, -math.inf).amax(1).where(self.any_by_layer(chosen), math.nan)
 
-    def _by_role(self, tensors: Sequence[Tensor]) -> Tensor:
-        return short_norm(F.pad(self._norms(tensors), (0, 1))[self._places])
+    def any_by_layer(self, chosen: Tensor) -> Tensor:
+        return F.pad(chosen, (0, 1))[self._places].any(1)
+
+    def _by_layer(self, values: Tensor, chosen: Tensor, filler: float) -> Tensor:
+        return F.pad(values.where(chosen, filler), (0, 1), value=filler)[self._places]
+
+    def _cut(self, matrix: Matrix, held: Tensor) -> Tensor:
+        return matrix.cut(held, self._offsets[matrix]) if matrix.parts > 1 else held

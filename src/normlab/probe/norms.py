@@ -1,6 +1,6 @@
 """L2 norms that stay right where float32 squares overflow or vanish, without waiting for the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -12,9 +12,6 @@ _SMALLEST_PLAIN, _LARGEST_PLAIN = 1e-13, 1e18
 _LONGEST_PLAIN = 1 << 15
 # Entries, which bounds the memory of the copies.
 _LARGEST_STACK = 1 << 23
-
-Norms = Callable[[Sequence[Tensor]], Tensor]
-"""`norms`, or one that finds the whole tensors' norms from the parts that the ranks hold."""
 
 
 def scaled_norm(x: Tensor, dim: int = -1) -> Tensor:

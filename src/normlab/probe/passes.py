@@ -1,14 +1,13 @@
 """An extra forward pass that leaves no trace in the model or in the random generators."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import nn
 
 from normlab.model.buffers import preserved_buffers
-from normlab.model.encoder import Encoder
-from normlab.model.norms.base import Norm
+from normlab.model.norms.base import CurrentBatch, Norm
 
 
 def is_norm(module: nn.Module) -> bool:
@@ -24,29 +23,35 @@ def outermost_norms(module: nn.Module) -> list[nn.Module]:
     ]
 
 
+def forked_generators(device: torch.device) -> AbstractContextManager[None]:
+    """A user's code may draw random numbers at any time."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
 class Traceless:
     """Dropout is off, but norms work as in training: running statistics mean nothing early in a run."""
 
-    def __init__(self, model: Encoder) -> None:
+    def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._modules = list(model.modules())
         self._in_norms = {part for norm in outermost_norms(model) for part in norm.modules()}
+        batch = getattr(model, "batch", None)
+        # Where our model's methods read the padding of the pass that is running.
+        self._batch = batch if isinstance(batch, CurrentBatch) else CurrentBatch()
         self._has_buffers = any(True for _ in model.buffers())
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         model = self._model
-        device = model.embedding.weight.device
-        modes, real = [module.training for module in self._modules], model.batch.real
-        # A user's method may draw random numbers whatever its mode.
-        forked = torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+        modes, real = [module.training for module in self._modules], self._batch.real
+        forked = forked_generators(next(model.parameters()).device)
         with torch.no_grad(), forked, preserved_buffers(model if self._has_buffers else nn.Identity()):
             self._set_modes([module in self._in_norms for module in self._modules])
             try:
                 yield
             finally:
                 self._set_modes(modes)
-                model.batch.real = real
+                self._batch.real = real
 
     def _set_modes(self, modes: list[bool]) -> None:
         for module, mode in zip(self._modules, modes, strict=True):

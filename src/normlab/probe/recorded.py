@@ -1,18 +1,13 @@
 """The numbers that a method records of itself with `self.record(name, value)`."""
 
 import math
-import re
 
 import torch
 from torch import Tensor, nn
 
 from normlab.errors import ConfigError
 from normlab.model.component import Component
-from normlab.runs.columns import LAYERS, METRICS
-
-# The name is a column of run.layers, and names a file beside the run's other tables.
-_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
-_TAKEN = {*LAYERS, *METRICS, "step", "layer", "steps", "layers", "details"}
+from normlab.probe.measuring import NAME_RULE, is_free
 
 
 def recorders(block: nn.Module) -> list[nn.Module]:
@@ -26,11 +21,8 @@ class Recorded:
         self.paused = False
 
     def add(self, layer: int, name: str, value: Tensor | float) -> None:
-        if name in _TAKEN or not _NAME.fullmatch(name):
-            raise ConfigError(
-                f"record({name!r}, ...): give a name that normlab does not use, of up to 64 lower-case "
-                "letters, digits and underscores."
-            )
+        if not is_free(name):
+            raise ConfigError(f"record({name!r}, ...): {NAME_RULE}.")
         if self.paused:
             return
         value = torch.as_tensor(value, dtype=torch.float32, device=self._tokens.device)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from normlab.kernels import matrices as kernel
-from normlab.probe.statistics import Stacked, wide
+from normlab.probe.activations import Stacked, wide
 
 # Up to this size the Gram matrix is cheap. Above it, Lanczos steps give a small matrix with the same top.
 _MOST_DIRECT, _LANCZOS_STEPS = 128, 64
@@ -18,12 +18,12 @@ _TINY = 1e-30
 
 def spectral_norms(matrices: Iterable[Tensor | None], device: torch.device) -> Tensor:
     """One for each matrix, and NaN for None."""
-    stacked = Stacked(lambda stack, _: _of_stack(stack), None)
+    stacked = Stacked(lambda _, stack: {"norm": _of_stack(stack)})
     count = 0
     for count, matrix in enumerate(matrices, 1):
         if matrix is not None:
             stacked.add(count - 1, matrix.to(device) if matrix.numel() else torch.zeros(1, 1, device=device))
-    return stacked.table(count, 1, device)[:, 0]
+    return stacked.columns(count, device).get("norm", torch.full((count,), torch.nan, device=device))
 
 
 def _of_stack(matrices: Tensor) -> Tensor:

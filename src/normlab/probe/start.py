@@ -8,18 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from normlab.config import Config
 from normlab.config.method import OptimizerTraits
-from normlab.model.block import Block
-from normlab.model.declared import layout_of
-from normlab.model.encoder import Encoder
 from normlab.model.init import derived_seed
-from normlab.model.roles import probe_groups
+from normlab.model.layout import BlockLayout, Layout, Stages
 from normlab.optim.groups import groups
-from normlab.probe import statistics
+from normlab.probe.activations import first_rows, rms
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.gradients import GradientNorms
+from normlab.probe.layers import ForwardLayers
 from normlab.probe.norms import norms, scaled_norm
 from normlab.probe.passes import Traceless
+from normlab.probe.ranks import Ranks
+from normlab.probe.statistics.stream import token_similarity
+from normlab.probe.tensors import any_norms
+from normlab.probe.weights import Weights
 from normlab.runs.columns import SCAN_PROFILE
 
 # How far the weights move, as an RMS, and by how much to correct that if the result is out of range.
@@ -30,18 +32,16 @@ _LEAST_CHANGE, _MOST_CHANGE = 1e-11, 1e-4
 _WEIGHT_NOISE = 1e-3
 
 
-def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> dict[str, Any]:
+def measure_start(
+    layout: Layout, config: Config, batch: DeviceBatch, held_out: DeviceBatch
+) -> dict[str, Any]:
     """The SCAN columns and the gradient profile. The model is used up: it is left in float64."""
-    found = _first_pass(model, batch)
+    assert layout.stages is not None
+    model, found = layout.model, _first_pass(layout, layout.stages, batch)
     gradients = {p: p.grad for p in model.parameters() if p.grad is not None}
     model.zero_grad()
-    response, config = _Response(model, held_out), model.config
-    matrices = {
-        layer.weight
-        for block in model.blocks
-        for _, branch in block.sublayers
-        for layer, _ in branch.linears()
-    }
+    response = _Response(layout, layout.stages, held_out)
+    matrices = {matrix.parameter for block in layout.blocks for matrix in block.matrices}
     # At the first step Adam's corrected moments are the gradient and its square.
     rules: dict[str, tuple[OptimizerTraits, Callable[[Tensor, float], Tensor]]] = {
         "adam": (OptimizerTraits(update="sign"), lambda gradient, eps: gradient / (gradient.abs() + eps)),
@@ -50,7 +50,7 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
     for name, (traits, rule) in rules.items():
         step = {
             p: -group.scaling.lr * rule(gradients[p], config.adam_eps * group.scaling.eps)
-            for group in groups(model, config, traits)
+            for group in groups(model, config, traits)  # type: ignore[arg-type]
             for p in group.parameters.values()
             if p in gradients
         }
@@ -65,31 +65,33 @@ def measure_start(model: Encoder, batch: DeviceBatch, held_out: DeviceBatch) -> 
     return found
 
 
-def _first_pass(model: Encoder, batch: DeviceBatch) -> dict[str, Any]:
+def _first_pass(layout: Layout, model: Stages, batch: DeviceBatch) -> dict[str, Any]:
     flow = model.embed(batch.tokens, batch.real)
-    entering = model.placement.view(flow.stream).detach()[None]
-    for block in model.blocks:
-        flow = model.through(block, flow)
-    leaving = model.placement.view(flow.stream).detach()[None]
+    entering = layout.view(flow.stream).detach()[None]
+    for block in layout.blocks:
+        flow = model.through(block.module, flow)
+    leaving = layout.view(flow.stream).detach()[None]
     F.cross_entropy(model.read_out(flow.stream, batch.picked), batch.targets).backward()
 
-    first, last = (_gradient_by_role(model.blocks[layer]) for layer in (0, -1))
-    gradients = GradientNorms(*probe_groups(layout_of(model)))
-    geometry = statistics.geometry(entering, leaving, flow.real)[0]
+    first, last = (_gradient_by_role(layout.blocks[layer]) for layer in (0, -1))
     found = {
-        "stream_growth": statistics.rms(leaving, flow.real) / statistics.rms(entering, flow.real),
-        "token_similarity": geometry[statistics.GEOMETRY_COLUMNS.index("token_similarity")],
+        "stream_growth": rms(leaving, flow.real) / rms(entering, flow.real),
+        "token_similarity": token_similarity(ForwardLayers([layout.model], entering, leaving, flow.real)),
         "last_ffn_out_grad_norm": last["ffn_out"],
         "first_to_last_grad": first["ffn_out"] / last["ffn_out"],
         "last_query_grad_norm": last["query"],
     }
-    profile = gradients.by_layer(gradients.measure())[:, 0]
+    weights = Weights(layout, Ranks(leaving.device))
+    profile, _ = weights.by_layer(weights.gradient_norms())
     return {name: value.item() for name, value in found.items()} | {SCAN_PROFILE: profile.tolist()}
 
 
-def _gradient_by_role(block: nn.Module) -> dict[str, Tensor]:
-    assert isinstance(block, Block)
-    return {role: norms([gradient])[0] for role, gradient in block.matrices(gradients=True)}
+def _gradient_by_role(block: BlockLayout) -> dict[str, Tensor]:
+    gradients = {
+        m.role: None if m.parameter.grad is None else m.cut(m.parameter.grad) for m in block.matrices
+    }
+    found = any_norms(list(gradients.values()), block.matrices[0].parameter.device)
+    return dict(zip(gradients, found, strict=True))
 
 
 class _Response:
@@ -99,13 +101,13 @@ class _Response:
     to move at all.
     """
 
-    def __init__(self, model: Encoder, batch: DeviceBatch) -> None:
-        self._model, self._traceless = model.double(), Traceless(model)
-        rows = statistics.first_rows(len(batch.tokens))
+    def __init__(self, layout: Layout, stages: Stages, batch: DeviceBatch) -> None:
+        self._layout, self._stages, self._traceless = layout, stages, Traceless(layout.model.double())
+        rows = first_rows(len(batch.tokens))
         self._tokens, self._real = batch.tokens[rows], None if batch.real is None else batch.real[rows]
         # Again, or its correction of float32's round-off would count as part of the step.
-        model.project()
-        self._weights = [p.detach() for p in model.parameters()]
+        self._project()
+        self._weights = [p.detach() for p in layout.model.parameters()]
         self._initial_weights = torch._foreach_mul(self._weights, 1.0)
         self._initial = self._hidden()
 
@@ -126,17 +128,21 @@ class _Response:
     def _change(self, step: dict[nn.Parameter, Tensor], rate: float) -> Tensor:
         for parameter, change in step.items():
             parameter.add_(change, alpha=rate)
-        self._model.project()
+        self._project()
         hidden = self._hidden()
         torch._foreach_copy_(self._weights, self._initial_weights)
         return hidden - self._initial
 
+    @torch.no_grad()
+    def _project(self) -> None:
+        self._layout.project((m.role, m.cut(m.parameter.detach())) for m in self._layout.matrices)
+
     def _hidden(self) -> Tensor:
-        model = self._model
+        model = self._stages
         with self._traceless():
             flow = model.embed(self._tokens, self._real)
-            for block in model.blocks:
-                flow = model.through(block, flow)
+            for block in self._layout.blocks:
+                flow = model.through(block.module, flow)
             hidden = model.placement.exit(flow.stream)
         return hidden if flow.real is None else hidden[flow.real]
 

@@ -1,7 +1,7 @@
 """The size of each block's output and of the gradient that reaches it, over a step's micro-batches."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,10 +10,24 @@ from torch import Tensor
 from normlab.kernels.library import Call, block_that_made
 from normlab.model.placements.base import Placement
 from normlab.model.stream import Stream, current
-from normlab.probe.failures import Failures
 from normlab.probe.norms import norms, short_norm
+from normlab.probe.notes import Notes, lacking
+from normlab.probe.tensors import Columns
 
-STREAM_COLUMNS = ("stream_grad_norm", "stream_rms")
+# What is measured of each block's output, and how the values of micro-batches or ranks make one.
+STREAM_VECTORS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "size": short_norm,
+    "gradient": short_norm,
+    # How many real entries it has, and how often the block has run.
+    "values": torch.sum,
+    "calls": torch.sum,
+}
+
+
+def combined(parts: Sequence[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: STREAM_VECTORS[name](torch.stack([part[name] for part in parts]), 0) for name in parts[0]}
 
 
 def kernel_sees_all(view: Callable[[Stream], Tensor], real: Tensor | None) -> bool:
@@ -31,10 +45,12 @@ class StreamWatch:
         self._view, self._real = view, real
         self._sees_all = kernel_sees_all(view, real)
         self._layers: list[Stream | Call] = []
+        self._shape = torch.Size()
 
     def __call__(self, stream: Stream) -> None:
         """All layers are measured at once, later. A hook would have backward wait for the interpreter."""
         state = current(stream)
+        self._shape = state.shape
         if (call := block_that_made(state)) and self._sees_all:
             self._layers.append(call)
             return
@@ -43,30 +59,30 @@ class StreamWatch:
         self._layers.append(stream)
 
     @torch.no_grad()
-    def measure(self, failures: Failures | None = None) -> Tensor:
-        """[layers, 2]: the norms of the gradient and of the stream. Call it after backward."""
+    def measure(self, notes: Notes, loss_scale: Tensor | float = 1.0) -> Columns:
+        """STREAM_VECTORS, but for the calls. Call it after backward."""
+        gradient, size = self._norms(notes).unbind(1)
+        values = self._shape[-3:].numel() if self._real is None else self._real.sum() * self._shape[-1]
+        return {"size": size, "gradient": gradient / loss_scale, "values": torch.zeros_like(size) + values}
+
+    def _norms(self, notes: Notes) -> Tensor:
+        """[layers, 2]: of the gradient and of the stream."""
         streams = {index: one for index, one in enumerate(self._layers) if not isinstance(one, Call)}
         if len(streams) == len(self._layers):
-            return self._measure(list(streams.values()), failures)
+            return self._measure(list(streams.values()), notes)
         squares = b"".join(one.squares if isinstance(one, Call) else bytes(16) for one in self._layers)
         table = torch.from_numpy(np.sqrt(np.frombuffer(squares)).astype(np.float32).reshape(-1, 2))
         if streams:
-            table[list(streams)] = self._measure(list(streams.values()), failures)
+            table[list(streams)] = self._measure(list(streams.values()), notes)
         return table
 
-    def _measure(self, streams: list[Stream], failures: Failures | None) -> Tensor:
+    def _measure(self, streams: list[Stream], notes: Notes) -> Tensor:
         outputs = [current(stream) for stream in streams]
         unreached = outputs[0].new_zeros(1)
         gradients = [unreached if output.grad is None else output.grad for output in outputs]
-        with (failures or Failures())("the stream's size and gradient"):
+        with notes.guard(lacking("the stream's size and gradient")):
             sizes = [self._view(stream) for stream in streams]
             if self._real is not None:
                 sizes = [seen.where(self._real[..., None], 0) for seen in sizes]
             return norms(gradients + sizes).view(2, -1).T
         return unreached.new_full((len(outputs), 2), math.nan)
-
-
-def stream_columns(micro_batches: Tensor, values: int, loss_scale: Tensor | float) -> Tensor:
-    """[layers, STREAM_COLUMNS] from the stacked measures of a step. `values` counts real stream entries."""
-    gradient, size = short_norm(micro_batches, dim=0).unbind(1)
-    return torch.stack([gradient / loss_scale, size / math.sqrt(values)], dim=1)

@@ -1,49 +1,89 @@
-"""How the probes reach a model's weights, of which a rank may hold only a part."""
+"""The norms that a rank takes of its own part of a model's parameters, and their sums by layer."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+import math
+from collections.abc import Sequence
 
+import numpy as np
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from normlab.model.block import Block
-from normlab.model.declared import layout_of
-from normlab.model.encoder import Encoder
-from normlab.model.roles import probe_groups
-from normlab.probe.gradients import GradientNorms
-from normlab.probe.norms import norms
+from normlab.model.layout import Layout
+from normlab.probe.norms import norms, scaled_norm, short_norm
+from normlab.probe.ranks import Ranks
+from normlab.probe.tensors import Columns, any_norms, is_measurable, local_gradient, vector
+
+REST = "norm"
+"""The part of a block that is in no branch, as its column's name begins."""
+
+
+def places(groups: Sequence[Sequence[int]], count: int, device: torch.device) -> Tensor:
+    """[groups, longest]: indices into `count` values. Short groups are filled up with the place after the last."""
+    longest = max(1, *map(len, groups))
+    return torch.tensor([[*group, *[count] * (longest - len(group))] for group in groups], device=device)
 
 
 class Weights:
-    """All of them are in this process. A subclass may hold some rows of each matrix; every rank then calls alike."""
+    """The number of kernels that it launches does not grow with depth."""
 
-    def __init__(self, model: Encoder) -> None:
-        self.model = model
-        self.blocks = [block for block in model.blocks if isinstance(block, Block)]
-        self.shapes = [[(role, matrix.to("meta")) for role, matrix in b.matrices()] for b in self.blocks]
-        """Each block's (role, matrix) pairs, without their values."""
+    def __init__(self, layout: Layout, ranks: Ranks) -> None:
+        self._device, self._depth = ranks.device, len(layout.blocks)
+        parts = [
+            {branch.name: branch.parameters for branch in block.branches} | {REST: block.rest}
+            for block in layout.blocks
+        ]
+        self._names = list(dict.fromkeys(name for of_block in parts for name in of_block))
+        self._groups = [of_block.get(name, ()) for of_block in parts for name in self._names]
+        inside = [p for group in self._groups for p in group]
+        self.parameters, self._first_outside = inside + layout.outside, len(inside)
+        self.place = {p: index for index, p in enumerate(self.parameters)}
+        indices = [[self.place[p] for p in group] for group in self._groups]
+        self._places = places(indices, len(self.parameters), self._device).unflatten(0, (self._depth, -1))
+        self.factors: Tensor | float = 1.0
+        """On each parameter's norm, so that a sum of squares over the ranks counts every entry once."""
+        if ranks.sharded:
+            self.factors = vector([ranks.share(p) ** 0.5 for p in self.parameters], self._device)
+        self.are_plain = all(
+            type(p) is nn.Parameter and p.device == self._device and p.numel() and is_measurable(p)
+            for p in self.parameters
+        )
+        """Whether they can be measured as they are. Asking each of thousands at every step takes long."""
+        self._trains: list[bool] = []
+        self._frozen: Tensor | None = None
 
-    def gradient_norms(self) -> GradientNorms:
-        layers, outside = probe_groups(layout_of(self.model))
-        parts = [[list(map(self._counted, part)) for part in layer] for layer in layers]
-        return GradientNorms(parts, list(map(self._counted, outside)), self.norms)
+    def gradient_norms(self) -> Tensor:
+        """One for each of `parameters`, of this rank's part and without `factors`."""
+        if self.are_plain:
+            gradients = [g for p in self.parameters if (g := p.grad) is not None and not g.is_sparse]
+            if len(gradients) == len(self.parameters):
+                return norms(gradients)
+        return any_norms(list(map(local_gradient, self.parameters)), self._device)
 
-    def _counted(self, parameter: nn.Parameter) -> nn.Parameter:
-        """The part whose gradient this process adds to the parameter's norm."""
-        return parameter
+    def totals(self, each: Tensor) -> Columns:
+        """Clipping uses the first, so `short_norm`, which rounds differently, would change every clipped run."""
+        each = F.pad(each, (0, 1))
+        return {"grad_norm": scaled_norm(each), "outer_grad_norm": scaled_norm(each[self._first_outside :])}
 
-    def held_matrices(self, gradients: bool = False) -> list[Tensor]:
-        """The rows that this process holds of the blocks' matrices, in the order of `shapes`."""
-        return [matrix for block in self.blocks for _, matrix in block.matrices(gradients)]
+    def by_layer(self, each: Tensor) -> tuple[Tensor, Columns]:
+        """Of each block, and of each of its parts. NaN where nothing trains: 0 would read as vanished."""
+        parts = short_norm(F.pad(each, (0, 1))[self._places])
+        whole = short_norm(parts)
+        if (frozen := self.frozen()) is not None:
+            whole, parts = (
+                whole.masked_fill(frozen[:, 0], math.nan),
+                parts.masked_fill(frozen[:, 1:], math.nan),
+            )
+        return whole, dict(zip(self._names, parts.unbind(1), strict=True))
 
-    def whole_matrices(self) -> Iterator[Tensor]:
-        """Keep only a few at a time."""
-        return iter(self.held)
-
-    @cached_property
-    def held(self) -> list[Tensor]:
-        """`held_matrices()`, taken once. They are views, so ask only after the optimiser has moved the weights."""
-        return self.held_matrices()
-
-    def norms(self, held: Sequence[Tensor]) -> Tensor:
-        """The norms of whole tensors, from the part of each that this process holds."""
-        return norms(held)
+    def frozen(self) -> Tensor | None:
+        """[layers, the block and then its parts], or None for all false. A loop may thaw layers one by one."""
+        if (trains := [p.requires_grad for p in self.parameters]) != self._trains:
+            training = np.array([any(p.requires_grad for p in group) for group in self._groups])
+            filled = np.array(list(map(bool, self._groups)))
+            idle = ~training.reshape(self._depth, -1).any(1, keepdims=True)
+            frozen = np.hstack([idle, idle | (filled & ~training).reshape(self._depth, -1)])
+            self._frozen = (
+                torch.from_numpy(frozen).to(self._device, non_blocking=True) if frozen.any() else None
+            )
+            self._trains = trains
+        return self._frozen

@@ -1,6 +1,8 @@
 """Every recorded column with its definition. Docs, reports and trackers take their words from here."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -8,6 +10,8 @@ class Column:
     label: str
     definition: str
     log_scale: bool = False
+    when: str = ""
+    """For a column of each layer: a `Statistic`'s moment, or `validation`."""
 
 
 # At this attention logit the fused kernel's gradient is off by about 0.1%.
@@ -50,134 +54,57 @@ METRICS = {
     ),
 }
 
-LAYERS = {
-    "grad_norm": Column("Block gradient", "L2 norm of all the block's gradients, before clipping.", True),
-    "attn_grad_norm": Column("Attention gradient", "The part of grad_norm in the attention branch.", True),
-    "ffn_grad_norm": Column("FFN gradient", "The part of grad_norm in the feed-forward branch.", True),
-    "norm_grad_norm": Column(
-        "Norm gradient", "The part of grad_norm in the block's norms, gates and shortcuts.", True
-    ),
-    "stream_grad_norm": Column(
-        "Stream gradient", "L2 norm of the loss's gradient with respect to the block's output.", True
-    ),
-    "stream_rms": Column("Stream RMS", "Root mean square of the block's output over real tokens.", True),
-    "query_grad_norm": Column("Query gradient", "Frobenius norm of the query matrix's gradient.", True),
-    "key_grad_norm": Column("Key gradient", "Frobenius norm of the key matrix's gradient.", True),
-    "value_grad_norm": Column("Value gradient", "Frobenius norm of the value matrix's gradient.", True),
-    "out_grad_norm": Column(
-        "Output gradient", "Frobenius norm of the attention output matrix's gradient.", True
-    ),
-    "ffn_in_grad_norm": Column(
-        "FFN input gradient", "Frobenius norm of the first FFN matrix's gradient.", True
-    ),
-    "ffn_out_grad_norm": Column(
-        "FFN output gradient", "Frobenius norm of the second FFN matrix's gradient.", True
-    ),
-    "grad_rms_over_eps": Column(
-        "Gradient RMS / eps",
-        "RMS of the block's unclipped matrix gradients, divided by Adam's eps. Near or below 1, updates shrink.",
-        True,
-    ),
-    "qk_grad_rms_over_eps": Column(
-        "Query and key gradient RMS / eps", "grad_rms_over_eps for the query and key matrices alone.", True
-    ),
-    "min_grad_rms_over_eps": Column(
-        "Smallest gradient RMS / eps", "grad_rms_over_eps for the block's matrix where it is smallest.", True
-    ),
-    "weight_norm": Column("Weight norm", "Frobenius norm of the block's matrices before the step.", True),
-    "update_ratio": Column(
-        "Update / weight",
-        "Norm of the step's actual change to the block's matrices, divided by weight_norm.",
-        True,
-    ),
-    "spectral_norm": Column(
-        "Spectral norm", "Largest singular value among the block's matrices before the step.", True
-    ),
-    **{
-        f"{role}_spectral_norm": Column(
-            f"{label} spectral norm", f"Largest singular value of the {matrix} matrix before the step.", True
-        )
-        for role, label, matrix in (
-            ("query", "Query", "query"),
-            ("key", "Key", "key"),
-            ("value", "Value", "value"),
-            ("out", "Output", "attention output"),
-            ("ffn_in", "FFN input", "first FFN"),
-            ("ffn_out", "FFN output", "second FFN"),
-        )
-    },
-    "stream_norm_update": Column(
-        "Update of the stream's norms",
-        "Sum, over the gains and biases of the block's norms on the stream, of the RMS of their update.",
-        True,
-    ),
+# The statistics are defined in probe/statistics/, which imports torch. scripts/columns.py copies their words here.
+STATISTICS_FILE = Path(__file__).with_name("statistics.json")
+# These are no `Statistic`: QK-clip and the trainer's extra passes report them by name.
+REPORTED = {
     "qk_clip_logit": Column(
         "Logit seen by QK-clip",
         "Largest attention logit of the step's own pass, with its sign, before qk_clip acts.",
-    ),
-    "stream_mean": Column("Stream mean", "Mean of the block's output over real tokens and features."),
-    "stream_max_abs": Column(
-        "Largest activation", "Largest absolute entry of the block's output over real tokens.", True
-    ),
-    "stream_kurtosis": Column(
-        "Stream kurtosis",
-        "Kurtosis of all entries of the block's output: 3 if they are Gaussian.",
-        True,
+        when="step",
     ),
     "attn_norm_input_rms": Column(
         "Attention norm input",
         "RMS of what enters the attention sub-layer's norm (the largest, if several; QK-norm aside).",
         True,
+        "forward",
     ),
     "ffn_norm_input_rms": Column(
-        "FFN norm input", "RMS of what enters the FFN sub-layer's norm (the largest, if several).", True
+        "FFN norm input",
+        "RMS of what enters the FFN sub-layer's norm (the largest, if several).",
+        True,
+        "forward",
     ),
     "attn_branch_ratio": Column(
         "Attention branch / stream",
         "RMS of the attention branch divided by RMS of its shortcut, after any gates and scales.",
         True,
+        "forward",
     ),
     "ffn_branch_ratio": Column(
         "FFN branch / stream",
         "RMS of the FFN branch divided by RMS of its shortcut, after any gates and scales.",
         True,
-    ),
-    "attn_entropy": Column(
-        "Attention entropy",
-        "Mean entropy of the attention weights, relative to uniform weights: 1 is uniform, 0 is a single key.",
-    ),
-    "attn_max_logit": Column(
-        "Largest attention logit",
-        "Largest absolute score that enters the softmax, over heads and visible pairs.",
-        True,
-    ),
-    "attn_first_token": Column(
-        "Attention on the first token",
-        "Mean attention weight on the first real token of the sequence, over heads and real queries.",
-    ),
-    "token_similarity": Column(
-        "Token similarity",
-        "Squared norm of a sequence's mean token, relative to its tokens': 1/T if unrelated, 1 if all equal.",
-    ),
-    "angular_distance": Column(
-        "Angular distance",
-        "Mean angle between a token's vector before and after the block, divided by pi: 0 is unchanged.",
-        True,
+        "forward",
     ),
     "lens_loss": Column(
         "Logit lens loss",
         "Loss on a fixed batch when the final norm and head are applied to this block's output.",
+        when="validation",
     ),
     "drop_loss_delta": Column(
         "Cost of dropping the layer",
         "How much the loss on a fixed batch rises when this block is skipped, at the end of the run.",
+        when="validation",
     ),
     "drop_loss_error": Column(
         "Standard error of the drop's cost",
         "Standard error of drop_loss_delta, from the differences between each target's two losses.",
         True,
+        "validation",
     ),
 }
+LAYERS = {name: Column(**one) for name, one in json.loads(STATISTICS_FILE.read_bytes()).items()} | REPORTED
 # Measured once and for some layers only, so these are depth profiles and no curves.
 LAYER_DROP = ("drop_loss_delta", "drop_loss_error")
 

@@ -79,6 +79,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
     # Imported here, as a process that only hands out the work has no use for torch.
     import torch
 
+    from normlab.model.declared import layout_of
     from normlab.model.encoder import Encoder
     from normlab.model.init import derived_seed
     from normlab.probe.batch import DeviceBatch
@@ -98,7 +99,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
             return refusal
         model.set_progress(0)
         machine.seed_dropout(derived_seed(config.seed, "dropout", 1, 0), device)
-        return measure_start(model, first, held_out) | {
+        return measure_start(layout_of(model), config, first, held_out) | {
             ALTERED: alterations(config.flat(), model.scales_branches)
         }
 

@@ -9,21 +9,23 @@ from torch import Tensor
 from normlab.data import Batches
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.evaluation import Evaluation
-from normlab.runs import RunWriter
+from normlab.probe.notes import lacking
+from normlab.probe.recorder import Measured
 from normlab.trainer.step import Stepper
 
 
 class Evaluator:
     """Build it before a checkpoint is restored: the model update is measured from the initial weights."""
 
-    def __init__(self, stepper: Stepper, batches: Batches, writer: RunWriter | None) -> None:
+    def __init__(self, stepper: Stepper, batches: Batches) -> None:
         self._model, self._config, self._world = stepper.model, stepper.config, stepper.world
-        self._writer, self._failures, self._measuring = writer, stepper.failures, stepper.weights.measuring
+        self._recorder, self._measuring = stepper.recorder, stepper.weights.measuring
+        self._guard, layout = stepper.recorder.sink.notes.guard, stepper.recorder.layout
         self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
         self._probes = None
-        if self._config.probe.every:
-            with self._failures("the probes on validation text"), self._measuring():
-                self._probes = Evaluation(self._model, self._config, self._validation)
+        if self._config.probe.every and layout.stages is not None:
+            with self._guard(lacking("the probes on validation text")), self._measuring():
+                self._probes = Evaluation(layout, self._config, self._validation)
 
     def record(self, step: int, last: bool) -> None:
         self._model.set_progress(step)
@@ -31,15 +33,14 @@ class Evaluator:
         with self._measuring():
             measured = {"val_loss": self._loss()}
             if self._probes is not None:
-                with self._failures("the model update and the logit lens"):
+                with self._guard(lacking("the model update and the logit lens")):
                     measured["model_update"], measured["lens_loss"] = self._probes.measure()
                 if last and self._config.probe.drop_layers:
-                    with self._failures("layer drop"):
+                    with self._guard(lacking("layer drop")):
                         measured["drop_loss_delta"], measured["drop_loss_error"] = self._probes.drop_layers()
         self._model.train()
-        if self._writer is not None:
-            for column, values in measured.items():
-                self._writer.append(column, [column], [step], values.cpu().numpy()[None, ..., None])
+        self._recorder.add(step, Measured(occasional=measured))
+        self._recorder.sink.flush()
 
     def _loss(self) -> Tensor:
         world, batches = self._world, self._validation

@@ -10,11 +10,11 @@ from normlab.judge import has_blown_up, is_dead
 from normlab.loggers import Mirrors
 from normlab.loggers.console import Listener
 from normlab.optim.schedules import learning_rate
+from normlab.probe.sink import is_broken
 from normlab.runs import Run, RunWriter
 from normlab.runs.watch import Watch
 from normlab.trainer import checkpoints
 from normlab.trainer.evaluate import Evaluator
-from normlab.trainer.metrics_queue import MetricsQueue
 from normlab.trainer.pruning import Pruner
 from normlab.trainer.step import Stepper
 from normlab.trainer.stop import StopRequest
@@ -50,13 +50,14 @@ class Loop:
 
     def run(self, after: int) -> Ending:
         config, world = self.stepper.config, self.stepper.world
-        queue, speeds = MetricsQueue(self.writer), []
+        recorder, speeds = self.stepper.recorder, []
         tokens, since = 0, time.perf_counter()
         ending, flushed_at, agreed, cpu_before = None, after, 1, time.process_time()
         self._record_loaded()
         for step in range(after + 1, config.steps + 1):
             batch = self.batches.train(step)
-            queue.add(step, self.stepper(step, batch), self.batches.floor(batch), learning_rate(config, step))
+            measured = self.stepper(step, batch)
+            recorder.add(step, measured, floor=self.batches.floor(batch), lr=learning_rate(config, step))
             tokens += batch.tokens
 
             last = step == config.steps
@@ -70,13 +71,14 @@ class Loop:
             if not (evaluating or saving or hurried or step % FLUSH_EVERY == 0):
                 continue
 
-            flushed = queue.flush()
+            rows = recorder.sink.flush()
             seconds = time.perf_counter() - since
             speeds.append(tokens / seconds)
             agreed = world.from_leader(int(_FLUSH_AFTER_S / seconds * (step - flushed_at)))
-            self.listener.progress(flushed.step, flushed.loss, speeds[-1])
-            ending = self._attend(step, evaluating, saving) if flushed.finite else "finished"
-            self._pass_on_notes()
+            self.listener.progress(
+                max(rows), sum(row["loss"] for row in rows.values()) / len(rows), speeds[-1]
+            )
+            ending = "finished" if is_broken(rows[max(rows)]) else self._attend(step, evaluating, saving)
             self._record_loaded()
             if ending:
                 break
@@ -101,12 +103,6 @@ class Loop:
         if self.mirrors is not None and step % FLUSH_EVERY == 0:
             self.mirrors.sync()
         return "interrupted" if interrupted else None
-
-    def _pass_on_notes(self) -> None:
-        while self.stepper.notes:
-            self.listener.note(note := self.stepper.notes.pop(0))
-            if self.writer is not None and note not in self.writer.summary["notes"]:
-                self.writer.update(notes=[*self.writer.summary["notes"], note])
 
     def _record_loaded(self) -> None:
         """A method may load a file at any step, and no checkpoint may be ahead of that record."""

@@ -8,7 +8,7 @@ from normlab.runs.handover import continued, handover_of
 from normlab.runs.resume import recorded_config
 from normlab.trainer import checkpoints
 from normlab.trainer.plan import Plan
-from normlab.trainer.step import SCALAR_COLUMNS, Stepper
+from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
 
 # In nats. Another device or thread count rounds differently, but a larger difference means another run.
@@ -29,7 +29,7 @@ def replay(
     if state:
         checkpoints.restore(stepper, state)
     for step, recorded in zip(range(after + 1, until + 1), parent.series("loss", after)[1], strict=False):
-        loss = stepper(step, batches.train(step)).scalars[SCALAR_COLUMNS.index("loss")].item()
+        loss = stepper(step, batches.train(step)).metrics["loss"].item()
         if not abs(loss - recorded) <= _TOLERANCE:
             raise RunError(
                 f"{parent.path} cannot be replayed to step {until}: at step {step} the loss is {loss:.4g}, and "

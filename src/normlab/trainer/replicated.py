@@ -10,29 +10,29 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from normlab.model.block import Block
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.optim.buffers import State
 from normlab.optim.optimizer import Optimizer
-from normlab.optim.shards import Shards
-from normlab.probe.weights import Weights
+from normlab.optim.shards import Shard
 from normlab.trainer import machine
 from normlab.trainer.world import World
 
 
-class Replicated(Weights):
+class Replicated:
     """One process, or DDP. Takes a model that is on the CPU, moves it to the device and gives it its optimiser."""
 
     def __init__(self, model: Encoder, world: World) -> None:
-        super().__init__(model)
-        self.world = world
+        self.model, self.world = model, world
+        self._shards: dict[nn.Parameter, Shard] = {}
         if world.size > 1:
             model.batch.sum_over_ranks = world.sum_in_graph
-        self.optimizer = Optimizer(model, model.config, self._place())
+        self.layout = layout_of(model).after(self._place)
+        self.optimizer = Optimizer(model, model.config, self._shards)
         self.forward = self._wrap()
 
-    def _place(self) -> Shards:
+    def _place(self) -> None:
         self.model.to(self.world.device)
-        return {}
 
     def _wrap(self) -> nn.Module:
         if self.world.size == 1:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from normlab.errors import RunError
 from normlab.loggers import open_mirrors
 from normlab.loggers.console import Listener
+from normlab.probe.sink import Sink
 from normlab.runs import Run, RunWriter
 from normlab.runs.identity import run_name
 from normlab.trainer import checkpoints, machine, summary
@@ -46,8 +47,9 @@ def train(
             machine.return_freed_memory()
         elif config.parallel == "fsdp":
             listener.note("parallel=fsdp has only one process to shard over. To start several, use torchrun.")
-        stepper = Stepper(config, plan.corpus.vocab_size, world)
-        evaluator = Evaluator(stepper, plan.batches, writer)
+        sink = Sink(writer, listener.note, ends_when_broken=True)
+        stepper = Stepper(config, plan.corpus.vocab_size, world, sink)
+        evaluator = Evaluator(stepper, plan.batches)
         if state:
             checkpoints.restore(stepper, state)
             del state
@@ -68,7 +70,7 @@ def train(
         stack.callback(listener.end)
         ending = Loop(stepper, plan.batches, evaluator, writer, mirrors, listener, stop).run(after)
         if writer is not None:
-            summary.conclude(writer, ending, time.perf_counter() - started)
+            summary.conclude(writer, sink, ending, time.perf_counter() - started)
     return True
 
 

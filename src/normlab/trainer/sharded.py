@@ -7,7 +7,7 @@ the forward pass, share them between layers and give them any shape, none of whi
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -31,9 +31,7 @@ from normlab.model.encoder import Encoder
 from normlab.model.init import Linear
 from normlab.model.roles import in_norms
 from normlab.optim.buffers import State
-from normlab.optim.shards import Shard, Shards, rows_of, sharded_form
-from normlab.probe.matrices import ROLES
-from normlab.probe.norms import norms, scaled_norm
+from normlab.optim.shards import Shard, rows_of, sharded_form
 from normlab.probe.passes import Traceless
 from normlab.trainer import machine, sharded_checkpoints
 from normlab.trainer.replicated import Replicated
@@ -60,11 +58,9 @@ class _Matrix:
     shard: Shard
     first_row: int
 
-    def held(self, gradient: bool = False) -> Tensor:
-        rows = self.shard.held.grad if gradient else self.shard.held.detach()
+    def held(self) -> Tensor:
         start = self.first_row - self.shard.rows.start
-        own = torch.zeros_like(self.shard.held) if rows is None else rows
-        return own[max(0, start) : max(0, start + self.shape[0])]
+        return self.shard.held.detach()[max(0, start) : max(0, start + self.shape[0])]
 
     def held_in(self, whole: Tensor) -> Tensor:
         rows = self.shard.rows
@@ -79,7 +75,7 @@ class _Matrix:
 
 
 class Sharded(Replicated):
-    def _place(self) -> Shards:
+    def _place(self) -> None:
         model, world = self.model, self.world
         self._whole = _kept_whole(model)
         whole = set(self._whole)
@@ -89,7 +85,6 @@ class Sharded(Replicated):
             for role, matrix in model.matrices()
         ]
         self._fully_shard()
-        self._shards: dict[nn.Parameter, Shard] = {}
         for p in map(model.get_parameter, names.values()):
             held = nn.Parameter(cast(DTensor, p).to_local().detach(), p.requires_grad)
             self._shards[p] = Shard(held, rows_of(world.rank, world.size, p.shape[0]), world)
@@ -97,8 +92,6 @@ class Sharded(Replicated):
             _Matrix(role, shape, self._shards[model.get_parameter(name)], first_row)
             for role, shape, name, first_row in places
         ]
-        self._in_blocks = [matrix for matrix in self._matrices if matrix.role in ROLES]
-        return self._shards
 
     def _fully_shard(self) -> None:
         """FSDP2 moves one block at a time to the device, keeps this rank's rows and drops the rest."""
@@ -109,7 +102,7 @@ class Sharded(Replicated):
         weakref.finalize(self, debug._clear_sharding_prop_cache)
         for parameter in whole:
             parameter.data = parameter.detach().to(device)
-        for block in self.blocks:
+        for block in model.blocks:
             fully_shard(block, mesh=self._mesh, ignored_params=whole.intersection(block.parameters()))
             register_fsdp_forward_method(block, "without_branches")
         self._root = fully_shard(model, mesh=self._mesh, ignored_params=whole)
@@ -178,21 +171,6 @@ class Sharded(Replicated):
         self.model.placement.project(map(lent, self._matrices))
         for store in stores:
             store()
-
-    def _counted(self, parameter: nn.Parameter) -> nn.Parameter:
-        if parameter in self._shards:
-            return self._shards[parameter].held
-        # Every rank has the same gradient of it, so the first alone counts it.
-        return parameter if self.world.rank == 0 else nn.Parameter(parameter.new_zeros(1))
-
-    def held_matrices(self, gradients: bool = False) -> list[Tensor]:
-        return [matrix.held(gradients) for matrix in self._in_blocks]
-
-    def whole_matrices(self) -> Iterator[Tensor]:
-        return (matrix.gathered() for matrix in self._in_blocks)
-
-    def norms(self, held: Sequence[Tensor]) -> Tensor:
-        return scaled_norm(self.world.gather(norms(held)[None]), dim=0)
 
     def state(self) -> State:
         state = super().state()

@@ -1,6 +1,6 @@
 """One optimiser step. Nothing here waits for the device."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,38 +16,27 @@ from normlab.optim.clipping import GUARDS
 from normlab.optim.qk_clip import QKClip
 from normlab.optim.schedules import learning_rate
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.details import Details
-from normlab.probe.failures import Failures
-from normlab.probe.gradients import GRADIENT_COLUMNS
-from normlab.probe.streams import STREAM_COLUMNS, StreamWatch, stream_columns
+from normlab.probe.measuring import statistics_of
+from normlab.probe.passes import Traceless
+from normlab.probe.ranks import Ranks
+from normlab.probe.recorder import Measured, Recorder
+from normlab.probe.sink import Sink
+from normlab.probe.streams import StreamWatch, combined
+from normlab.probe.tensors import Columns
 from normlab.runs.handover import for_model
 from normlab.trainer import machine
 from normlab.trainer.exact_attention import ExactAttention
 from normlab.trainer.replicated import Replicated
 from normlab.trainer.world import World
 
-SCALAR_COLUMNS = ("loss", "log_z", "grad_norm", "outer_grad_norm", "clip_factor", "skipped")
-LAYER_COLUMNS = (*GRADIENT_COLUMNS, *STREAM_COLUMNS)
 # Without gradients, this many ranks' micro-batches need less memory than one does in a step.
 _MOST_SHARES = 8
 
 
-@dataclass(frozen=True)
-class Measured:
-    """What a step leaves on the device."""
-
-    scalars: Tensor
-    layers: Tensor | None
-    details: dict[str, Tensor]
-    """[layers] for each expensive column, at the steps that measure them."""
-    occasional: dict[str, Tensor]
-    """Columns that only some runs have, each one value or [layers]."""
-
-
 class Stepper:
-    def __init__(self, config: Config, vocab_size: int, world: World) -> None:
+    def __init__(self, config: Config, vocab_size: int, world: World, sink: Sink | None = None) -> None:
         self.config, self.world = config, world
-        spread = _spread(config, world)
+        spread, statistics = _spread(config, world), statistics_of(config)
         self.model = Encoder(for_model(config), vocab_size)
         # Traced while the model is still on the CPU and not compiled.
         _ = self.model.stream_norms
@@ -58,12 +47,11 @@ class Stepper:
             machine.compile_blocks(self.model, world.device)
         self.weights = spread(self.model, world)
         self.optimizer, self.scaler = self.weights.optimizer, self.weights.loss_scaler()
-        self._gradients = self.weights.gradient_norms()
         accelerate(self.model, one_process=world.size == 1)
-        self.notes: list[str] = []
-        """On diagnostics that failed. The loop takes them to the record."""
-        self.failures = Failures(self.notes.append)
-        self._details = Details(self.model, config, self.optimizer.matrix_eps, self.failures, self.weights)
+        layout, ranks = self.weights.layout, Ranks(world.device, world.size, world.shards(config))
+        self.recorder = Recorder(layout, sink or Sink(), ranks, statistics)
+        eps = self.optimizer.matrix_eps
+        self._eps = {matrix.parameter: eps for matrix in layout.matrices} if eps else {}
         self._one = torch.ones((), device=world.device)
 
     def __call__(self, step: int, batch: Batch) -> Measured:
@@ -72,48 +60,47 @@ class Stepper:
         self.model.set_progress(step - 1)
         loss, log_z, streams = self._take_gradient(batch, step)
 
-        norms = self._gradients.measure()
-        total = self._gradients.total(norms)
-        layers = None if streams is None else torch.cat([self._gradients.by_layer(norms), streams], dim=1)
-        if detailed := self._details.due(step):
+        detailed, fixed_loss = config.probe.details_due(step, config.steps), partial(self._loss_on, batch)
+        measured = self.recorder.after_backward(streams, detailed, eps=self._eps, loss=fixed_loss)
+        if detailed:
             with self.weights.measuring():
-                self._details.before_update(self._for_details(batch))
+                measured.details |= self.recorder.extra_pass(self._for_details(batch), config.batch_size)
 
+        total = measured.metrics["grad_norm"]
         guard = self.guard(loss, total)
         if (config.clip or guard.record) and not (guard.factor.is_cpu and guard.factor == 1):
             torch._foreach_mul_(self.optimizer.gradients, guard.factor)
         skip = ~total.isfinite() if guard.skip is None and self.scaler.is_enabled() else guard.skip
         self.optimizer.step(learning_rate(config, step), skip)
         self.scaler.update()
-        record = guard.record | self._exact.record
+        measured.occasional = guard.record | self._exact.record
         if self._qk_clip is not None:
             largest = world.largest(self._qk_clip.take_largest())
-            record = record | self._qk_clip.clip(largest, skip, self.weights.changing)
+            measured.occasional |= self._qk_clip.clip(largest, skip, self.weights.changing)
         self.weights.project()
+        self.recorder.after_update(measured)
         # For an evaluation, which sets the progress itself.
         self.model.config = for_model(config, step)
 
         skipped = (loss.isfinite() & ~total.isfinite() & (skip is not None)).float()
-        scalars = torch.stack([loss, log_z, total, self._gradients.outside(norms), guard.factor, skipped])
-        return Measured(scalars, layers, self._details.after_update() if detailed else {}, record)
+        measured.metrics = {"loss": loss, "log_z": log_z, **measured.metrics}
+        measured.metrics |= {"clip_factor": guard.factor, "skipped": skipped}
+        return measured
 
-    def _take_gradient(self, batch: Batch, step: int) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's columns if due."""
+    def _take_gradient(self, batch: Batch, step: int) -> tuple[Tensor, Tensor, Columns | None]:
+        """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's vectors if due."""
         world, probing = self.world, self.config.probe.layers_due(step, self.config.steps)
         micro_batches, targets = self._share_of(batch), int(np.count_nonzero(batch.targets != IGNORE))
         passes = self._exact.checked(lambda: self._passes(micro_batches, step, targets, probing))
         self.weights.sum_gradients()
         self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
         loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
-        if not probing:
-            return loss, log_z, None
-        measured = world.gather(torch.stack([streams for _, streams in passes if streams is not None]))
-        values, loss_scale = batch.tokens * self.config.width, self.scaler.scale(self._one)
-        return loss, log_z, stream_columns(measured, values, loss_scale)
+        streams = [one for _, one in passes if one is not None]
+        return loss, log_z, combined(streams) if streams else None
 
     def _passes(
         self, micro_batches: list[DeviceBatch], step: int, targets: int, probing: bool
-    ) -> list[tuple[Tensor, Tensor | None]]:
+    ) -> list[tuple[Tensor, Columns | None]]:
         # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
         machine.seed_dropout(
             derived_seed(self.config.seed, "dropout", step, self.world.rank), self.world.device
@@ -134,9 +121,15 @@ class Stepper:
         rows = len(batch.inputs) // (self.config.accumulate * self.world.size)
         return DeviceBatch.of(batch.rows(slice(rows * min(self.world.size, _MOST_SHARES))), self.world.device)
 
+    def _loss_on(self, batch: Batch) -> Tensor:
+        """For a statistic that tries other weights. Dropout is off, so that only they make a difference."""
+        micro = self._for_details(batch)
+        with self.weights.measuring(), Traceless(self.model)():
+            return F.cross_entropy(self.model(micro.tokens, micro.real, micro.picked).float(), micro.targets)
+
     def _backward(
         self, micro: DeviceBatch, last: bool, targets: int, probing: bool
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> tuple[Tensor, Columns | None]:
         """Add to the gradient of the mean over all the step's targets.
 
         Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
@@ -150,7 +143,7 @@ class Stepper:
             if self.config.z_loss:
                 objective = loss + self.config.z_loss * log_z.square().sum()
             self.scaler.scale(objective * (1 / targets)).backward()
-        streams = watch.measure(self.failures) if watch else None
+        streams = watch.measure(self.recorder.sink.notes, self.scaler.scale(self._one)) if watch else None
         return torch.stack([loss.detach(), log_z.detach().sum()]), streams
 
 

@@ -17,6 +17,7 @@ from normlab.trainer.plan import Plan
 if TYPE_CHECKING:
     # A run that has ended is reported without importing torch.
     from normlab.model.encoder import Encoder
+    from normlab.probe.sink import Sink
     from normlab.trainer.loop import Ending
 
 
@@ -82,24 +83,14 @@ def _labels(config: Config) -> dict[str, str]:
     return {method.group: method.about.label or method.name for method in config.methods}
 
 
-def conclude(writer: RunWriter, ending: "Ending", seconds: float) -> None:
-    writer.sync()
-    run = Run(writer.path)
-    steps, losses = run.series("val_loss")
-    current = ending.status == "interrupted" or (len(steps) > 0 and steps[-1] == run.last_step)
+def conclude(writer: RunWriter, sink: "Sink", ending: "Ending", seconds: float) -> None:
     before = writer.summary["cpu_s"]
-    result = {
-        "status": ending.status,
-        "steps_done": run.last_step,
-        # A run that broke after its last evaluation has no validation loss to its name.
-        "val_loss": float(losses[-1]) if len(losses) and current else None,
-        "tokens_per_s": ending.tokens_per_s or writer.summary["tokens_per_s"],
-        "cpu_s": None if before is None else round(before + ending.cpu_s, 2),
-        "seconds": round(writer.summary["seconds"] + seconds, 1),
-    }
-    # Status and verdict are written together, so that no kill leaves a finished run unjudged.
-    run.summary |= result
-    writer.update(**result, **judge(run).as_summary())
+    sink.conclude(
+        ending.status,
+        tokens_per_s=ending.tokens_per_s or writer.summary["tokens_per_s"],
+        cpu_s=None if before is None else round(before + ending.cpu_s, 2),
+        seconds=round(writer.summary["seconds"] + seconds, 1),
+    )
 
 
 def judge_again(writer: RunWriter, run: Run, config: Config) -> bool:

@@ -1,13 +1,13 @@
-"""Which of a block's parameters do what, told from their names. What is not certain gets no role."""
+"""The layout of a model that declares none, told from its names. What is not certain gets no role."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from torch import Tensor, nn
+from torch import nn
 
-from normlab.external.tensors import is_distributed
 from normlab.model.block import Block
+from normlab.model.layout import BlockLayout, BranchLayout, Layout, Matrix
 from normlab.probe.passes import outermost_norms
 
 _ATTENTION = re.compile(r"attn|attention", re.IGNORECASE)
@@ -22,43 +22,19 @@ _FFN_OUT = re.compile(r"down(_proj)?|wo")
 _THIRDS = ("in_proj", "c_attn")
 
 
-@dataclass(frozen=True, eq=False)
-class Matrix:
-    role: str
-    parameter: nn.Parameter
-    third: int | None = None
-    """Which third of a fused projection it is."""
-
-    @property
-    def trains(self) -> bool:
-        return self.parameter.requires_grad
-
-    @property
-    def entries(self) -> int:
-        """Adam takes a complex entry for two real ones."""
-        return self.parameter.numel() * (1 + self.parameter.is_complex()) // (1 if self.third is None else 3)
-
-    def cut(self, local: Tensor) -> Tensor:
-        """Takes this matrix out of a rank's part of the parameter, or of its gradient."""
-        if self.third is None:
-            return local
-        whole: Any = self.parameter
-        # GPT-2 stores its matrices transposed.
-        dim, size = int(whole.shape[1] > whole.shape[0]), min(whole.shape)
-        offset = whole.__create_chunk_list__()[0].offsets[dim] if is_distributed(whole) else 0
-        start, end = (max(edge * size - offset, 0) for edge in (self.third, self.third + 1))
-        return local[:, start:end] if dim else local[start:end]
+def discover_layout(model: nn.Module, blocks: Sequence[nn.Module]) -> Layout:
+    seen: set[nn.Parameter] = set()
+    found = [_block_layout(block, seen) for block in blocks]
+    if not all(block.branches[0].parameters for block in found):
+        # Without an attention beside it, a layer need not be an FFN.
+        found = [
+            replace(block, branches=[replace(one, name=f"other_{one.name}") for one in block.branches])
+            for block in found
+        ]
+    return Layout(model, found)
 
 
-@dataclass(frozen=True)
-class BlockRoles:
-    attention: list[nn.Parameter]
-    ffn: list[nn.Parameter]
-    rest: list[nn.Parameter]
-    matrices: list[Matrix]
-
-
-def assign_roles(block: nn.Module, seen: set[nn.Parameter]) -> BlockRoles:
+def _block_layout(block: nn.Module, seen: set[nn.Parameter]) -> BlockLayout:
     """Parameters in `seen` belong to an earlier block; this block's are added to it."""
     own = {p: name for name, p in block.named_parameters() if p not in seen}
     seen.update(own)
@@ -83,7 +59,8 @@ def assign_roles(block: nn.Module, seen: set[nn.Parameter]) -> BlockRoles:
     ]
     others = [p for p in ffn if p.ndim >= 2]
     roles = _ffn_roles([_layer_name(own[p]) for p in others]) if attention else ["other"] * len(others)
-    return BlockRoles(attention, ffn, rest, matrices + list(map(Matrix, roles, others)))
+    branches = [BranchLayout("attn", attention), BranchLayout("ffn", ffn)]
+    return BlockLayout(block, branches, rest, matrices + list(map(Matrix, roles, others)))
 
 
 def _layer_name(parameter_name: str) -> str:
@@ -95,7 +72,9 @@ def _attention_matrices(parameter: nn.Parameter, name: str, thirds: tuple[str, .
     # Over several dimensions of a mesh, a rank's rows need not be adjacent.
     is_plain = sum(not one.is_replicate() for one in getattr(parameter, "placements", ())) <= 1
     if name in thirds and is_plain and max(parameter.shape) == 3 * min(parameter.shape):
-        return [Matrix(role, parameter, third) for third, role in enumerate(("query", "key", "value"))]
+        # GPT-2 stores its matrices transposed.
+        dim = int(parameter.shape[1] > parameter.shape[0])
+        return [Matrix(role, parameter, part, 3, dim) for part, role in enumerate(("query", "key", "value"))]
     roles = (role for role, pattern in _ATTENTION_ROLES.items() if pattern.fullmatch(name))
     return [Matrix(next(roles, "other"), parameter)]
 

@@ -1,4 +1,4 @@
-"""Norms of whatever a user's model may hold: sparse, complex or sharded tensors, on any devices."""
+"""Norms of whatever a model may hold: sparse, complex or sharded tensors, on any devices."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,11 @@ Columns = dict[str, Tensor]
 def is_distributed(tensor: Tensor) -> bool:
     """Whether it is a DTensor. Importing that class would cost every user a second."""
     return hasattr(tensor, "to_local")
+
+
+def shard_offset(parameter: Any, dim: int) -> int:
+    """Where this rank's part begins."""
+    return int(parameter.__create_chunk_list__()[0].offsets[dim]) if is_distributed(parameter) else 0
 
 
 def local_part(tensor: Any) -> Tensor:
@@ -35,6 +40,11 @@ def local_gradient(parameter: Any) -> Tensor | None:
     return None if gradient is None else local_part(gradient)
 
 
+def is_measurable(tensor: Tensor) -> bool:
+    """Whether it is neither quantised nor offloaded."""
+    return tensor.is_floating_point() and tensor.itemsize > 1 and not tensor.is_meta
+
+
 def any_norms(tensors: Sequence[Tensor | None], device: torch.device) -> Tensor:
     """One norm each, on `device`: 0 for None, and NaN for a tensor that is offloaded or quantised."""
     groups: dict[tuple[torch.device, torch.dtype], dict[int, Tensor]] = {}
@@ -42,11 +52,11 @@ def any_norms(tensors: Sequence[Tensor | None], device: torch.device) -> Tensor:
         if tensor is not None and tensor.numel():
             groups.setdefault((tensor.device, tensor.dtype), {})[place] = tensor
     result = torch.zeros(len(tensors), device=device)
-    for (home, dtype), group in groups.items():
-        if home.type == "meta" or not dtype.is_floating_point or dtype.itemsize == 1:
-            found = result.new_full((len(group),), math.nan)
-        else:
-            found = norms(list(group.values())).to(device)
+    for group in groups.values():
+        alike = list(group.values())
+        found = (
+            norms(alike).to(device) if is_measurable(alike[0]) else result.new_full((len(alike),), math.nan)
+        )
         if len(group) == len(tensors):
             return found
         result[vector(list(group), device, torch.int64)] = found

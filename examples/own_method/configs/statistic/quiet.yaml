@@ -1,0 +1,2 @@
+_target_: my_statistic.QuietShare
+below: 0.1
