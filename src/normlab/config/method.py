@@ -39,7 +39,8 @@ class Limit(Section):
 @cache
 def _number(whole: bool, above: float | None, low: float | None, high: float | None) -> TypeAdapter[Any]:
     bounds = Field(strict=True, gt=above, ge=low, le=high)
-    return TypeAdapter((Annotated[int, bounds] if whole else Annotated[float, bounds]) | None)
+    kind: Any = Annotated[int, bounds] if whole else Annotated[float, bounds]
+    return TypeAdapter(kind | None)
 
 
 class OptimizerTraits(Section):

@@ -146,7 +146,7 @@ class Trained:
         for key in ("data_hash", "code_hash"):
             conditions[key] = listed(run.summary[key] for run in runs)
         for key in ("hardware", "threads", "python", "torch"):
-            conditions[key] = listed(run.summary["environment"][key] for run in runs)
+            conditions[key] = listed(run.summary["environment"].get(key) for run in runs)
         return conditions
 
 

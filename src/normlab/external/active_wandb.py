@@ -4,6 +4,7 @@ from typing import Any
 
 from normlab.loggers.scalars import ScalarReader
 from normlab.runs import Run
+from normlab.runs.summary import Summary
 
 _PREFIX = "normlab/"
 
@@ -32,7 +33,7 @@ class ActiveWandbRun:
             self._wandb.log({_PREFIX + tag: x for tag, x in {"step": step, **values}.items()}, commit=False)
             self._open_row = counter
 
-    def close(self, summary: dict[str, Any]) -> None:
+    def close(self, summary: Summary) -> None:
         """The W&B run stays open."""
         self.sync(everything=True)
         words = {key: summary.get(key) for key in ("status", "outcome", "reason")}

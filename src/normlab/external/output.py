@@ -16,6 +16,7 @@ from normlab.external.active_wandb import ActiveWandbRun
 from normlab.loggers import Mirrors
 from normlab.probe.sink import Sink
 from normlab.runs import Run, RunWriter
+from normlab.runs.summary import Status
 
 _FLUSH_EVERY = 10
 _FLUSH_AFTER_S = 5.0
@@ -90,13 +91,13 @@ class Output:
                 self._wandb.sync()
         self._flushed = time.perf_counter()
 
-    def close(self, status: str, traceback: str | None) -> None:
+    def close(self, status: Status, traceback: str | None) -> None:
         try:
             with self._notes.guard("The last steps are missing"):
                 self.flush()
             if _looks_clipped(Run(self.writer.path)):
                 self._notes.add(_CLIPPED, warn=True)
-            self._sink.conclude(status, seconds=round(time.perf_counter() - self._started, 1))
+            self._sink.conclude(status=status, seconds=round(time.perf_counter() - self._started, 1))
         finally:
             try:
                 if traceback is not None:

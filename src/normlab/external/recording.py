@@ -31,6 +31,7 @@ from normlab.probe.recorder import Measured, Recorder
 from normlab.probe.sink import Sink
 from normlab.probe.statistic import Statistic
 from normlab.probe.tensors import Columns
+from normlab.runs.summary import Environment, Status
 
 _SCHEDULE = ProbeConfig(every=1)
 _STOPPED = "The record ends early"
@@ -197,7 +198,7 @@ class Recording:
         else:
             self.close("finished" if error is None else "interrupted")
 
-    def close(self, status: str, trace: str | None = None) -> None:
+    def close(self, status: Status, trace: str | None = None) -> None:
         while self.on_close:
             self.on_close.pop()()
         if not self.is_active:
@@ -238,7 +239,7 @@ class Recording:
             )
             layout = discover_layout(self.model, [self._blocks[name] for name in names])
             self._recorder = Recorder(layout, self._sink, self._ranks, self._own)
-            environment = {
+            environment: Environment = {
                 "python": platform.python_version(),
                 "torch": str(torch.__version__),
                 "normlab": __version__,

@@ -1,7 +1,7 @@
 """How a run ended, and whether it is worth going on."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from normlab.judge.record import Record
 from normlab.judge.rules_state import STARVED
 from normlab.judge.symptoms import Finding
 from normlab.runs import Run
+from normlab.runs.summary import FindingEntry, Summary
+from normlab.runs.summary import Outcome as Outcome
 
-Outcome = Literal["learned", "stalled", "diverged", "undecided"]
 OUTCOMES: tuple[Outcome, ...] = ("learned", "stalled", "diverged", "undecided")
 # A median over so few steps reacts at once, yet ignores a lone spike.
 _NOW = 3
@@ -31,8 +32,8 @@ class Verdict:
     blew_up: bool
     """The loss blew up at some step. The outcome tells only how the run ended, so it may have learned all the same."""
 
-    def as_summary(self) -> dict[str, Any]:
-        findings = [asdict(finding) for finding in self.findings]
+    def as_summary(self) -> Summary:
+        findings = [cast(FindingEntry, asdict(finding)) for finding in self.findings]
         return {"outcome": self.outcome, "reason": self.reason, "findings": findings, "blew_up": self.blew_up}
 
 

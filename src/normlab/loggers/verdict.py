@@ -7,6 +7,7 @@ import numpy as np
 
 from normlab.runs import Run
 from normlab.runs.columns import LAYER_DROP
+from normlab.runs.summary import Summary
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -19,7 +20,7 @@ SCORES = ("val_loss", "val_loss_minus_floor", "learned", "steps_done", "floor_lo
 
 @dataclass(frozen=True)
 class FinalReport:
-    summary: dict[str, Any]
+    summary: Summary
     findings: str
     scores: dict[str, float]
     """Those of SCORES that the run has."""
@@ -31,7 +32,7 @@ class FinalReport:
     def of(cls, run: Run) -> Self:
         from normlab.loggers.heat_map import draw_heat_map
 
-        known = {**run.summary, "learned": run.summary["outcome"] == "learned"}
+        known: dict[str, Any] = {**run.summary, "learned": run.summary["outcome"] == "learned"}
         if known.get("val_loss") is not None and known.get("floor_loss") is not None:
             known["val_loss_minus_floor"] = known["val_loss"] - known["floor_loss"]
         return cls(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from itertools import groupby
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from normlab.judge import judge
 from normlab.probe.notes import Notes
 from normlab.runs import Run, RunWriter
 from normlab.runs.columns import Column
+from normlab.runs.summary import Summary
 
 STEPS = "steps"
 Row = dict[str, Any]
@@ -51,7 +52,7 @@ class Sink:
             self._write(self.writer, tables)
         return tables.get(STEPS, {})
 
-    def conclude(self, status: str, **result: Any) -> None:
+    def conclude(self, **result: Unpack[Summary]) -> None:
         """Status and verdict are written together, so that no kill leaves a finished run unjudged."""
         assert self.writer is not None
         self._describe(self.writer)
@@ -59,11 +60,12 @@ class Sink:
         run = Run(self.writer.path)
         steps, losses = run.series("val_loss")
         # A run that ended on a NaN after its last evaluation has no validation loss to its name.
-        is_stale = self._ends_when_broken and status != "interrupted" and run.last_step not in steps
+        is_stale = self._ends_when_broken and result["status"] != "interrupted" and run.last_step not in steps
         val_loss = float(losses[-1]) if len(losses) and not is_stale else None
-        result |= {"status": status, "steps_done": run.last_step, "val_loss": val_loss}
+        result |= {"steps_done": run.last_step, "val_loss": val_loss}
         run.summary = self.writer.summary | result
-        self.writer.update(**result, **judge(run).as_summary())
+        result |= judge(run).as_summary()
+        self.writer.update(**result)
 
     def _write(self, writer: RunWriter, tables: Tables) -> None:
         self._describe(writer)
@@ -75,7 +77,7 @@ class Sink:
                 writer.append(table, names, steps, np.moveaxis(values, 1, -1))
 
     def _describe(self, writer: RunWriter) -> None:
-        now: dict[str, Any] = {"notes": list(dict.fromkeys([*writer.summary["notes"], *self.notes.texts]))}
+        now: Summary = {"notes": list(dict.fromkeys([*writer.summary["notes"], *self.notes.texts]))}
         if self.definitions:
             now["statistics"] = {name: asdict(column) for name, column in self.definitions.items()}
         if any(writer.summary.get(key) != value for key, value in now.items()):

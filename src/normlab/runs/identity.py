@@ -17,9 +17,9 @@ from normlab.runs.loaded import Loaded
 from normlab.runs.plugins import has_own_code, plugins_of
 from normlab.runs.reader import Run
 from normlab.runs.releases import NUMERICS, code_hash_of
+from normlab.runs.summary import Lineage
 from normlab.runs.watch import Watch
 
-Lineage = Mapping[str, Any] | None
 _USUAL = {"shortcut": "identity", "attention": "standard", "ffn": "dense", "objective": "mlm"}
 # A recipe's name stands for the choices that come with it, and the default recipe needs no name.
 _IN_SLUG: dict[str, tuple[str, ...]] = {"stable": (), "classic": ("optimizer", "parametrization")}
@@ -34,13 +34,13 @@ def _named_code(config: Config) -> str:
     return code_hash_of(NUMERICS, {group: plugin.hash for group, plugin in plugins_of(config).items()})
 
 
-def run_name(config: Config, data_hash: str, parent: Lineage = None) -> str:
+def run_name(config: Config, data_hash: str, parent: Lineage | None = None) -> str:
     content = json.dumps([_key(config.flat(), data_hash, parent), _named_code(config)])
     return f"{_slug(config, parent)}-{_short(content)}"
 
 
 def run_folder(
-    out: Path, config: Config, data_hash: str, parent: Lineage, notify: Callable[[str], None]
+    out: Path, config: Config, data_hash: str, parent: Lineage | None, notify: Callable[[str], None]
 ) -> Path:
     """Where this run lies or will lie."""
     path = out / run_name(config, data_hash, parent)
@@ -67,11 +67,11 @@ def run_folder(
     return path
 
 
-def _key(settings: Mapping[str, Any], data_hash: Any, parent: Lineage) -> str:
+def _key(settings: Mapping[str, Any], data_hash: Any, parent: Lineage | None) -> str:
     return json.dumps([deciding_settings(settings), data_hash, parent], sort_keys=True, default=str)
 
 
-def _slug(config: Config, parent: Lineage) -> str:
+def _slug(config: Config, parent: Lineage | None) -> str:
     settings = config.flat()
     usual = _USUAL | {key: NEUTRAL[key] for key in _IN_SLUG.get(config.recipe, ("recipe",))}
     rate = f"{config.lr:.3g}".replace("e-0", "e-").replace("+", "")

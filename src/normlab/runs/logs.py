@@ -14,6 +14,7 @@ from normlab.runs import folder, log_columns, log_formats
 from normlab.runs.log_columns import ColumnChoice
 from normlab.runs.log_formats import Logged, RawLog
 from normlab.runs.reader import Run, Samples
+from normlab.runs.summary import UNMEASURED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,13 +37,13 @@ class LogRun(Run):
         self.config = {"name": name} | ({"steps": raw.planned_steps} if raw.planned_steps else {})
         last_validation = self.series("val_loss")[1][-1:]
         self.summary = {
+            **UNMEASURED,
             "format": folder.FORMAT,
             "status": "finished",
             "outcome": "undecided",
             "findings": [],
             "steps_done": self.last_step,
             "val_loss": next((x for x in last_validation.tolist() if np.isfinite(x)), None),
-            **dict.fromkeys(["floor_loss", "tokens_per_s", "data_hash"]),
             "source": "log",
             "log_format": raw.format,
             "columns": curves.names,

@@ -37,7 +37,7 @@ def shareable(run: Run) -> Run:
 
 def without_paths(run: Run) -> Run:
     """The same for a logger, which needs the real `path` to write its files."""
-    shared, summary = copy.copy(run), dict(run.summary)
+    shared, summary = copy.copy(run), run.summary.copy()
     # A command that is made from this view would create the placeholder as a folder.
     shared.config = shareable_settings({key: value for key, value in run.config.items() if key != "out"})
     if isinstance(overrides := summary.get("overrides"), list):
@@ -47,7 +47,9 @@ def without_paths(run: Run) -> Run:
         summary["error"] = _kind_of(str(summary["error"]))
     if isinstance(notes := summary.get("notes"), list):
         summary["notes"] = [_up_to_a_path(str(note)) for note in notes]
-    shared.summary = {key: value for key, value in summary.items() if key not in ("data", "data_path")}
+    summary.pop("data", None)
+    summary.pop("data_path", None)
+    shared.summary = summary
     return shared
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 import yaml
@@ -16,6 +16,7 @@ from normlab.errors import Damaged, RunError
 from normlab.runs import folder as names
 from normlab.runs import history
 from normlab.runs.releases import last_setting, migrate
+from normlab.runs.summary import Summary
 from normlab.runs.table import Table
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Run:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.summary: dict[str, Any] = self._read_summary()
+        self.summary: Summary = self._read_summary()
         killed = False
         if self.summary["status"] == "running" and not names.is_being_written(self.path):
             # The run may have ended between the two looks.
@@ -51,7 +52,7 @@ class Run:
                 self.summary["steps_done"] = self.last_step
 
     @classmethod
-    def without_summary(cls, path: Path, config: dict[str, Any], **known: Any) -> "Run":
+    def without_summary(cls, path: Path, config: dict[str, Any], **known: Unpack[Summary]) -> "Run":
         """A folder that has lost its summary, as an interrupted run with the caller's settings."""
         run = cls.__new__(cls)
         run.path, run.config, run.summary = path, config, {"status": "interrupted", "steps_done": 0, **known}
@@ -79,7 +80,7 @@ class Run:
         """The tables by name. Raises Damaged unless they hold what they held at `step`, the time of `manifest`."""
         tables = history.open_tables(self.path, manifest, checksums)
         if manifest is None and "numerics" in self.summary:
-            branched_at = (self.summary.get("parent") or {}).get("step", 0)
+            branched_at = parent.get("step", 0) if (parent := self.summary.get("parent")) else 0
             history.check_reach(self.path, tables, self.config, step, branched_at)
         return tables
 
@@ -131,7 +132,7 @@ class Run:
                 return records["step"].copy(), values.astype(np.float64)
         return None
 
-    def _read_summary(self) -> dict[str, Any]:
+    def _read_summary(self) -> Summary:
         path = self.path / names.SUMMARY
         # A summary.json in any other folder may be the user's own.
         in_a_run = _holds_a_run(self.path)
@@ -147,7 +148,7 @@ class Run:
         lacking = [key for key, kind in _SUMMARY_KINDS.items() if not isinstance(summary.get(key), kind)]
         if lacking := lacking + ["history"] * (not history.is_manifest(summary.get("history", {}))):
             raise Damaged(self.path, f"{names.SUMMARY} has no valid {', '.join(lacking)}")
-        return summary
+        return cast(Summary, summary)
 
     def _read_config(self) -> dict[str, Any]:
         def parse(text: bytes) -> Any:

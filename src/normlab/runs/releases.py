@@ -11,6 +11,7 @@ import yaml
 from normlab.config import METHOD_GROUPS
 from normlab.config.keys import NEUTRAL
 from normlab.runs.labels import altered
+from normlab.runs.summary import Summary
 
 # Raise it when a change makes the same settings and text give another record. Every run is then trained anew.
 NUMERICS = 1
@@ -32,7 +33,7 @@ def code_hash_of(numerics: int, plugins: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps([numerics, plugins], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
+def migrate(config: dict[str, Any], summary: Summary) -> None:
     """Bring what was read from an earlier release's folder up to date. The files stay as they are."""
     if summary.get("source") != "train":
         return
@@ -48,7 +49,9 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
         ]
     if _is_of_first_release(summary):
         labels = {group: _shipped_labels(group).get(str(config.get(group))) for group in METHOD_GROUPS}
-        summary.setdefault("labels", {group: label or config.get(group) for group, label in labels.items()})
+        summary.setdefault(
+            "labels", {group: label or str(config.get(group)) for group, label in labels.items()}
+        )
         summary["numerics"] = 1
     if (
         "scales_branches" not in summary
@@ -63,7 +66,7 @@ def migrate(config: dict[str, Any], summary: dict[str, Any]) -> None:
                 summary["labels"][group] = _shipped_labels(group)[NEUTRAL[group]]
 
 
-def _scaled_branches(config: Mapping[str, Any], summary: Mapping[str, Any]) -> bool:
+def _scaled_branches(config: Mapping[str, Any], summary: Summary) -> bool:
     """Release 0.1 did not record it. For a placement of the user's own under stream_aware, it cannot be known."""
     if config["parametrization"] != "stream_aware":
         return config["parametrization"] in ("completep", "depth_mup")
@@ -71,12 +74,12 @@ def _scaled_branches(config: Mapping[str, Any], summary: Mapping[str, Any]) -> b
     return not is_normed and "placement" not in summary.get("plugins", {})
 
 
-def last_setting(summary: Mapping[str, Any]) -> str | None:
+def last_setting(summary: Summary) -> str | None:
     """The key with which the run's config.yaml ends, if that is known."""
     return "experiment" if _is_of_first_release(summary) else str(summary.get("last_setting") or "") or None
 
 
-def _is_of_first_release(summary: Mapping[str, Any]) -> bool:
+def _is_of_first_release(summary: Summary) -> bool:
     return summary.get("source") == "train" and "last_setting" not in summary
 
 

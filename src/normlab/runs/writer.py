@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import yaml
@@ -19,6 +19,7 @@ from normlab.errors import Damaged, RunError
 from normlab.runs import folder as names
 from normlab.runs.history import Manifest, table_paths
 from normlab.runs.reader import Run
+from normlab.runs.summary import UNMEASURED, Summary
 from normlab.runs.table import SUFFIX, Table
 
 # Readers take the lock for an instant to see whether a run lives.
@@ -30,7 +31,7 @@ _FOLDERS = (names.HISTORY, names.CHECKPOINTS, names.PLUGINS)
 class RunWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.summary: dict[str, Any] = {}
+        self.summary: Summary = {}
         self._tables: dict[str, Table] = {}
         self._written: Manifest = {}
         self._last_steps: dict[str, int] = {}
@@ -101,7 +102,7 @@ class RunWriter:
         config: Mapping[str, Any],
         step: int = 0,
         tables: Mapping[str, Table] | None = None,
-        **summary: Any,
+        **summary: Unpack[Summary],
     ) -> None:
         """Start the record, or go on after `step` with `tables`, which may be a parent's. Later rows are dropped."""
         self.refuse_linked_folders()
@@ -126,10 +127,11 @@ class RunWriter:
             "outcome": "undecided",
             "findings": [],
             "steps_done": step,
-            **dict.fromkeys(["val_loss", "floor_loss", "tokens_per_s", "data_hash"]),
+            **UNMEASURED,
+            **summary,
         }
         # The summary goes first, so that it never promises more than the tables hold.
-        self.update(**summary, last_setting=next(reversed(list(config)), None), history=dict(self._written))
+        self.update(last_setting=next(reversed(list(config)), None), history=dict(self._written))
         for name, path in table_paths(self.path, None).items():
             os.truncate(path, sizes[name]) if name in tables else path.unlink()
         self._tables = {name: Table.open(path) for name, path in paths.items()}
@@ -151,7 +153,7 @@ class RunWriter:
             with names.atomic_file(path) as file:
                 file.write(source)
 
-    def update(self, **summary: Any) -> None:
+    def update(self, **summary: Unpack[Summary]) -> None:
         self.summary.update(summary)
         names.write_json(self.path / names.SUMMARY, self.summary)
 

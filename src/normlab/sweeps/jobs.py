@@ -12,6 +12,7 @@ from normlab.config.keys import request_of
 from normlab.errors import RunError
 from normlab.runs import Run, RunWriter
 from normlab.runs.folder import SUMMARY
+from normlab.runs.summary import Status
 from normlab.sweeps.slots import step_cost
 from normlab.trainer.launch import bring_up_to_date
 from normlab.trainer.plan import ENDED, Plan
@@ -80,7 +81,7 @@ class Job:
         else:
             self.record_loss(f"The process ended with {name or f'exit code {exit_code}'}.", "crashed")
 
-    def record_loss(self, error: str, status: str) -> None:
+    def record_loss(self, error: str, status: Status) -> None:
         run = self.run()
         # A process may die after its run has ended.
         if run is None or run.summary["status"] not in ENDED or self.config.fresh:

@@ -18,6 +18,7 @@ from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.kernels import library
 from normlab.model.encoder import Encoder
+from normlab.runs.summary import Environment
 from normlab.trainer.limits import is_small
 
 COMPILE_BACKEND = "inductor"
@@ -143,7 +144,7 @@ def hardware(device: torch.device) -> str:
     return platform.processor() or platform.machine()
 
 
-def describe(device: torch.device, ranks: int) -> dict[str, Any]:
+def describe(device: torch.device, ranks: int) -> Environment:
     return {
         "python": platform.python_version(),
         "torch": str(torch.__version__),

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
@@ -16,6 +15,7 @@ from normlab.runs import Run
 from normlab.runs.folder import SUMMARY
 from normlab.runs.handover import continued, hand_over, handover_of
 from normlab.runs.identity import run_folder
+from normlab.runs.summary import Lineage
 from normlab.trainer.limits import check_steps
 
 ENDED = ("finished", "stopped")
@@ -35,13 +35,15 @@ class Plan:
         return Batches(self.corpus, self.config, self.row_offset)
 
     @property
-    def lineage(self) -> dict[str, Any] | None:
+    def lineage(self) -> Lineage | None:
         return _lineage(self.config, self.parent, self.parent_step) if self.parent else None
 
 
-def _lineage(config: Config, parent: Run, step: int) -> dict[str, Any]:
-    handover = {"handover": config.handover.model_dump()} if config.handover else {}
-    return {"run": parent.name, "step": step, **handover}
+def _lineage(config: Config, parent: Run, step: int) -> Lineage:
+    lineage: Lineage = {"run": parent.name, "step": step}
+    if config.handover:
+        lineage["handover"] = config.handover.model_dump()
+    return lineage
 
 
 def rank() -> int:

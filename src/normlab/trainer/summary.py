@@ -1,7 +1,7 @@
 """What a run's folder is told when training begins, when it ends, and when the thresholds change."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
@@ -11,6 +11,7 @@ from normlab.runs.identity import code_hash
 from normlab.runs.labels import altered
 from normlab.runs.plugins import plugins_of
 from normlab.runs.releases import NUMERICS
+from normlab.runs.summary import Environment, Summary
 from normlab.runs.table import Table
 from normlab.trainer.plan import Plan
 
@@ -27,9 +28,9 @@ def begin(
     existing: Run | None,
     after: int,
     tables: dict[str, Table],
-    environment: dict[str, Any],
+    environment: Environment,
 ) -> None:
-    config, earlier = plan.config, existing.summary if existing else {}
+    config, earlier = plan.config, existing.summary if existing else Summary()
     notes, code, plugins = [*config.notes, *plan.batches.warnings], code_hash(config), plugins_of(config)
     if earlier.get("code_hash", code) != code:
         notes.append(f"The code has changed since this run began; steps after {after} use the new code.")
@@ -38,15 +39,7 @@ def begin(
     source = earlier or (plan.parent.summary if plan.parent else {})
     for plugin in plugins.values():
         writer.keep_sources(plugin.hash, plugin.sources)
-    at_the_start = {
-        "code_hash": code,
-        "numerics": NUMERICS,
-        "plugins": {group: {"target": one.target, "hash": one.hash} for group, one in plugins.items()},
-        "overrides": list(config.overrides),
-        "parent": plan.lineage,
-        "tokens_per_s": None,
-        "seconds": 0.0,
-    }
+    versions = {group: {"target": one.target, "hash": one.hash} for group, one in plugins.items()}
     writer.begin(
         config.flat(),
         after,
@@ -57,7 +50,13 @@ def begin(
         source="train",
         # Only a run that was interrupted at its checkpoint knows what the steps before it took.
         cpu_s=(earlier.get("cpu_s") if earlier.get("steps_done") == after else None) if after else 0.0,
-        **{key: earlier.get(key, value) for key, value in at_the_start.items()},
+        code_hash=earlier.get("code_hash", code),
+        numerics=earlier.get("numerics", NUMERICS),
+        plugins=earlier.get("plugins", versions),
+        overrides=earlier.get("overrides", list(config.overrides)),
+        parent=earlier.get("parent", plan.lineage),
+        tokens_per_s=earlier.get("tokens_per_s"),
+        seconds=earlier.get("seconds", 0.0),
         labels=_labels(config),
         rate_scale=config.optimizer.about.optimizer.rate_scale,
         data=plan.corpus.description,
@@ -86,7 +85,7 @@ def _labels(config: Config) -> dict[str, str]:
 def conclude(writer: RunWriter, sink: "Sink", ending: "Ending", seconds: float) -> None:
     before = writer.summary["cpu_s"]
     sink.conclude(
-        ending.status,
+        status=ending.status,
         tokens_per_s=ending.tokens_per_s or writer.summary["tokens_per_s"],
         cpu_s=None if before is None else round(before + ending.cpu_s, 2),
         seconds=round(writer.summary["seconds"] + seconds, 1),
@@ -102,7 +101,7 @@ def judge_again(writer: RunWriter, run: Run, config: Config) -> bool:
     overrides = [one for one in run.summary["overrides"] if key_of(one) not in thresholds]
     overrides += [one for one in config.overrides if key_of(one) in thresholds]
     # A kill between the two writes leaves the old thresholds on record, so the command judges again.
-    writer.summary = run.summary
-    writer.update(overrides=overrides, **judge(run).as_summary())
+    writer.summary = run.summary | {"overrides": overrides}
+    writer.update(**judge(run).as_summary())
     writer.write_config(run.config)
     return True
