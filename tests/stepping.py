@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from normlab.data import Batches, load_corpus
+from normlab.model import factory
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
 from support import QUICK, configure
@@ -14,7 +15,8 @@ from support import QUICK, configure
 def set_up(*overrides):
     config = configure(*QUICK, "depth=3", "batch_size=8", *overrides)
     corpus = load_corpus(config)
-    return Stepper(config, corpus.vocab_size, World(torch.device("cpu"))), Batches(corpus, config)
+    layout = factory.build(config, corpus.vocab_size)
+    return Stepper(layout, config, World(torch.device("cpu"))), Batches(corpus, config)
 
 
 def take(stepper, batches, step=1):

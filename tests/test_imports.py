@@ -85,3 +85,10 @@ def test_the_model_has_no_circle_of_imports():
     }
     order = list(TopologicalSorter(graph).static_order())
     assert order.index("normlab.model.site") < order.index("normlab.model.encoder")
+
+
+@pytest.mark.parametrize("layer", ["trainer", "optim"])
+def test_training_knows_a_model_only_by_its_layout(layer):
+    ours = ("normlab.model.encoder", "normlab.model.block", "normlab.model.declared")
+    names = [(path.name, name) for path in PACKAGE.glob(f"{layer}/*.py") for name in imported(path)]
+    assert names and [(file, name) for file, name in names if name.startswith(ours)] == []

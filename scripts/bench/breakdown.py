@@ -12,6 +12,7 @@ from lockstep import print_table
 from normlab.data import Batches, load_corpus
 from normlab.kernels import library
 from normlab.loggers.mirror import Mirrors
+from normlab.model import factory
 from normlab.probe.evaluation import Evaluation
 from normlab.probe.recorder import Recorder
 from normlab.probe.streams import StreamWatch
@@ -41,7 +42,7 @@ def operations(title, shape):
     corpus = load_corpus(config)
     with machine.cpu_for_training(threads=1), library.using(library.load()):
         stepper, batches = (
-            Stepper(config, corpus.vocab_size, World(torch.device("cpu"))),
+            Stepper(factory.build(config, corpus.vocab_size), config, World(torch.device("cpu"))),
             Batches(corpus, config),
         )
         stepper(1, batches.train(1))

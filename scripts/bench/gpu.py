@@ -14,6 +14,7 @@ from steps import compare, matmul_rate, modern
 
 from normlab.config import search_path
 from normlab.data import Batches, load_corpus
+from normlab.model import factory
 from normlab.trainer import machine
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
@@ -28,7 +29,10 @@ def recorded(overrides):
     """The first steps' losses and per-layer values. On CUDA a step that waits for the device raises."""
     config = contenders.configure(overrides)
     corpus, device = load_corpus(config), machine.choose_device(config)
-    stepper, batches = Stepper(config, corpus.vocab_size, World(device)), Batches(corpus, config)
+    stepper, batches = (
+        Stepper(factory.build(config, corpus.vocab_size), config, World(device)),
+        Batches(corpus, config),
+    )
     measured = [stepper(1, batches.train(1))]
     forbid_waiting = torch.cuda.set_sync_debug_mode if device.type == "cuda" else lambda mode: None
     forbid_waiting("error")

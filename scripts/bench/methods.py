@@ -14,6 +14,7 @@ from lockstep import print_table
 
 from normlab.data import Batch
 from normlab.kernels import library
+from normlab.model import factory
 from normlab.trainer import machine
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
@@ -32,7 +33,7 @@ def stepping(settings, depth):
     """A function that takes one step and returns its CPU seconds."""
     config = configure([*settings.split(), f"depth={depth}", "objective=clm"])
     tokens = np.random.default_rng(0).integers(VOCAB, size=(config.batch_size, config.seq_len))
-    stepper = Stepper(config, VOCAB, World(torch.device("cpu")))
+    stepper = Stepper(factory.build(config, VOCAB), config, World(torch.device("cpu")))
 
     def step():
         started = time.process_time()

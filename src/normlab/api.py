@@ -7,6 +7,7 @@ import torch
 
 from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
+from normlab.model.factory import new_model
 from normlab.runs import Run
 from normlab.runs.handover import continued, for_model, handover_of
 from normlab.runs.resume import recorded_config
@@ -26,7 +27,7 @@ def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
         raise Refused("resume= has no effect on build_model, whose weights are new. Use normlab.load_model.")
     if torch.get_default_device().type == "cpu":
         check_room(config, vocab_size, "build")
-    return Encoder(config, vocab_size)
+    return new_model(config, vocab_size)
 
 
 def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> Encoder:
@@ -40,7 +41,7 @@ def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> E
         )
     config = continued(recorded_config(run), handover_of(run))
     check_room(config, run.summary["vocab_size"], "load", copies=2)
-    model = Encoder(for_model(config), run.summary["vocab_size"])
+    model = new_model(config, run.summary["vocab_size"])
     model.config = for_model(config, chosen)
     checkpoints.restore_weights(model, checkpoints.load(kept[chosen]))
     return model.eval()

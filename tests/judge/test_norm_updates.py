@@ -9,6 +9,7 @@ import torch
 from histories import curve, level, write_run
 from normlab.data import Batches, load_corpus
 from normlab.judge import explain
+from normlab.model import factory
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
 from support import QUICK, configure
@@ -55,7 +56,7 @@ def test_not_in_a_run_that_learned_or_whose_norms_move_little(change, tmp_path):
 def test_the_column_is_the_real_change_of_the_norms_on_the_stream():
     config = configure(*QUICK, "placement=keel", "norm=layernorm", "warmup=0")
     corpus = load_corpus(config)
-    stepper = Stepper(config, corpus.vocab_size, World(torch.device("cpu")))
+    stepper = Stepper(factory.build(config, corpus.vocab_size), config, World(torch.device("cpu")))
     before = copy.deepcopy(stepper.model.state_dict())
     recorded = stepper(1, Batches(corpus, config).train(1)).details["stream_norm_update"]
     changes = {

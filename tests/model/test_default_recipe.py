@@ -5,6 +5,7 @@ import torch
 
 from methods import SHIPPED, batch, scrambled, small
 from normlab import Run
+from normlab.model.declared import layout_of
 from normlab.optim.groups import groups
 from normlab.trainer.launch import launch
 from support import QUICK, configure
@@ -35,7 +36,7 @@ def test_the_init_shrinks_the_output_matrices_once(placement, is_shrunk):
 
 def rates(settings):
     model = default(settings)
-    found = groups(model, model.config, model.config.optimizer.about.optimizer)
+    found = groups(layout_of(model), model.config, model.config.optimizer.about.optimizer)
     return {name: group.scaling.lr for group in found for name in group.parameters}
 
 

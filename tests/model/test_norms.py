@@ -10,6 +10,7 @@ import normlab
 from broken_methods import Sound
 from methods import SHIPPED, batch, scrambled, small
 from normlab.errors import Refused
+from normlab.model.declared import layout_of
 from normlab.model.norms.base import Norm
 from normlab.optim.optimizer import Optimizer
 from normlab.trainer.launch import launch
@@ -114,7 +115,7 @@ def test_a_norms_parameters_do_not_decay_whatever_their_name_and_shape():
     link.norm = Sound(16)
     nn.init.ones_(link.dynamic.weight)
     before = copy.deepcopy(model.state_dict())
-    Optimizer(model, model.config).step(model.config.lr)
+    Optimizer(layout_of(model), model.config).step(model.config.lr)
     moved = {name for name, value in model.state_dict().items() if not torch.equal(value, before[name])}
     assert {name for name in moved if "link" in name} == {"blocks.0.attn_link.dynamic.weight"}
     assert {"embedding.weight", "blocks.0.attn.qkv.weight"} <= moved

@@ -41,7 +41,7 @@ def test_the_streams_of_mhc_come_apart():
 
 def test_muon_orthogonalises_each_grouped_matrix_alone():
     model = small("optimizer=muon heads=4 attention.kv_heads=1 weight_decay=0 depth=1")
-    optimizer, before = Optimizer(model, model.config), copy.deepcopy(model)
+    optimizer, before = Optimizer(layout_of(model), model.config), copy.deepcopy(model)
     optimizer.zero_grad()
     model(batch()[0]).sin().sum().backward()
     optimizer.step(0.1)
@@ -55,7 +55,7 @@ def test_muon_orthogonalises_each_grouped_matrix_alone():
 @pytest.mark.parametrize("settings", ["heads=4 attention.kv_heads=2", "attention.soft_cap=1"])
 def test_qk_clip_sees_the_logits_that_ran_and_scales_them(settings):
     model, (tokens, _) = small(settings, "depth=1"), batch()
-    clip = QKClip(model, 0.5)
+    clip = QKClip(layout_of(model), 0.5)
     model(tokens)
     before = clip.take_largest()
     clip.clip(before, None)

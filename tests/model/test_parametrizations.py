@@ -8,6 +8,7 @@ import torch
 
 from methods import SHIPPED, VOCAB, batch, small, with_references
 from normlab.errors import Refused
+from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.optim.groups import groups
 from support import configure
@@ -18,7 +19,7 @@ BASE = "parametrization.base_width=8 parametrization.base_depth=2"
 def table(settings):
     """(rate, decay, eps) by kind and place."""
     model = small(f"width=32 depth=8 {settings}")
-    found = groups(model, model.config, model.config.optimizer.about.optimizer)
+    found = groups(layout_of(model), model.config, model.config.optimizer.about.optimizer)
     return {(g.role.kind, g.role.in_block, g.role.on_stream): tuple(vars(g.scaling).values()) for g in found}
 
 

@@ -72,7 +72,7 @@ def test_an_attention_with_its_own_forward_gets_no_statistics_of_logits_that_it_
     found = details_of(model)
     assert not {"attn_entropy", "attn_max_logit", "attn_first_token"} & set(found) and "stream_mean" in found
     with pytest.raises(Refused, match="overrides forward"):
-        QKClip(model, 1.0)
+        QKClip(layout_of(model), 1.0)
     with pytest.raises(Refused, match="overrides forward"):
         own("attention", "OwnForward", "soft_cap: 0.0", "attention.soft_cap=5")
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from normlab.data import Batches, load_corpus
+from normlab.model import factory
 from normlab.optim.clipping import GUARDS
 from normlab.trainer import machine
 from normlab.trainer.step import Stepper
@@ -69,7 +70,7 @@ def test_a_gradient_that_is_not_finite_leaves_the_statistics_alone(name):
 def set_up(*overrides):
     config = configure(*QUICK, "steps=200", "warmup=0", *overrides)
     corpus = load_corpus(config)
-    return Stepper(config, corpus.vocab_size, World(CPU)), Batches(corpus, config)
+    return Stepper(factory.build(config, corpus.vocab_size), config, World(CPU)), Batches(corpus, config)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])

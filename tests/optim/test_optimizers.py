@@ -11,6 +11,7 @@ import torch
 from methods import small
 from normlab.config import search_path
 from normlab.errors import ConfigError, Refused
+from normlab.model.declared import layout_of
 from normlab.optim.optimizer import Optimizer
 from support import configure
 
@@ -53,7 +54,7 @@ def rate(step):
 
 def build(settings):
     model = small(f"activation=swiglu lr={LR} weight_decay={DECAY} {settings}").double()
-    return model, Optimizer(model, model.config)
+    return model, Optimizer(layout_of(model), model.config)
 
 
 def train(model, optimizer, steps):

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 from methods import OPTIONS, SHIPPED, VOCAB, small, with_references
+from normlab.model.declared import layout_of
 from normlab.optim.optimizer import Optimizer
 from normlab.runs import Run
 from normlab.runs.releases import NUMERICS
@@ -51,7 +52,7 @@ def curve(settings):
     pinned = "depth=4 heads=2 rope_base=100 lr=1e-2"
     own = AS_IN_0_1.get(settings, "init=xavier embedding_std=1 activation=relu beta2=0.98 weight_decay=0.01")
     model, losses = small(f"{settings} {pinned} {own}").double(), []
-    optimizer = Optimizer(model, model.config)
+    optimizer = Optimizer(layout_of(model), model.config)
     tokens = (torch.arange(32) ** 3 // 5 % VOCAB).view(4, 8)
     for step in range(6):
         model.set_progress(10 * step)

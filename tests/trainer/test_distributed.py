@@ -11,6 +11,7 @@ import torch
 from normlab import load_runs
 from normlab.cli.main import main
 from normlab.config import search_path
+from normlab.model import factory
 from normlab.runs import Run
 from normlab.trainer import checkpoints
 from normlab.trainer.step import Stepper
@@ -73,7 +74,7 @@ def test_two_ranks_give_the_one_process_record(tmp_path):
 def test_a_checkpoint_travels_to_the_other_rank_at_its_own_size(monkeypatch):
     """Its tensors are views of a few large buffers, which pickle would copy whole for each of them."""
     config, sent = configure("depth=6", "optimizer=adamw"), []
-    stepper = Stepper(config, 259, World(torch.device("cpu")))
+    stepper = Stepper(factory.build(config, 259), config, World(torch.device("cpu")))
     stepper.optimizer.step(1e-3)
     state = checkpoints.snapshot(stepper, 1)
     monkeypatch.setattr(

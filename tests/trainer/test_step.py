@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from normlab.model import factory
 from normlab.optim.schedules import learning_rate
 from normlab.trainer import checkpoints, machine
 from normlab.trainer.step import Stepper
@@ -132,7 +133,11 @@ def test_a_step_never_asks_the_device_for_a_value(method, monkeypatch):
     monkeypatch.setattr(machine, "seed_dropout", lambda *_: None)
     monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: on_cpu.scaler)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
-    stepper = Stepper(on_cpu.config, on_cpu.model.head.out_features, World(torch.device("meta")))
+    stepper = Stepper(
+        factory.build(on_cpu.config, on_cpu.model.head.out_features),
+        on_cpu.config,
+        World(torch.device("meta")),
+    )
     measured = stepper(1, batches.train(1))
     assert measured.layers["stream_rms"].is_meta and measured.details["update_ratio"].is_meta
     assert not stepper.recorder.sink.notes.texts

@@ -18,6 +18,7 @@ def step_ms(configs: Sequence[Config]) -> list[float]:
 def _fastest_step(config: Config) -> float:
     """Builds the model anew, so that only one is in memory at a time."""
     from normlab.data import Batches, load_corpus
+    from normlab.model import factory
     from normlab.trainer import machine
     from normlab.trainer.step import Stepper
     from normlab.trainer.world import World
@@ -26,7 +27,7 @@ def _fastest_step(config: Config) -> float:
     device = machine.choose_device(config)
     # The runs have already said so if the kernels are missing.
     with machine.cpu_for_training(threads=1), machine.cpu_kernels(config, device, lambda note: None):
-        stepper = Stepper(config, corpus.vocab_size, World(device))
+        stepper = Stepper(factory.build(config, corpus.vocab_size), config, World(device))
         batch = Batches(corpus, config).train(1)
         for step in range(1, _STEPS + 1):
             started = time.perf_counter()

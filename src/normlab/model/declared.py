@@ -34,6 +34,7 @@ def layout_of(model: Encoder) -> Layout:
         forward=lambda model, tokens, real, picked, watch: model(tokens, real, picked, watch),
         scaling=lambda role, update: model.parametrization.scaling(role, update, normed_stream),
         scales_branches=model.scales_branches,
+        set_progress=model.set_progress,
         project=model.placement.project,
         parts_to_compile=model.parts_to_compile,
         stages=model,

@@ -157,9 +157,9 @@ class Encoder(nn.Module):
             yield from block.matrices()
         yield "head", self.head.weight.detach()
 
-    def set_progress(self, steps_done: int) -> None:
+    def set_progress(self, steps_done: int, steps: int | None = None) -> None:
         for module in self._scheduled:
-            module.set_progress(steps_done, self.config.steps)
+            module.set_progress(steps_done, self.config.steps if steps is None else steps)
 
     @torch.no_grad()
     def project(self) -> None:

@@ -117,6 +117,8 @@ class Layout:
     """The parametrisation's factors for a role, under an optimiser with this kind of update."""
     scales_branches: bool = False
     """Whether the parametrisation has a factor for the branches."""
+    set_progress: Callable[[int, int], None] = lambda steps_done, steps: None
+    """Moves the model's own schedules, before each step and each evaluation."""
     project: Callable[[Iterable[tuple[str, Tensor]]], None] = lambda weights: None
     """Changes the (role, matrix) pairs of `matrices` in place after each optimiser step."""
     parts_to_compile: Callable[[], Sequence[nn.Module]] | None = None
@@ -156,6 +158,11 @@ class Layout:
                     )
             logits: Tensor = model(tokens)
         return logits.flatten(0, 1).index_select(0, picked)
+
+    @torch.no_grad()
+    def project_whole(self) -> None:
+        """`project`, where this process holds the whole matrices."""
+        self.project((matrix.role, matrix.cut(matrix.parameter.detach())) for matrix in self.matrices)
 
     def after(self, move: Callable[[], object]) -> "Layout":
         """The layout after `move`, which may replace parameters under their names, as sharding does."""

@@ -6,8 +6,7 @@ from torch import nn
 
 from normlab.config import Config
 from normlab.config.method import OptimizerTraits
-from normlab.model.declared import layout_of
-from normlab.model.encoder import Encoder
+from normlab.model.layout import Layout
 from normlab.model.parametrizations.base import Role, Scaling
 
 
@@ -21,13 +20,12 @@ class ParameterGroup:
     """The chosen optimiser takes only the blocks' matrices, so AdamW takes this group."""
 
 
-def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[ParameterGroup]:
+def groups(layout: Layout, config: Config, traits: OptimizerTraits) -> list[ParameterGroup]:
     """One for each role. They depend on no rate, so a branch that changes a rate has the same groups."""
-    table = layout_of(model).roles
     members: dict[tuple[Role, object], dict[str, nn.Parameter]] = {}
-    for name, p in model.named_parameters():
+    for name, p in layout.model.named_parameters():
         if p.requires_grad:
-            role = table[p]
+            role = layout.roles[p]
             members.setdefault((role, (p.dtype, role.matrices and p.shape)), {})[name] = p
     scales = {
         "embedding": config.embedding_lr_scale,
@@ -38,7 +36,7 @@ def groups(model: Encoder, config: Config, traits: OptimizerTraits) -> list[Para
     for (role, _), alike in members.items():
         fallback = traits.matrices_only and not role.matrices
         update = "sign" if fallback or traits.update is None else traits.update
-        scaling = model.parametrization.scaling(role, update, bool(model.stream_norms))
+        scaling = layout.scaling(role, update)
         rate = scaling.lr * scales.get(role.kind, 1.0) * (config.block_lr_scale if role.in_block else 1.0)
         found.append(ParameterGroup(role, alike, replace(scaling, lr=rate), fallback))
     return found

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from normlab.config import Config
-from normlab.model.encoder import Encoder
+from normlab.model.layout import Layout
 from normlab.optim.buffers import State
 from normlab.optim.groups import groups
 from normlab.optim.part import Part
@@ -17,9 +17,9 @@ from normlab.optim.shards import Shards
 class Optimizer:
     """Build it once the model is on its device. A parameter that backward misses has a gradient of zero."""
 
-    def __init__(self, model: Encoder, config: Config, shards: Shards | None = None) -> None:
+    def __init__(self, layout: Layout, config: Config, shards: Shards | None = None) -> None:
         check_schedule(config)
-        self._config, every = config, groups(model, config, config.optimizer.about.optimizer)
+        self._config, every = config, groups(layout, config, config.optimizer.about.optimizer)
         own, rest = (
             [group for group in every if group.is_adamw_fallback is which] for which in (False, True)
         )

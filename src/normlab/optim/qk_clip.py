@@ -12,22 +12,24 @@ import torch
 from torch import Tensor, nn
 
 from normlab.errors import Refused
+from normlab.model.attention import AttentionBranch
 from normlab.model.attentions.base import Attention
-from normlab.model.block import Block
-from normlab.model.encoder import Encoder
+from normlab.model.layout import Layout
 from normlab.model.norms.base import widened
 
 # Inside it a block's weights are whole, even where the ranks share them.
-Changing = Callable[[Block], AbstractContextManager[Any]]
+Changing = Callable[[nn.Module], AbstractContextManager[Any]]
 
 
 class QKClip:
     """Build it before the blocks are compiled: a hook added later would never run."""
 
-    def __init__(self, model: Encoder, limit: float) -> None:
-        self._limit, self._batch = limit, model.batch
-        self._blocks = [block for block in model.blocks if isinstance(block, Block)]
-        self._attentions = [block.attn for block in self._blocks]
+    def __init__(self, layout: Layout, limit: float) -> None:
+        self._attentions = [part for part in layout.model.modules() if isinstance(part, AttentionBranch)]
+        if layout.stages is None or len(self._attentions) != len(layout.blocks):
+            raise Refused("qk_clip sees the logits of normlab's own attention only.")
+        self._limit, self._batch = limit, layout.stages.batch
+        self._blocks = [block.module for block in layout.blocks]
         for attention in self._attentions:
             if attention.attend.overrides("forward"):
                 raise Refused("qk_clip cannot see the logits of an attention that overrides forward().")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normlab.config import Config
@@ -119,7 +118,7 @@ class Evaluation:
 
     def _losses(self, stream: Stream, batch: DeviceBatch) -> Tensor:
         logits = self._model.read_out(stream, batch.picked)
-        return F.cross_entropy(wide(logits), batch.targets, reduction="none")
+        return batch.losses(wide(logits))
 
 
 def probe_rows(config: Config, validation: list[DeviceBatch]) -> int:
@@ -170,5 +169,5 @@ def _first_rows(batches: list[DeviceBatch], rows: int) -> Iterator[DeviceBatch]:
             return
         kept = batch.picked < rows * batch.tokens.shape[1]
         real = None if batch.real is None else batch.real[:rows]
-        yield DeviceBatch(batch.tokens[:rows], real, batch.picked[kept], batch.targets[kept])
+        yield DeviceBatch(batch.tokens[:rows], real, batch.picked[kept], batch.targets[kept], batch.loss)
         rows -= len(batch.tokens)

@@ -1,17 +1,18 @@
 """A model at initialisation: its first forward and backward pass, and what its first step would change."""
 
 import math
+from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.config.method import OptimizerTraits
 from normlab.model.init import derived_seed
-from normlab.model.layout import BlockLayout, Layout, Stages
+from normlab.model.layout import BlockLayout, Layout
 from normlab.optim.groups import groups
 from normlab.probe.activations import first_rows, rms
 from normlab.probe.batch import DeviceBatch
@@ -36,11 +37,10 @@ def measure_start(
     layout: Layout, config: Config, batch: DeviceBatch, held_out: DeviceBatch
 ) -> dict[str, Any]:
     """The SCAN columns and the gradient profile. The model is used up: it is left in float64."""
-    assert layout.stages is not None
-    model, found = layout.model, _first_pass(layout, layout.stages, batch)
+    model, found = layout.model, _first_pass(layout, batch)
     gradients = {p: p.grad for p in model.parameters() if p.grad is not None}
     model.zero_grad()
-    response = _Response(layout, layout.stages, held_out)
+    response = _Response(layout, held_out)
     matrices = {matrix.parameter for block in layout.blocks for matrix in block.matrices}
     # At the first step Adam's corrected moments are the gradient and its square.
     rules: dict[str, tuple[OptimizerTraits, Callable[[Tensor, float], Tensor]]] = {
@@ -50,7 +50,7 @@ def measure_start(
     for name, (traits, rule) in rules.items():
         step = {
             p: -group.scaling.lr * rule(gradients[p], config.adam_eps * group.scaling.eps)
-            for group in groups(model, config, traits)  # type: ignore[arg-type]
+            for group in groups(layout, config, traits)
             for p in group.parameters.values()
             if p in gradients
         }
@@ -65,18 +65,18 @@ def measure_start(
     return found
 
 
-def _first_pass(layout: Layout, model: Stages, batch: DeviceBatch) -> dict[str, Any]:
-    flow = model.embed(batch.tokens, batch.real)
-    entering = layout.view(flow.stream).detach()[None]
-    for block in layout.blocks:
-        flow = model.through(block.module, flow)
-    leaving = layout.view(flow.stream).detach()[None]
-    F.cross_entropy(model.read_out(flow.stream, batch.picked), batch.targets).backward()
+def _first_pass(layout: Layout, batch: DeviceBatch) -> dict[str, Any]:
+    streams: list[Any] = []
+    with layout.blocks[0].module.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0])):
+        logits = layout.logits(batch.tokens, batch.real, batch.picked, streams.append)
+    entering, leaving = (layout.view(streams[index]).detach()[None] for index in (0, -1))
+    streams.clear()
+    batch.losses(logits).mean().backward()
 
     first, last = (_gradient_by_role(layout.blocks[layer]) for layer in (0, -1))
     found = {
-        "stream_growth": rms(leaving, flow.real) / rms(entering, flow.real),
-        "token_similarity": token_similarity(ForwardLayers([layout.model], entering, leaving, flow.real)),
+        "stream_growth": rms(leaving, batch.real) / rms(entering, batch.real),
+        "token_similarity": token_similarity(ForwardLayers([layout.model], entering, leaving, batch.real)),
         "last_ffn_out_grad_norm": last["ffn_out"],
         "first_to_last_grad": first["ffn_out"] / last["ffn_out"],
         "last_query_grad_norm": last["query"],
@@ -90,8 +90,9 @@ def _gradient_by_role(block: BlockLayout) -> dict[str, Tensor]:
     gradients = {
         m.role: None if m.parameter.grad is None else m.cut(m.parameter.grad) for m in block.matrices
     }
-    found = any_norms(list(gradients.values()), block.matrices[0].parameter.device)
-    return dict(zip(gradients, found, strict=True))
+    found = any_norms(list(gradients.values()), next(block.module.parameters()).device)
+    unknown = dict.fromkeys(("query", "ffn_out"), found.new_tensor(math.nan))
+    return unknown | dict(zip(gradients, found, strict=True))
 
 
 class _Response:
@@ -101,12 +102,12 @@ class _Response:
     to move at all.
     """
 
-    def __init__(self, layout: Layout, stages: Stages, batch: DeviceBatch) -> None:
-        self._layout, self._stages, self._traceless = layout, stages, Traceless(layout.model.double())
+    def __init__(self, layout: Layout, batch: DeviceBatch) -> None:
+        self._layout, self._traceless = layout, Traceless(layout.model.double())
         rows = first_rows(len(batch.tokens))
         self._tokens, self._real = batch.tokens[rows], None if batch.real is None else batch.real[rows]
         # Again, or its correction of float32's round-off would count as part of the step.
-        self._project()
+        self._layout.project_whole()
         self._weights = [p.detach() for p in layout.model.parameters()]
         self._initial_weights = torch._foreach_mul(self._weights, 1.0)
         self._initial = self._hidden()
@@ -128,23 +129,21 @@ class _Response:
     def _change(self, step: dict[nn.Parameter, Tensor], rate: float) -> Tensor:
         for parameter, change in step.items():
             parameter.add_(change, alpha=rate)
-        self._project()
+        self._layout.project_whole()
         hidden = self._hidden()
         torch._foreach_copy_(self._weights, self._initial_weights)
         return hidden - self._initial
 
-    @torch.no_grad()
-    def _project(self) -> None:
-        self._layout.project((m.role, m.cut(m.parameter.detach())) for m in self._layout.matrices)
-
     def _hidden(self) -> Tensor:
-        model = self._stages
-        with self._traceless():
-            flow = model.embed(self._tokens, self._real)
-            for block in self._layout.blocks:
-                flow = model.through(block.module, flow)
-            hidden = model.placement.exit(flow.stream)
-        return hidden if flow.real is None else hidden[flow.real]
+        """What the head reads, or the last stream if no head is known."""
+        layout, first = self._layout, self._tokens.new_zeros(1)
+        seen: deque[Any] = deque(maxlen=1)
+        with self._traceless(), ExitStack() as hooks:
+            if layout.stages is None and layout.head is not None:
+                hooks.enter_context(layout.head.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
+            layout.logits(self._tokens, self._real, first, seen.append)
+            hidden: Tensor = seen[0] if layout.stages is None else layout.stages.placement.exit(seen[0])
+        return hidden if self._real is None else hidden[self._real]
 
 
 def _rms(x: Tensor) -> float:

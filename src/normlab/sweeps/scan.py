@@ -79,8 +79,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
     # Imported here, as a process that only hands out the work has no use for torch.
     import torch
 
-    from normlab.model.declared import layout_of
-    from normlab.model.encoder import Encoder
+    from normlab.model import factory
     from normlab.model.init import derived_seed
     from normlab.probe.batch import DeviceBatch
     from normlab.probe.start import measure_start
@@ -94,13 +93,14 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
     first, held_out = (DeviceBatch.of(batch, device) for batch in (batches.train(1), batches.validation()[0]))
     with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):
         try:
-            model = Encoder(config, corpus.vocab_size).to(device)
+            built = factory.build(config, corpus.vocab_size)
         except Refused as refusal:
             return refusal
-        model.set_progress(0)
+        layout = built.after(lambda: built.model.to(device))
+        layout.set_progress(0, config.steps)
         machine.seed_dropout(derived_seed(config.seed, "dropout", 1, 0), device)
-        return measure_start(layout_of(model), config, first, held_out) | {
-            ALTERED: alterations(config.flat(), model.scales_branches)
+        return measure_start(layout, config, first, held_out) | {
+            ALTERED: alterations(config.flat(), layout.scales_branches)
         }
 
 

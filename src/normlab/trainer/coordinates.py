@@ -1,14 +1,17 @@
 """One model's activations, and their change, over its first training steps."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.data import Batches, load_corpus
 from normlab.errors import Refused
+from normlab.model import factory
+from normlab.model.layout import Layout
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.passes import Traceless
 from normlab.runs.labels import ALTERED, alterations
@@ -28,26 +31,25 @@ def measure(
     held_out = DeviceBatch.of(batches.validation()[0], device)
     with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):
         try:
-            stepper = Stepper(config, corpus.vocab_size, World(device))
+            stepper = Stepper(factory.build(config, corpus.vocab_size), config, World(device))
         except Refused as refusal:
             return refusal
-        model, traceless = stepper.model, Traceless(stepper.model)
-
-        initial_head = [p.detach().clone() for p in model.head.parameters()]
+        layout, traceless = stepper.layout, Traceless(stepper.model)
+        initial_head = copy.deepcopy(layout.head)
         rows, start = [], None
         for step in range(config.steps + 1):
             if step:
                 stepper(step, batches.train(step))
             streams: list[Any] = []
             with machine.measuring(config, device), traceless():
-                logits = model(held_out.tokens, held_out.real, held_out.picked, streams.append).float()
-                # Not the logits of step 0: what the stream's change does to a random head fades as
-                # 1 / sqrt(width) under muP, and would tilt the slope at small widths.
-                with model.head.register_forward_hook(
-                    lambda _, inputs, __: F.linear(inputs[0], *initial_head)
-                ):
-                    untrained = model.read_out(streams[-1], held_out.picked).float()
-                stream = model.placement.view(streams[-1])
+                logits = layout.logits(
+                    held_out.tokens, held_out.real, held_out.picked, streams.append
+                ).float()
+                stream = layout.view(streams[-1])
+            # Not the logits of step 0: what the stream's change does to a random head fades as
+            # 1 / sqrt(width) under muP, and would tilt the slope at small widths.
+            with machine.measuring(config, device), traceless():
+                untrained = _logits_under(initial_head, layout, held_out)
             stream = stream if held_out.real is None else stream[held_out.real]
             start = stream if start is None else start
             values = {
@@ -57,4 +59,12 @@ def measure(
                 "logits_change": logits - untrained,
             }
             rows.append({"step": step} | {name: x.abs().mean().item() for name, x in values.items()})
-    return [row | {ALTERED: alterations(config.flat(), model.scales_branches)} for row in rows]
+    return [row | {ALTERED: alterations(config.flat(), layout.scales_branches)} for row in rows]
+
+
+def _logits_under(head: nn.Module | None, layout: Layout, batch: DeviceBatch) -> Tensor:
+    """With `head` in the place of the model's own."""
+    if head is None or layout.head is None:
+        raise Refused("The coordinate check needs to know which module is the model's head.")
+    with layout.head.register_forward_hook(lambda _, inputs, __: head(*inputs)):
+        return layout.logits(batch.tokens, batch.real, batch.picked).float()

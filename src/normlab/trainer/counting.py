@@ -45,5 +45,5 @@ def _parameters_on_meta() -> Iterator[None]:
             moved[parameter] = nn.Parameter(parameter.detach().to("meta"), parameter.requires_grad)
         return moved.get(parameter, parameter)
 
-    with register_module_parameter_registration_hook(move):
+    with register_module_parameter_registration_hook(move):  # type: ignore[arg-type]
         yield

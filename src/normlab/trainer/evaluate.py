@@ -3,7 +3,6 @@
 from functools import reduce
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from normlab.data import Batches
@@ -21,6 +20,7 @@ class Evaluator:
         self._model, self._config, self._world = stepper.model, stepper.config, stepper.world
         self._recorder, self._measuring = stepper.recorder, stepper.weights.measuring
         self._guard, layout = stepper.recorder.sink.notes.guard, stepper.recorder.layout
+        self._logits, self._set_progress = layout.logits, stepper.set_progress
         self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
         self._probes = None
         if self._config.probe.every and layout.stages is not None:
@@ -28,7 +28,7 @@ class Evaluator:
                 self._probes = Evaluation(layout, self._config, self._validation)
 
     def record(self, step: int, last: bool) -> None:
-        self._model.set_progress(step)
+        self._set_progress(step)
         self._model.eval()
         with self._measuring():
             measured = {"val_loss": self._loss()}
@@ -47,8 +47,8 @@ class Evaluator:
 
         def summed_loss(index: int) -> Tensor:
             batch = batches[index % len(batches)]
-            logits = self._model(batch.tokens, batch.real, batch.picked)
-            loss = F.cross_entropy(logits.float(), batch.targets, reduction="sum")
+            logits = self._logits(batch.tokens, batch.real, batch.picked)
+            loss = batch.losses(logits.float()).sum()
             # Ranks that share the weights must make equally many passes, so some may make one that does not count.
             return loss if index < len(batches) else torch.zeros_like(loss)
 

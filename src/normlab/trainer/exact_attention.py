@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from normlab.config import Config
+from normlab.model.attention import AttentionBranch
 from normlab.model.buffers import preserved_buffers
-from normlab.model.encoder import Encoder
 from normlab.runs.columns import LARGEST_FUSED_LOGIT
 from normlab.trainer import machine
 from normlab.trainer.world import World
@@ -28,15 +28,15 @@ _NEAR = 8
 class ExactAttention:
     """Only on a CPU: anywhere else the step would have to wait for the device. Build it before compiling."""
 
-    def __init__(self, model: Encoder, config: Config, world: World) -> None:
+    def __init__(self, model: nn.Module, config: Config, world: World) -> None:
         self._model, self._config, self._world = model, config, world
         self._on = world.device.type == "cpu" and config.attention.params.get("fused") is not False
         self._log_sums: list[Tensor] = []
         self._bounds: list[Tensor] = []
         self.record: dict[str, Tensor] = {}
         """The last step's column, if it was taken again."""
-        for block in model.blocks if self._on else ():
-            attend = block.get_submodule("attn.attend")
+        attends = [part.attend for part in model.modules() if isinstance(part, AttentionBranch)]
+        for attend in attends if self._on else ():
             if not (config.compile or config.recompute):
                 attend.register_forward_hook(self._keep_log_sums)
             elif getattr(attend, "fused", True):

@@ -17,7 +17,7 @@ from normlab import __version__
 from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.kernels import library
-from normlab.model.encoder import Encoder
+from normlab.model.layout import Layout
 from normlab.runs.summary import Environment
 from normlab.trainer.limits import is_small
 
@@ -68,7 +68,7 @@ def measuring(config: Config, device: torch.device) -> Iterator[None]:
         yield
 
 
-def compile_blocks(model: Encoder, device: torch.device) -> None:
+def compile_blocks(layout: Layout, device: torch.device) -> None:
     """All blocks share one graph, so compiling takes as long at depth 1000 as at depth 2."""
     compilers = [os.environ.get("CXX"), "g++", "clang++", "cl"]
     if (
@@ -79,7 +79,8 @@ def compile_blocks(model: Encoder, device: torch.device) -> None:
         raise ConfigError("compile=true needs a C++ compiler on the CPU. Install one, or use compile=false.")
     # The limit of graphs per function counts all the models of a process.
     torch.compiler.reset()
-    for part in model.parts_to_compile():
+    blocks = [block.module for block in layout.blocks]
+    for part in blocks if layout.parts_to_compile is None else layout.parts_to_compile():
         part.compile(fullgraph=True, dynamic=False, backend=COMPILE_BACKEND)
 
 

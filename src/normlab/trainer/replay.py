@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from normlab.data import Batches
 from normlab.errors import RunError
+from normlab.model import factory
 from normlab.runs.handover import continued, handover_of
 from normlab.runs.resume import recorded_config
 from normlab.trainer import checkpoints
@@ -25,7 +26,7 @@ def replay(
     config = recorded_config(parent, {"device": plan.config.device, "parallel": plan.config.parallel})
     config = continued(config, handover_of(parent))
     batches = Batches(plan.corpus, config, parent.summary.get("row_offset", 0))
-    stepper = Stepper(config, plan.corpus.vocab_size, world)
+    stepper = Stepper(factory.build(config, plan.corpus.vocab_size), config, world)
     if state:
         checkpoints.restore(stepper, state)
     for step, recorded in zip(range(after + 1, until + 1), parent.series("loss", after)[1], strict=False):

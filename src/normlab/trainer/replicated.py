@@ -9,9 +9,8 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from normlab.model.block import Block
-from normlab.model.declared import layout_of
-from normlab.model.encoder import Encoder
+from normlab.config import Config
+from normlab.model.layout import Layout
 from normlab.optim.buffers import State
 from normlab.optim.optimizer import Optimizer
 from normlab.optim.shards import Shard
@@ -22,16 +21,16 @@ from normlab.trainer.world import World
 class Replicated:
     """One process, or DDP. Takes a model that is on the CPU, moves it to the device and gives it its optimiser."""
 
-    def __init__(self, model: Encoder, world: World) -> None:
-        self.model, self.world = model, world
+    def __init__(self, layout: Layout, config: Config, world: World) -> None:
+        self.model, self.config, self.world = layout.model, config, world
         self._shards: dict[nn.Parameter, Shard] = {}
-        if world.size > 1:
-            model.batch.sum_over_ranks = world.sum_in_graph
-        self.layout = layout_of(model).after(self._place)
-        self.optimizer = Optimizer(model, model.config, self._shards)
+        if world.size > 1 and layout.stages is not None:
+            layout.stages.batch.sum_over_ranks = world.sum_in_graph
+        self.layout = layout.after(lambda: self._place(layout))
+        self.optimizer = Optimizer(self.layout, config, self._shards)
         self.forward = self._wrap()
 
-    def _place(self) -> None:
+    def _place(self, layout: Layout) -> None:
         self.model.to(self.world.device)
 
     def _wrap(self) -> nn.Module:
@@ -44,7 +43,7 @@ class Replicated:
         return DistributedDataParallel(self.model, **options)
 
     def loss_scaler(self) -> torch.amp.GradScaler:
-        return torch.amp.GradScaler(self.world.device.type, enabled=self.model.config.precision == "fp16")
+        return torch.amp.GradScaler(self.world.device.type, enabled=self.config.precision == "fp16")
 
     def accumulating(self, last: bool) -> AbstractContextManager[Any]:
         """Around one micro-batch's forward and backward."""
@@ -60,14 +59,14 @@ class Replicated:
 
     def measuring(self) -> AbstractContextManager[Any]:
         """Around passes outside the training step, which may call the model's parts one by one."""
-        return machine.measuring(self.model.config, self.world.device)
+        return machine.measuring(self.config, self.world.device)
 
-    def changing(self, block: Block) -> AbstractContextManager[Any]:
+    def changing(self, block: nn.Module) -> AbstractContextManager[Any]:
         """Inside, the block's weights are whole, and changes to them last."""
         return nullcontext()
 
     def project(self) -> None:
-        self.model.project()
+        self.layout.project_whole()
 
     def state(self) -> State:
         """For a checkpoint. The tensors are views of the live ones."""

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from normlab.errors import RunError
 from normlab.loggers import open_mirrors
 from normlab.loggers.console import Listener
+from normlab.model import factory
 from normlab.probe.sink import Sink
 from normlab.runs import Run, RunWriter
 from normlab.runs.identity import run_name
@@ -14,7 +15,7 @@ from normlab.trainer.evaluate import Evaluator
 from normlab.trainer.loop import Loop
 from normlab.trainer.plan import ENDED, Plan, checkpoint_before
 from normlab.trainer.replay import replay
-from normlab.trainer.step import Stepper
+from normlab.trainer.step import Stepper, spread
 from normlab.trainer.stop import StopRequest, listening
 from normlab.trainer.world import World
 
@@ -43,12 +44,13 @@ def train(
             summary.begin(plan, writer, None, after, tables, machine.describe(world.device, world.size))
 
         if world.shards(config):
+            spread(config, world)
             checkpoints.check_folder_is_shared(plan.path, world)
             machine.return_freed_memory()
         elif config.parallel == "fsdp":
             listener.note("parallel=fsdp has only one process to shard over. To start several, use torchrun.")
         sink = Sink(writer, listener.note, ends_when_broken=True)
-        stepper = Stepper(config, plan.corpus.vocab_size, world, sink)
+        stepper = Stepper(factory.build(config, plan.corpus.vocab_size), config, world, sink)
         evaluator = Evaluator(stepper, plan.batches)
         if state:
             checkpoints.restore(stepper, state)
@@ -63,7 +65,7 @@ def train(
                 summary.begin(
                     plan, writer, existing, after, tables, machine.describe(world.device, world.size)
                 )
-            summary.describe_model(writer, config, stepper.model)
+            summary.describe_model(writer, config, stepper.layout)
             mirrors = open_mirrors(plan.path, listener.note)
             stack.callback(mirrors.close)
             listener.start(Run(plan.path), after)

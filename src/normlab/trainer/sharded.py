@@ -9,7 +9,6 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -26,10 +25,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from normlab.config import Config
 from normlab.errors import Refused
-from normlab.model.block import Block
-from normlab.model.encoder import Encoder
-from normlab.model.init import Linear
-from normlab.model.roles import in_norms
+from normlab.model.layout import Layout, Matrix
 from normlab.optim.buffers import State
 from normlab.optim.shards import Shard, rows_of, sharded_form
 from normlab.probe.passes import Traceless
@@ -49,51 +45,16 @@ def check(config: Config) -> None:
     sharded_form(config)
 
 
-@dataclass(frozen=True)
-class _Matrix:
-    """One of `Encoder.matrices`. It may be only some rows of a parameter, as the queries are."""
-
-    role: str
-    shape: torch.Size
-    shard: Shard
-    first_row: int
-
-    def held(self) -> Tensor:
-        start = self.first_row - self.shard.rows.start
-        return self.shard.held.detach()[max(0, start) : max(0, start + self.shape[0])]
-
-    def held_in(self, whole: Tensor) -> Tensor:
-        rows = self.shard.rows
-        return whole[max(0, rows.start - self.first_row) : max(0, rows.stop - self.first_row)]
-
-    def gathered(self) -> Tensor:
-        """As a sum with zeros, which is exact and does not mind that some ranks have no part of it."""
-        whole = self.shard.held.new_zeros(self.shape)
-        self.held_in(whole).copy_(self.held())
-        dist.all_reduce(whole)
-        return whole
-
-
 class Sharded(Replicated):
-    def _place(self) -> None:
-        model, world = self.model, self.world
-        self._whole = _kept_whole(model)
-        whole = set(self._whole)
-        names = {_memory(p): name for name, p in model.named_parameters() if p not in whole}
-        places = [
-            (role, matrix.shape, names[_memory(matrix)], int(matrix.storage_offset()) // matrix.shape[1])
-            for role, matrix in model.matrices()
-        ]
-        self._fully_shard()
-        for p in map(model.get_parameter, names.values()):
-            held = nn.Parameter(cast(DTensor, p).to_local().detach(), p.requires_grad)
-            self._shards[p] = Shard(held, rows_of(world.rank, world.size, p.shape[0]), world)
-        self._matrices = [
-            _Matrix(role, shape, self._shards[model.get_parameter(name)], first_row)
-            for role, shape, name, first_row in places
-        ]
+    def _place(self, layout: Layout) -> None:
+        self._whole, world = _kept_whole(layout), self.world
+        self._fully_shard(layout)
+        for p in self.model.parameters():
+            if isinstance(p, DTensor):
+                held = nn.Parameter(p.to_local().detach(), p.requires_grad)
+                self._shards[p] = Shard(held, rows_of(world.rank, world.size, p.shape[0]), world)
 
-    def _fully_shard(self) -> None:
+    def _fully_shard(self, layout: Layout) -> None:
         """FSDP2 moves one block at a time to the device, keeps this rank's rows and drops the rest."""
         model, device, whole = self.model, self.world.device, set(self._whole)
         warnings.filterwarnings("ignore", _HARMLESS)
@@ -102,14 +63,23 @@ class Sharded(Replicated):
         weakref.finalize(self, debug._clear_sharding_prop_cache)
         for parameter in whole:
             parameter.data = parameter.detach().to(device)
-        for block in model.blocks:
-            fully_shard(block, mesh=self._mesh, ignored_params=whole.intersection(block.parameters()))
-            register_fsdp_forward_method(block, "without_branches")
-        self._root = fully_shard(model, mesh=self._mesh, ignored_params=whole)
+        for block in layout.blocks:
+            self._shard(block.module, whole)
+            if layout.stages is not None:
+                register_fsdp_forward_method(block.module, "without_branches")
+        self._root = self._shard(model, whole)
         # FSDP2 takes the first module that runs for the root, and the probes begin with a block.
-        with machine.measuring(model.config, device), Traceless(model)():
+        with machine.measuring(self.config, device), Traceless(model)():
             model(torch.zeros(2, 2, dtype=torch.long, device=device))
         self._root.reset_iter_state()
+
+    def _shard(self, module: nn.Module, whole: set[nn.Parameter]) -> FSDPModule:
+        replaced = [p for p in module.parameters() if p not in whole and not isinstance(p, DTensor)]
+        sharded = fully_shard(module, mesh=self._mesh, ignored_params=whole.intersection(module.parameters()))
+        # The layout from before the sharding would keep their memory.
+        for parameter in replaced:
+            parameter.data = parameter.new_empty(0)
+        return sharded
 
     def _wrap(self) -> nn.Module:
         """FSDP2 adds to a gradient that is there, so it adds straight into the optimiser's."""
@@ -125,7 +95,7 @@ class Sharded(Replicated):
 
     def loss_scaler(self) -> torch.amp.GradScaler:
         """An overflow in one rank's rows lowers the scale of all."""
-        device, fp16 = self.world.device.type, self.model.config.precision == "fp16"
+        device, fp16 = self.world.device.type, self.config.precision == "fp16"
         return ShardedGradScaler(device, enabled=fp16, process_group=dist.group.WORLD)
 
     def sum_gradients(self) -> None:
@@ -148,7 +118,7 @@ class Sharded(Replicated):
                 self._root.reset_iter_state()
 
     @contextmanager
-    def changing(self, block: Block) -> Iterator[None]:
+    def changing(self, block: nn.Module) -> Iterator[None]:
         shards = [self._shards.get(p) for p in block.parameters()]
         cast(FSDPModule, block).unshard()
         yield
@@ -162,13 +132,21 @@ class Sharded(Replicated):
         """Each matrix is gathered when the placement asks for it, and stored when the placement lets go of it."""
         stores = []
 
-        def lent(matrix: _Matrix) -> tuple[str, Tensor]:
-            whole = matrix.gathered()
+        def lent(matrix: Matrix) -> tuple[str, Tensor]:
+            shard = self._shards[matrix.parameter]
+            held, whole = (
+                matrix.cut(shard.held.detach(), shard.rows.start),
+                shard.held.new_zeros(matrix.shape),
+            )
+            own = whole[max(0, shard.rows.start - matrix.start) : max(0, shard.rows.stop - matrix.start)]
+            # Gathered as a sum with zeros, which is exact and does not mind that some ranks have no part of it.
+            own.copy_(held)
+            dist.all_reduce(whole)
             alias = whole.detach()
-            stores.append(weakref.finalize(alias, matrix.held().copy_, matrix.held_in(whole)))
+            stores.append(weakref.finalize(alias, held.copy_, own))
             return matrix.role, alias
 
-        self.model.placement.project(map(lent, self._matrices))
+        self.layout.project(map(lent, self.layout.matrices))
         for store in stores:
             store()
 
@@ -210,17 +188,23 @@ class Sharded(Replicated):
         return state | mine | {"optimizer": tree_map_only(DTensor, DTensor.to_local, mine["optimizer"])}
 
 
-def _kept_whole(model: Encoder) -> list[nn.Parameter]:
+def _kept_whole(layout: Layout) -> list[nn.Parameter]:
     """All but the embeddings, the head, and the matrices that belong to one block and to no norm."""
-    users = Counter(p for part in (*model.blocks, model.placement) for p in part.parameters())
-    if any(users[module.weight] > 1 for module in model.blocks.modules() if isinstance(module, Linear)):
+    blocks = {block.module for block in layout.blocks}
+
+    def outside(module: nn.Module) -> Iterator[nn.Parameter]:
+        yield from module.parameters(recurse=False)
+        for child in set(module.children()) - blocks:
+            yield from outside(child)
+
+    users = Counter([*(p for block in blocks for p in block.parameters()), *outside(layout.model)])
+    if any(role.matrices and users[p] > 1 for p, role in layout.roles.items()):
         raise Refused(
             "parallel=fsdp cannot shard a linear layer that several blocks share. Use parallel=ddp."
         )
-    matrices = {p for p in model.blocks.parameters() if p.ndim == 2 and users[p] == 1} - in_norms(model)
-    outside = {model.embedding.weight, model.positions, model.head.weight}
-    return [p for p in model.parameters() if p not in matrices and p not in outside]
-
-
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    sharded = {matrix.parameter for matrix in layout.outer_matrices} | {
+        p
+        for p, role in layout.roles.items()
+        if role.in_block and role.kind != "norm" and p.ndim == 2 and users[p] == 1
+    }
+    return [p for p in layout.model.parameters() if p not in sharded]

@@ -4,14 +4,13 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from normlab.config import Config
 from normlab.data import IGNORE, Batch
 from normlab.kernels.swap import accelerate
-from normlab.model.encoder import Encoder
 from normlab.model.init import derived_seed
+from normlab.model.layout import Layout
 from normlab.optim.clipping import GUARDS
 from normlab.optim.qk_clip import QKClip
 from normlab.optim.schedules import learning_rate
@@ -34,21 +33,21 @@ _MOST_SHARES = 8
 
 
 class Stepper:
-    def __init__(self, config: Config, vocab_size: int, world: World, sink: Sink | None = None) -> None:
-        self.config, self.world = config, world
-        spread, statistics = _spread(config, world), statistics_of(config)
-        self.model = Encoder(for_model(config), vocab_size)
-        # Traced while the model is still on the CPU and not compiled.
-        _ = self.model.stream_norms
+    """Takes the layout of a new model that is on the CPU. Use `self.layout` from then on."""
+
+    def __init__(self, layout: Layout, config: Config, world: World, sink: Sink | None = None) -> None:
+        self.model, self.config, self.world = layout.model, config, world
+        statistics = statistics_of(config)
         self.guard = GUARDS[config.spike_guard](config, world.device)
-        self._qk_clip = QKClip(self.model, config.qk_clip) if config.qk_clip else None
+        self._qk_clip = QKClip(layout, config.qk_clip) if config.qk_clip else None
         self._exact = ExactAttention(self.model, config, world)
         if config.compile:
-            machine.compile_blocks(self.model, world.device)
-        self.weights = spread(self.model, world)
+            machine.compile_blocks(layout, world.device)
+        self.weights = spread(config, world)(layout, config, world)
+        self.layout = layout = self.weights.layout
         self.optimizer, self.scaler = self.weights.optimizer, self.weights.loss_scaler()
         accelerate(self.model, one_process=world.size == 1)
-        layout, ranks = self.weights.layout, Ranks(world.device, world.size, world.shards(config))
+        ranks = Ranks(world.device, world.size, world.shards(config))
         self.recorder = Recorder(layout, sink or Sink(), ranks, statistics)
         eps = self.optimizer.matrix_eps
         self._eps = {matrix.parameter: eps for matrix in layout.matrices} if eps else {}
@@ -56,8 +55,7 @@ class Stepper:
 
     def __call__(self, step: int, batch: Batch) -> Measured:
         config, world = self.config, self.world
-        self.model.config = for_model(config, step - 1)
-        self.model.set_progress(step - 1)
+        self.set_progress(step - 1)
         loss, log_z, streams = self._take_gradient(batch, step)
 
         detailed, fixed_loss = config.probe.details_due(step, config.steps), partial(self._loss_on, batch)
@@ -79,13 +77,14 @@ class Stepper:
             measured.occasional |= self._qk_clip.clip(largest, skip, self.weights.changing)
         self.weights.project()
         self.recorder.after_update(measured)
-        # For an evaluation, which sets the progress itself.
-        self.model.config = for_model(config, step)
 
         skipped = (loss.isfinite() & ~total.isfinite() & (skip is not None)).float()
         measured.metrics = {"loss": loss, "log_z": log_z, **measured.metrics}
         measured.metrics |= {"clip_factor": guard.factor, "skipped": skipped}
         return measured
+
+    def set_progress(self, steps_done: int) -> None:
+        self.layout.set_progress(steps_done, for_model(self.config, steps_done).steps)
 
     def _take_gradient(self, batch: Batch, step: int) -> tuple[Tensor, Tensor, Columns | None]:
         """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's vectors if due."""
@@ -125,7 +124,7 @@ class Stepper:
         """For a statistic that tries other weights. Dropout is off, so that only they make a difference."""
         micro = self._for_details(batch)
         with self.weights.measuring(), Traceless(self.model)():
-            return F.cross_entropy(self.model(micro.tokens, micro.real, micro.picked).float(), micro.targets)
+            return micro.losses(self.layout.logits(micro.tokens, micro.real, micro.picked).float()).mean()
 
     def _backward(
         self, micro: DeviceBatch, last: bool, targets: int, probing: bool
@@ -134,20 +133,24 @@ class Stepper:
 
         Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
         """
-        watch = StreamWatch(self.model.placement.view, micro.real) if probing else None
+        watch = StreamWatch(self.layout.view, micro.real) if probing else None
         with self.weights.accumulating(last):
             with machine.autocast(self.config, self.world.device):
-                logits = self.weights.forward(micro.tokens, micro.real, micro.picked, watch).float()
-            objective = loss = F.cross_entropy(logits, micro.targets, reduction="sum")
+                logits = self.layout.logits(
+                    micro.tokens, micro.real, micro.picked, watch, self.weights.forward
+                )
+            logits = logits.float()
+            minimised = loss = micro.losses(logits).sum()
             log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
             if self.config.z_loss:
-                objective = loss + self.config.z_loss * log_z.square().sum()
-            self.scaler.scale(objective * (1 / targets)).backward()
+                minimised = loss + self.config.z_loss * log_z.square().sum()
+            self.scaler.scale(minimised * (1 / targets)).backward()
         streams = watch.measure(self.recorder.sink.notes, self.scaler.scale(self._one)) if watch else None
         return torch.stack([loss.detach(), log_z.detach().sum()]), streams
 
 
-def _spread(config: Config, world: World) -> type[Replicated]:
+def spread(config: Config, world: World) -> type[Replicated]:
+    """How the model will lie on the ranks. Ask before a large one is built, since this may refuse."""
     if not world.shards(config):
         return Replicated
     # Importing FSDP2 takes a second.

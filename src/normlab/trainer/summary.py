@@ -17,7 +17,7 @@ from normlab.trainer.plan import Plan
 
 if TYPE_CHECKING:
     # A run that has ended is reported without importing torch.
-    from normlab.model.encoder import Encoder
+    from normlab.model.layout import Layout
     from normlab.probe.sink import Sink
     from normlab.trainer.loop import Ending
 
@@ -70,11 +70,11 @@ def begin(
     )
 
 
-def describe_model(writer: RunWriter, config: Config, model: "Encoder") -> None:
+def describe_model(writer: RunWriter, config: Config, layout: "Layout") -> None:
     writer.update(
-        parameters=sum(p.numel() for p in model.parameters()),
-        scales_branches=model.scales_branches,
-        labels=altered(_labels(config), config.flat(), model.scales_branches),
+        parameters=sum(p.numel() for p in layout.model.parameters()),
+        scales_branches=layout.scales_branches,
+        labels=altered(_labels(config), config.flat(), layout.scales_branches),
     )
 
 
