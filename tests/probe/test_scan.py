@@ -132,6 +132,7 @@ def test_the_command_writes_a_table_a_figure_and_the_numbers(tmp_path, capsys):
     grid = ["placement=post,rezero", "norm=layernorm,rmsnorm", "depth=1,3", *SMALL]
     assert main(["scan", *grid, "-o", str(tmp_path / "new" / "start.png")]) == 0
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == [
+        ".normlab-figures.json",
         "start.csv",
         "start.pdf",
         "start.png",

@@ -29,6 +29,7 @@ from normlab.model.layout import Layout, Matrix
 from normlab.optim.buffers import State
 from normlab.optim.shards import Shard, rows_of, sharded_form
 from normlab.probe.passes import Traceless
+from normlab.probe.ranks import Ranks
 from normlab.trainer import machine, sharded_checkpoints
 from normlab.trainer.replicated import Replicated
 
@@ -130,20 +131,14 @@ class Sharded(Replicated):
     @torch.no_grad()
     def project(self) -> None:
         """Each matrix is gathered when the placement asks for it, and stored when the placement lets go of it."""
-        stores = []
+        stores, ranks = [], Ranks(self.world.device, self.world.size, True)
 
         def lent(matrix: Matrix) -> tuple[str, Tensor]:
             shard = self._shards[matrix.parameter]
-            held, whole = (
-                matrix.cut(shard.held.detach(), shard.rows.start),
-                shard.held.new_zeros(matrix.shape),
-            )
-            own = whole[max(0, shard.rows.start - matrix.start) : max(0, shard.rows.stop - matrix.start)]
-            # Gathered as a sum with zeros, which is exact and does not mind that some ranks have no part of it.
-            own.copy_(held)
-            dist.all_reduce(whole)
+            held = matrix.cut(shard.held.detach(), shard.rows.start)
+            whole, start = ranks.whole(matrix, held), max(0, shard.rows.start - matrix.start)
             alias = whole.detach()
-            stores.append(weakref.finalize(alias, held.copy_, own))
+            stores.append(weakref.finalize(alias, held.copy_, whole[start : start + len(held)]))
             return matrix.role, alias
 
         self.layout.project(map(lent, self.layout.matrices))
