@@ -62,7 +62,7 @@ def main():
     clock = Clock()
     clock.watch(hooks.Hook, "__call__")
     for method in ("commit", "updated", "flush", "close"):
-        clock.watch(recording.Recording, method)
+        clock.watch(recording.ProbedLoop, method)
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,

@@ -7,14 +7,14 @@ from torch import nn
 
 from normlab.errors import ConfigError
 
-Blocks = Iterable[nn.Module] | str | type[nn.Module] | None
+BlockChoice = Iterable[nn.Module] | str | type[nn.Module] | None
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 # A second stack with this share of the largest one's parameters belongs with it, as a decoder does.
 _PEER_SHARE = 0.25
 
 
-def find_blocks(model: nn.Module, blocks: Blocks) -> dict[str, nn.Module]:
+def find_blocks(model: nn.Module, blocks: BlockChoice) -> dict[str, nn.Module]:
     """The blocks by their names in the model, as they were listed or defined."""
     names = {module: name for name, module in model.named_modules()}
     chosen = _guess(model) if blocks is None else _given(model, blocks)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from normlab.errors import ConfigError, RunError
-from normlab.external.blocks import Blocks
-from normlab.external.recording import Recording
+from normlab.external.blocks import BlockChoice
+from normlab.external.recording import ProbedLoop
 from normlab.external.step_order import StepOrder
 from normlab.probe.statistic import Statistic
 
@@ -41,7 +41,7 @@ class Probe:
         model: nn.Module,
         out: str | os.PathLike[str] = "results/runs",
         *,
-        blocks: Blocks = None,
+        blocks: BlockChoice = None,
         optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None = None,
         scaler: torch.amp.GradScaler | None = None,
         floor_loss: float | None = None,
@@ -49,7 +49,7 @@ class Probe:
         logger: str | None = None,
         statistics: Statistic | Sequence[Statistic] = (),
     ) -> None:
-        self._recording = Recording(
+        self._recording = ProbedLoop(
             model,
             out,
             blocks=blocks,

@@ -21,7 +21,7 @@ from normlab import __version__
 from normlab.config.probe import ProbeConfig
 from normlab.errors import ConfigError
 from normlab.external import activations
-from normlab.external.blocks import Blocks, find_blocks
+from normlab.external.blocks import BlockChoice, find_blocks
 from normlab.external.discovery import discover_layout
 from normlab.external.optimizers import Optimizers
 from normlab.external.output import Output, Resume, checked_logger, warn
@@ -38,7 +38,7 @@ _STOPPED = "The record ends early"
 _MEASURED = ("step", "layer", "loss", "floor", "grad_norm", "outer_grad_norm", "skipped")
 
 
-class Recording:
+class ProbedLoop:
     """`all_ranks` says that every rank makes the same calls, which a sharded model needs in any case.
 
     `without_activations` is the reason, if there is one, why the model takes no hooks.
@@ -49,7 +49,7 @@ class Recording:
         model: nn.Module,
         out: str | os.PathLike[str] = "results/runs",
         *,
-        blocks: Blocks = None,
+        blocks: BlockChoice = None,
         optimizer: Any = None,
         scaler: torch.amp.GradScaler | None = None,
         floor_loss: float | None = None,

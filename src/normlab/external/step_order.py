@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from normlab.errors import ConfigError
 from normlab.external.hooks import Hook
-from normlab.external.recording import Recording
+from normlab.external.recording import ProbedLoop
 
 _TOO_OFTEN = (
     "probe.step was called more often than the optimiser stepped, so the record's steps are not updates, and "
@@ -19,7 +19,7 @@ _TOO_OFTEN = (
 
 
 class StepOrder:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: ProbedLoop) -> None:
         self._recording = recording
         self._is_ours: WeakKeyDictionary[torch.optim.Optimizer, bool] = WeakKeyDictionary()
         self._late: bool | None = None

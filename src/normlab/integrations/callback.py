@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from normlab.external.blocks import Blocks
+from normlab.external.blocks import BlockChoice
 from normlab.external.output import Resume, checked_logger
-from normlab.external.recording import Recording, checked_floor
+from normlab.external.recording import ProbedLoop, checked_floor
 from normlab.probe.measuring import checked_statistics
 from normlab.probe.statistic import Statistic
 
-_UNCLOSED: weakref.WeakSet[Recording] = weakref.WeakSet()
+_UNCLOSED: weakref.WeakSet[ProbedLoop] = weakref.WeakSet()
 
 
 class RecordingCallback:
@@ -26,7 +26,7 @@ class RecordingCallback:
         self,
         out: str | os.PathLike[str] = "results/runs",
         *,
-        blocks: Blocks = None,
+        blocks: BlockChoice = None,
         optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None = None,
         scaler: torch.amp.GradScaler | None = None,
         floor_loss: float | None = None,
@@ -46,13 +46,13 @@ class RecordingCallback:
             "logger": checked_logger(logger),
             "statistics": checked_statistics(statistics),
         }
-        self._recording: Recording | None = None
+        self._recording: ProbedLoop | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as a framework makes for another process, does not take the open record along."""
         return vars(self) | {"_recording": None}
 
-    def _start(self, model: nn.Module, resume: Resume | None, **found: Any) -> Recording:
+    def _start(self, model: nn.Module, resume: Resume | None, **found: Any) -> ProbedLoop:
         """`found` holds what the framework says; the user's own arguments come first."""
         # A loop that ended in an exception, as in a notebook, may have left its hooks and its lock.
         for old in list(_UNCLOSED):
@@ -60,7 +60,7 @@ class RecordingCallback:
             if old is self._recording or old.model is model or is_resumed:
                 old.close("interrupted")
         options = found | {key: value for key, value in self._options.items() if value is not None}
-        self._recording = recording = Recording(model, self._out, all_ranks=True, resume=resume, **options)
+        self._recording = recording = ProbedLoop(model, self._out, all_ranks=True, resume=resume, **options)
         self.path = recording.path
         _UNCLOSED.add(recording)
         return recording

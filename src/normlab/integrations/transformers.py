@@ -11,7 +11,7 @@ from transformers import Trainer, TrainerCallback
 
 from normlab.errors import ConfigError
 from normlab.external.output import Resume
-from normlab.external.recording import Recording
+from normlab.external.recording import ProbedLoop
 from normlab.integrations.callback import RecordingCallback
 
 _STATE_KEY = "normlab"
@@ -81,7 +81,7 @@ class _TrainingStep:
     Trainer logs averages, in which it has replaced each NaN.
     """
 
-    def __init__(self, trainer: Any, recording: Recording) -> None:
+    def __init__(self, trainer: Any, recording: ProbedLoop) -> None:
         self._trainer, self._recording = trainer, recording
         self._own, self._inner = vars(trainer).get("training_step"), trainer.training_step
         self._loss: Tensor | float = 0.0
