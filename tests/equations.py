@@ -270,7 +270,20 @@ class Equations:
         return self.linear(f"{name}.out", self.inner_norm(name, mixed))
 
     def ffn(self, name, x):
-        h = self.linear(f"{name}.up", x)
+        if self.s["ffn"] == "dense":
+            return self.expert(name, x, 0, 1)
+        s, z = self.s, x @ self.p[f"{name}.router.linear.weight"].T
+        scores = (
+            z.exp() / z.exp().sum(-1, keepdim=True) if s["ffn.scores"] == "softmax" else 1 / (1 + (-z).exp())
+        )
+        higher = (scores[..., None, :] > scores[..., None]).sum(-1)
+        g = scores * (higher < s["ffn.top_k"])
+        g = s["ffn.scale"] * (g / g.sum(-1, keepdim=True) if s["ffn.renormalise"] else g)
+        weights = [*g.split(1, -1), *[1] * s["ffn.shared"]]
+        return sum(weight * self.expert(name, x, i, len(weights)) for i, weight in enumerate(weights))
+
+    def expert(self, name, x, index, count):
+        h = self.linear(f"{name}.up", x).chunk(count, -1)[index]
         if self.s["activation"] == "swiglu":
             u, w = h.chunk(2, -1)
             if self.placement == "ngpt":
@@ -284,7 +297,7 @@ class Equations:
                 "gelu": h * (1 + torch.erf(h / math.sqrt(2))) / 2,
                 "sigmoid": 1 / (1 + (-h).exp()),
             }[self.s["activation"]]
-        return self.linear(f"{name}.down", self.inner_norm(name, h))
+        return self.linear(f"{name}.down", self.inner_norm(name, h)).chunk(count, -1)[index]
 
     def inner_norm(self, name, x):
         return self.norm(f"{name}.inner_norm", x) if self.placement == "subln" else x

@@ -43,6 +43,7 @@ VARIANTS = [
     "placement=attnres placement.groups=2",
     "placement=hybridnorm placement.first_pre=true",
     "placement=prores placement.base=post placement.warmup=40",
+    "ffn=moe ffn.scores=sigmoid ffn.renormalise=true ffn.scale=2.5 ffn.shared=1 ffn.balance=bias",
     ALL_OPTIONS,
 ]
 

@@ -15,6 +15,7 @@ COMBINATIONS = [
     "placement=attnres norm=batchnorm attention=realformer attention.value_residual=true",
     "placement=denseformer placement.period=2 shortcut=gated recipe=modern",
     "placement=mhc norm=prepbn",
+    "placement=subln norm=batchnorm ffn=moe ffn.z_loss=0.01",
 ]
 # Compiling takes seconds a case. This one has buffers by layer and by step, and batch statistics.
 ALWAYS_COMPILED = "placement=lnscale norm=prepbn"
@@ -41,3 +42,8 @@ def test_conforms(settings):
 @pytest.mark.parametrize("settings", [ALWAYS_COMPILED, *slow(SHIPPED + VARIANTS + COMBINATIONS)])
 def test_compiles(settings):
     assert_conforms(settings, "compile")
+
+
+@pytest.mark.parametrize("placement", slow(choice for choice in SHIPPED if choice.startswith("placement=")))
+def test_experts_conform_under_every_placement(placement):
+    test_conforms(f"{placement} ffn=moe ffn.experts=3")

@@ -19,6 +19,7 @@ MORE = [
     "positions=sinusoidal activation=sigmoid",
     "activation=swiglu bias=false",
     "placement=mixln depth=8",
+    *(f"ffn=moe ffn.experts=3 depth=2 placement={name}" for name in ("subln", "ngpt", "sandwich")),
     "placement=ngpt positions=learned",
     "placement=ngpt positions=sinusoidal",
     "norm=dyt positions=learned",

@@ -36,6 +36,7 @@ REPRESENTATIVE = [
     "placement=ngpt activation=swiglu optimizer=muon positions=learned",
     "placement=denseformer shortcut=projection tie_embeddings=true accumulate=3 recompute=true",
     "placement=mhc optimizer=muon attention.gate=true independent_decay=true heads=1 activation=relu2",
+    "ffn=moe ffn.experts=3 ffn.balance=bias ffn.z_loss=0.01 optimizer=muon data.packed=false",
 ]
 PLACEMENTS = [f"placement={name}" for name in sorted(search_path.options("placement"))]
 # Dropout's masks are drawn per rank.

@@ -17,6 +17,8 @@ class Limit(Section):
     min: float | None = None
     max: float | None = None
     whole: bool = False
+    needs: str | None = None
+    """`key=value` or `key!=value`, without which the parameter has no effect."""
 
     def spelling(self, value: Any) -> Any:
         """The choice that a word stands for, whatever its letter case."""

@@ -24,6 +24,9 @@ def inert_keys(config: Config) -> dict[str, str]:
         inert |= dict.fromkeys(["beta1", "beta2", "adam_eps"], reason)
     for method in config.methods:
         inert |= {key: f"{method.group}={method.name} {reason}" for key, reason in method.about.inert.items()}
+        for name, limit in method.about.limits.items():
+            if limit.needs and not key_that_meets(limit.needs, settings):
+                inert[f"{method.group}.{name}"] = f"it needs {limit.needs}"
     return inert
 
 
@@ -60,6 +63,11 @@ def conflicts(config: Config) -> Iterator[str]:
         and config.heads % kv_heads
     ):
         yield f"attention.kv_heads={kv_heads} does not divide heads={config.heads} into equal groups."
+    held, used = config.ffn_copies
+    if used > held:
+        yield f"ffn.top_k={settings['ffn.top_k']} is more than ffn.experts={settings['ffn.experts']}."
+    if settings.get("ffn.top_k") == 1 and settings.get("ffn.renormalise"):
+        yield "With ffn.top_k=1, ffn.renormalise=true makes every weight 1, so the router would never learn."
     if config.independent_decay and config.weight_decay >= 1:
         yield "With independent_decay=true, each step removes the fraction weight_decay, so it must be below 1."
     if not config.parametrization.about.any_optimizer and config.optimizer.about.optimizer.update is None:

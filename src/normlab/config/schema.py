@@ -184,6 +184,14 @@ class Config(Section):
         return max(1, round(self.ffn_mult * self.width))
 
     @property
+    def ffn_copies(self) -> tuple[int, int]:
+        """How many FFNs of that width a block holds, and through how many each token passes."""
+        experts, top_k, shared = (self.ffn.params.get(name) for name in ("experts", "top_k", "shared"))
+        if isinstance(experts, int) and isinstance(top_k, int) and isinstance(shared, int):
+            return experts + shared, top_k + shared
+        return 1, 1
+
+    @property
     def methods(self) -> list[Method]:
         return [getattr(self, group) for group in METHOD_GROUPS]
 

@@ -104,7 +104,8 @@ def _two_ranks(config: Config) -> None:
             logits = torch.cat(list(pool.map(forward, range(2))))
     except threading.BrokenBarrierError:
         raise Failed("The ranks do not call self.batch.sum_over_ranks equally often.") from None
-    loss_of(logits, tokens, real).backward()
+    auxiliary = sum(one.auxiliary_loss * real[half].sum() for one, half in zip(models, halves, strict=True))
+    (loss_of(logits, tokens, real) + auxiliary / real.sum()).backward()
     for first, second in zip(models[0].parameters(), models[1].parameters(), strict=True):
         if first.grad is not None and second.grad is not None:
             first.grad += second.grad

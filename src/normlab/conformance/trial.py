@@ -69,7 +69,7 @@ def observe(model: Encoder, tokens: Tensor, real: Tensor | None, dtype: torch.dt
     model.zero_grad()
     with torch.autocast("cpu", dtype, enabled=dtype is not None):
         logits = logits_of(model, tokens, real)
-    loss_of(logits, tokens, real).backward()
+    (loss_of(logits, tokens, real) + model.auxiliary_loss).backward()
     return {"the logits": (logits if real is None else logits[real]).detach(), **state_of(model)}
 
 

@@ -1,4 +1,4 @@
-"""What norms, connections, shortcuts, attentions and placements have in common."""
+"""What norms, connections, shortcuts, attentions, FFNs and placements have in common."""
 
 from typing import ClassVar
 
@@ -11,6 +11,9 @@ class Component(nn.Module):
 
     def set_progress(self, steps_done: int, steps: int) -> None:
         """Called before each optimiser step and each evaluation. Keep what changes in a buffer."""
+
+    def after_step(self) -> None:
+        """Called without gradients after each optimiser step, on every rank. Change only buffers."""
 
     def record(self, name: str, value: Tensor | float) -> None:
         """Call it during a block's forward pass to give `run.layers` the column `name`.

@@ -36,6 +36,8 @@ def layout_of(model: Encoder) -> Layout:
         scales_branches=model.scales_branches,
         set_progress=model.set_progress,
         project=model.placement.project,
+        after_step=model.after_step,
+        auxiliary_loss=lambda: model.auxiliary_loss,
         parts_to_compile=model.parts_to_compile,
         stages=model,
     )

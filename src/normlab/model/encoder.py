@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -58,11 +58,9 @@ class Encoder(nn.Module):
             gain = site.norm().embedding_gain(config.width) if "norm" in site.used else None
         refuse_unused_groups(config, site.used)
         self.embedding_gain = None if gain is None else nn.Parameter(torch.full((1,), float(gain)))
-        self._scheduled = [
-            module
-            for module in self.modules()
-            if isinstance(module, Component) and type(module).set_progress is not Component.set_progress
-        ]
+        self._scheduled, self._stepped = self._overriding("set_progress"), self._overriding("after_step")
+        self.auxiliary_loss: Tensor | float = 0.0
+        """Of the last forward pass: the FFNs' own losses, as a mean over the blocks and the real tokens."""
         self._embedding_scale = 1.0
         self._initialise(site, gain or 1.0)
         if config.ffn.own and not torch.is_inference_mode_enabled():
@@ -104,6 +102,9 @@ class Encoder(nn.Module):
             flow = self.through(block, flow)
             if watch is not None:
                 watch(flow.stream)
+        if (loss := flow.context.loss) is not None:
+            counted = torch.ones_like(loss, dtype=torch.bool) if flow.real is None else flow.real
+            self.auxiliary_loss = loss.where(counted, 0).sum() / counted.sum().clamp_min(1) / len(self.blocks)
         return self.read_out(flow.stream, picked)
 
     def embed(self, tokens: Tensor, real: Tensor | None = None) -> Flow:
@@ -164,6 +165,20 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def project(self) -> None:
         self.placement.project(self.matrices())
+        self.after_step()
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        for module in self._stepped:
+            module.after_step()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A tensor that is part of a graph cannot be copied.
+        return {**super().__getstate__(), "auxiliary_loss": 0.0}  # type: ignore[no-untyped-call]
+
+    def _overriding(self, hook: str) -> list[Component]:
+        parts = (module for module in self.modules() if isinstance(module, Component))
+        return [part for part in parts if getattr(type(part), hook) is not getattr(Component, hook)]
 
     def _any_flow(self) -> Flow:
         return self.embed(torch.zeros(2, 2, dtype=torch.long, device=self.embedding.weight.device))
@@ -210,7 +225,8 @@ class Encoder(nn.Module):
                 )
                 fill(matrix, config, layer, f"{role}{seen.count(role)}", std)
                 seen.append(role)
-        self.project()
+        with torch.no_grad():
+            self.placement.project(self.matrices())
 
     def _placement_init_follows_depth(self) -> bool:
         if type(self.placement).init_gain is Placement.init_gain:

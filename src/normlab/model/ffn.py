@@ -43,19 +43,24 @@ class FeedForwardSite(Site):
 class FeedForward(Branch):
     """One per block, built as `FeedForward(site, **parameters)`. Override `activate` or `forward`."""
 
-    def __init__(self, site: FeedForwardSite, gated: bool | None = None) -> None:
-        """With `gated`, `up` gives a value and a gate, side by side. By default only SwiGLU is gated."""
+    def __init__(self, site: FeedForwardSite, gated: bool | None = None, copies: int = 1) -> None:
+        """With `gated`, `up` gives a value and a gate, side by side. By default only SwiGLU is gated.
+
+        Each layer holds the matrices of so many `copies` of the FFN, one above the other.
+        """
         super().__init__()
         config, placement, hidden = site.config, site.placement, site.config.ffn_width
         self.activation, self.dropout = ACTIVATIONS[config.activation], config.dropout
         self.halves = 2 if (config.activation == "swiglu" if gated is None else gated) else 1
-        self.up = Linear(site.width, self.halves * hidden, config.bias)
+        self.copies = copies
+        self.up = Linear(site.width, copies * self.halves * hidden, config.bias)
         self.scale = placement.ffn_scale(site, self.halves * hidden)
         self.inner_norm = placement.inner_norm(site, hidden)
-        self.down = Linear(hidden, site.width, config.bias)
+        self.down = Linear(hidden, copies * site.width, config.bias)
         self.outer_norm = placement.outer_norm(site)
 
     def forward(self, x: Tensor) -> Tensor:
+        """A subclass may return a pair: the output, and an auxiliary loss for each token, [B, T]."""
         return self.contract(self.activate(self.expand(x)))
 
     def expand(self, x: Tensor) -> Tensor:
@@ -72,11 +77,15 @@ class FeedForward(Branch):
         return output
 
     def update(self, x: Tensor, context: Context) -> tuple[Tensor, Context]:
-        return self.finish(self(x)), context
+        output = self(x)
+        if isinstance(output, tuple):
+            output, loss = output
+            context = context._replace(loss=loss if context.loss is None else context.loss + loss)
+        return self.finish(output), context
 
     def linears(self) -> Iterator[tuple[nn.Linear, tuple[str, ...]]]:
-        yield self.up, ("ffn_in",) * self.halves
-        yield self.down, ("ffn_out",)
+        yield self.up, ("ffn_in",) * self.halves * self.copies
+        yield self.down, ("ffn_out",) * self.copies
 
 
 def build_ffn(site: Site, placement: Placement) -> FeedForward:

@@ -121,6 +121,10 @@ class Layout:
     """Moves the model's own schedules, before each step and each evaluation."""
     project: Callable[[Iterable[tuple[str, Tensor]]], None] = lambda weights: None
     """Changes the (role, matrix) pairs of `matrices` in place after each optimiser step."""
+    after_step: Callable[[], None] = lambda: None
+    """The model's own rules for its buffers, after each optimiser step and on every rank."""
+    auxiliary_loss: Callable[[], Tensor | float] = lambda: 0.0
+    """What the last forward pass adds to the objective, as a mean over its real tokens."""
     parts_to_compile: Callable[[], Sequence[nn.Module]] | None = None
     """Where these are not the blocks."""
     stages: Stages | None = None

@@ -22,6 +22,8 @@ class Context(NamedTuple):
     """What the `logits` hook of the attention below returned last."""
     kept: Kept = None
     """The same for each `inputs` hook."""
+    loss: Tensor | None = None
+    """[B, T]: the sum of the auxiliary losses of the FFNs below."""
 
 
 @dataclass(frozen=True)

@@ -87,12 +87,12 @@ def _first_pass(layout: Layout, batch: DeviceBatch) -> dict[str, Any]:
 
 
 def _gradient_by_role(block: BlockLayout) -> dict[str, Tensor]:
-    gradients = {
-        m.role: None if m.parameter.grad is None else m.cut(m.parameter.grad) for m in block.matrices
-    }
-    found = any_norms(list(gradients.values()), next(block.module.parameters()).device)
-    unknown = dict.fromkeys(("query", "ffn_out"), found.new_tensor(math.nan))
-    return unknown | dict(zip(gradients, found, strict=True))
+    gradients = [None if m.parameter.grad is None else m.cut(m.parameter.grad) for m in block.matrices]
+    each = any_norms(gradients, next(block.module.parameters()).device)
+    found = dict.fromkeys(("query", "ffn_out"), each.new_tensor(math.nan))
+    # Experts have many matrices of one role.
+    roles = [matrix.role for matrix in block.matrices]
+    return found | {role: scaled_norm(each[[one == role for one in roles]]) for role in roles}
 
 
 class _Response:

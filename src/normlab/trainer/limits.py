@@ -47,7 +47,8 @@ def counted(config: Config, vocab_size: int) -> Size:
 
 def rough(config: Config, vocab_size: int) -> Size:
     """A plain Transformer of this shape (Kaplan et al. 2020, arXiv:2001.08361), where the model is not at hand."""
-    in_blocks = config.depth * config.width * (4 * config.width + 2 * config.ffn_width)
+    held, _ = config.ffn_copies
+    in_blocks = config.depth * config.width * (4 * config.width + 2 * held * config.ffn_width)
     return Size(
         vocab_size, in_blocks, vocab_size * config.width, config.attention.params.get("fused") is False
     )
@@ -186,7 +187,8 @@ def gathered_bytes(config: Config, size: Size) -> float:
 def activation_bytes(config: Config, size: Size) -> float:
     """What one micro-batch keeps for backward."""
     tokens = config.batch_size // config.accumulate * config.seq_len
-    layer = 10 * config.width + config.ffn_width + size.keeps_logits * config.heads * config.seq_len
+    _, used = config.ffn_copies
+    layer = 10 * config.width + used * config.ffn_width + size.keeps_logits * config.heads * config.seq_len
     stack = layer + config.depth * config.width if config.recompute else config.depth * layer
     logits = 3 * size.vocabulary * (config.mask_rate if config.masks else 1)
     return tokens * (stack * (4 if config.precision == "fp32" else 2) + 4 * logits)

@@ -1,6 +1,7 @@
 """One optimiser step. Nothing here waits for the device."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +31,18 @@ from normlab.trainer.world import World
 
 # Without gradients, this many ranks' micro-batches need less memory than one does in a step.
 _MOST_SHARES = 8
+
+
+class _Counts(NamedTuple):
+    """Of a step's whole batch, on all ranks."""
+
+    targets: int
+    tokens: int
+
+    @classmethod
+    def of(cls, batch: Batch) -> "_Counts":
+        tokens = batch.inputs.size if batch.real is None else np.count_nonzero(batch.real)
+        return cls(int(np.count_nonzero(batch.targets != IGNORE)), int(tokens))
 
 
 class Stepper:
@@ -76,6 +89,7 @@ class Stepper:
             largest = world.largest(self._qk_clip.take_largest())
             measured.occasional |= self._qk_clip.clip(largest, skip, self.weights.changing)
         self.weights.project()
+        self.layout.after_step()
         self.recorder.after_update(measured)
 
         skipped = (loss.isfinite() & ~total.isfinite() & (skip is not None)).float()
@@ -89,25 +103,23 @@ class Stepper:
     def _take_gradient(self, batch: Batch, step: int) -> tuple[Tensor, Tensor, Columns | None]:
         """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's vectors if due."""
         world, probing = self.world, self.config.probe.layers_due(step, self.config.steps)
-        micro_batches, targets = self._share_of(batch), int(np.count_nonzero(batch.targets != IGNORE))
-        passes = self._exact.checked(lambda: self._passes(micro_batches, step, targets, probing))
+        micro_batches, counts = self._share_of(batch), _Counts.of(batch)
+        passes = self._exact.checked(lambda: self._passes(micro_batches, step, counts, probing))
         self.weights.sum_gradients()
         self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
-        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / targets
+        loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / counts.targets
         streams = [one for _, one in passes if one is not None]
         return loss, log_z, combined(streams) if streams else None
 
     def _passes(
-        self, micro_batches: list[DeviceBatch], step: int, targets: int, probing: bool
+        self, micro_batches: list[DeviceBatch], step: int, counts: _Counts, probing: bool
     ) -> list[tuple[Tensor, Columns | None]]:
         # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
         machine.seed_dropout(
             derived_seed(self.config.seed, "dropout", step, self.world.rank), self.world.device
         )
         self.optimizer.zero_grad()
-        return [
-            self._backward(micro, micro is micro_batches[-1], targets, probing) for micro in micro_batches
-        ]
+        return [self._backward(micro, micro is micro_batches[-1], counts, probing) for micro in micro_batches]
 
     def _share_of(self, batch: Batch) -> list[DeviceBatch]:
         count, world = self.config.accumulate, self.world
@@ -127,7 +139,7 @@ class Stepper:
             return micro.losses(self.layout.logits(micro.tokens, micro.real, micro.picked).float()).mean()
 
     def _backward(
-        self, micro: DeviceBatch, last: bool, targets: int, probing: bool
+        self, micro: DeviceBatch, last: bool, counts: _Counts, probing: bool
     ) -> tuple[Tensor, Columns | None]:
         """Add to the gradient of the mean over all the step's targets.
 
@@ -144,7 +156,10 @@ class Stepper:
             log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
             if self.config.z_loss:
                 minimised = loss + self.config.z_loss * log_z.square().sum()
-            self.scaler.scale(minimised * (1 / targets)).backward()
+            if isinstance(auxiliary := self.layout.auxiliary_loss(), Tensor):
+                tokens = micro.tokens.numel() if micro.real is None else micro.real.sum()
+                minimised = minimised + auxiliary * tokens * (counts.targets / counts.tokens)
+            self.scaler.scale(minimised * (1 / counts.targets)).backward()
         streams = watch.measure(self.recorder.sink.notes, self.scaler.scale(self._one)) if watch else None
         return torch.stack([loss.detach(), log_z.detach().sum()]), streams
 
