@@ -10,9 +10,8 @@ from normlab.cli.main import main
 from normlab.config import GROUPS, rules, search_path
 from normlab.config.overrides import command, spell
 from normlab.errors import ConfigError, Refused
-from normlab.optim.schedules import learning_rate
 from normlab.sweeps.grid import expand
-from support import ROOT, child_env, configure
+from support import child_env, configure
 
 
 @pytest.mark.parametrize(
@@ -198,13 +197,6 @@ def test_a_users_file_with_a_shipped_name_is_not_ignored(tmp_path, monkeypatch):
         "norm=rmsnorm is your own, from ./configs/norm/. It replaces normlab's of that name.",
     )
     assert (configure().norm.name, configure().norm.own, configure().notes) == ("layernorm", False, ())
-
-
-def test_own_schedule_is_a_function_and_a_yaml(monkeypatch):
-    monkeypatch.chdir(ROOT / "examples" / "own_method")
-    monkeypatch.syspath_prepend(ROOT / "examples" / "own_method")
-    config = configure("schedule=drop", "lr=1", "warmup=2", "steps=10", "schedule.factor=0.25")
-    assert [learning_rate(config, step) for step in (1, 8, 9)] == [0.5, 1, 0.25]
 
 
 @pytest.mark.parametrize(

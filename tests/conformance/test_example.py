@@ -88,9 +88,9 @@ def test_the_page_shows_the_example_as_it_is():
         path.read_text() for path in sorted(EXAMPLE.rglob("*")) if path.suffix in (".py", ".yaml")
     )
     blocks = re.findall(
-        r"```(?:python|yaml)\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL
+        r"```(?:python|yaml)\n(?:# \S+\n)?(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL
     )
-    assert len(blocks) == 10
+    assert len(blocks) == 11
     assert all(block in files for block in blocks)
 
 
