@@ -28,23 +28,23 @@ CHECKS: dict[str, Callable[[Config], str | None]] = {
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     status: Literal["passed", "failed", "skipped"]
     message: str
 
 
-def run_check(name: str, config: Config) -> Result:
+def run_check(name: str, config: Config) -> CheckResult:
     """A method that raises fails the check. A model that cannot be built as configured raises."""
     check = CHECKS[name]
     try:
         with torch.random.fork_rng(devices=[]):
             covered = check(config)
     except Failed as failure:
-        return Result("failed", str(failure))
+        return CheckResult("failed", str(failure))
     except NotApplicable as reason:
-        return Result("skipped", str(reason))
+        return CheckResult("skipped", str(reason))
     except NormlabError:
         raise
     except Exception as error:
-        return Result("failed", describe(error))
-    return Result("passed", covered or check.__doc__ or "")
+        return CheckResult("failed", describe(error))
+    return CheckResult("passed", covered or check.__doc__ or "")

@@ -18,7 +18,7 @@ from normlab.runs.plugins import has_own_code, plugins_of
 from normlab.runs.reader import Run
 from normlab.runs.releases import NUMERICS, code_hash_of
 from normlab.runs.summary import Lineage
-from normlab.runs.watch import Watch
+from normlab.runs.watch import LoadWatch
 
 _USUAL = {"shortcut": "identity", "attention": "standard", "ffn": "dense", "objective": "mlm"}
 # A recipe's name stands for the choices that come with it, and the default recipe needs no name.
@@ -27,7 +27,7 @@ _IN_SLUG: dict[str, tuple[str, ...]] = {"stable": (), "classic": ("optimizer", "
 
 def code_hash(config: Config) -> str:
     """While the run trains, it also covers every file that the user's methods have loaded so far."""
-    return Watch.active.code_hash if Watch.active else _named_code(config)
+    return LoadWatch.active.code_hash if LoadWatch.active else _named_code(config)
 
 
 def _named_code(config: Config) -> str:

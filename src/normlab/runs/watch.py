@@ -29,8 +29,8 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _FILE_NAME = re.compile(r"""["']([\w./-]+\.[A-Za-z]\w*)["']""")
 
 
-class Watch:
-    active: "Watch | None" = None
+class LoadWatch:
+    active: "LoadWatch | None" = None
 
     def __init__(self, config: Config) -> None:
         self._plugins = plugins_of(config)
@@ -168,7 +168,7 @@ def _words(value: Any) -> Iterator[str]:
 
 
 @contextmanager
-def watching(config: Config) -> Iterator[Watch | None]:
+def watching(config: Config) -> Iterator[LoadWatch | None]:
     """The user's modules are imported afresh inside, as a process that has trained before holds their old code."""
     if not has_own_code(config):
         yield None
@@ -176,12 +176,12 @@ def watching(config: Config) -> Iterator[Watch | None]:
     _listen()
     search_path, earlier = sys.path.copy(), _take_own_modules()
     importlib.invalidate_caches()
-    Watch.active = watch = Watch(config)
+    LoadWatch.active = watch = LoadWatch(config)
     sys.meta_path.insert(0, watch)
     try:
         yield watch
     finally:
-        Watch.active = None
+        LoadWatch.active = None
         sys.meta_path.remove(watch)
         _take_own_modules()
         sys.modules.update(earlier)
@@ -206,7 +206,7 @@ def _listen() -> None:
     """An audit hook cannot be removed, so one serves all the runs of a process."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and Watch.active:
-            Watch.active.hear(event, arguments, sys._getframe(1))
+        if event in _EVENTS and LoadWatch.active:
+            LoadWatch.active.hear(event, arguments, sys._getframe(1))
 
     sys.addaudithook(hook)

@@ -18,7 +18,7 @@ from normlab.sweeps.slots import slots, step_cost
 from normlab.sweeps.worker import find_hardware
 from normlab.trainer.limits import check_scan, memory_needed, usable_memory
 
-Result = dict[str, Any] | Refused
+ScanRow = dict[str, Any] | Refused
 
 # Two float64 copies of the weights, the gradient and a step, against training's five float32 tensors.
 _MEMORY_OVER_TRAINING = 1.4
@@ -37,7 +37,7 @@ def scan(
     """
     if any(config.device == "mps" for config in configs):
         raise ConfigError("device=mps has no float64, which the scan needs. Use device=cpu.")
-    results: dict[int, Result] = {}
+    results: dict[int, ScanRow] = {}
     with closing(_results(configs, notify)) as coming:
         for index, result in coming:
             results[index] = result
@@ -65,7 +65,7 @@ def _telling_keys(configs: Sequence[Config]) -> list[str]:
     return ["placement", *others, "depth", "seed"]
 
 
-def _results(configs: Sequence[Config], notify: Notify) -> Generator[tuple[int, Result], None, None]:
+def _results(configs: Sequence[Config], notify: Notify) -> Generator[tuple[int, ScanRow], None, None]:
     if sum(map(step_cost, configs)) < _WORTH_WORKERS:
         for index, config in enumerate(configs):
             yield index, _measure(config, None if config.threads == "auto" else config.threads, notify)
@@ -75,7 +75,7 @@ def _results(configs: Sequence[Config], notify: Notify) -> Generator[tuple[int, 
     yield from map_configs(_measure, fitted, notify, _memory, free)
 
 
-def _measure(config: Config, threads: int | None, notify: Notify) -> Result:
+def _measure(config: Config, threads: int | None, notify: Notify) -> ScanRow:
     # Imported here, as a process that only hands out the work has no use for torch.
     import torch
 

@@ -17,7 +17,7 @@ from normlab.runs import Run, RunWriter
 from normlab.runs import folder as names
 from normlab.runs.history import table_paths
 from normlab.runs.releases import NUMERICS
-from normlab.runs.watch import Watch, watching
+from normlab.runs.watch import LoadWatch, watching
 from normlab.trainer import limits
 from normlab.trainer.plan import ENDED, Plan, make_plan, rank, ranks, restarts
 from normlab.trainer.stop import StopRequest
@@ -110,7 +110,7 @@ def _train_or_record_crash(
 ) -> bool:
     from normlab.trainer.run import train
 
-    watch = Watch.active
+    watch = LoadWatch.active
     try:
         if watch:
             if existing and existing.checkpoints:

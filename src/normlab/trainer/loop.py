@@ -12,7 +12,7 @@ from normlab.loggers.console import Listener
 from normlab.optim.schedules import learning_rate
 from normlab.probe.sink import is_broken
 from normlab.runs import Run, RunWriter
-from normlab.runs.watch import Watch
+from normlab.runs.watch import LoadWatch
 from normlab.trainer import checkpoints
 from normlab.trainer.evaluate import Evaluator
 from normlab.trainer.pruning import Pruner
@@ -106,8 +106,8 @@ class Loop:
 
     def _record_loaded(self) -> None:
         """A method may load a file at any step, and no checkpoint may be ahead of that record."""
-        if Watch.active and self.writer is not None:
-            Watch.active.record(self.writer)
+        if LoadWatch.active and self.writer is not None:
+            LoadWatch.active.record(self.writer)
 
     def _is_dead(self, step: int) -> bool:
         config = self.stepper.config
