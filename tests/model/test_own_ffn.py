@@ -11,6 +11,7 @@ from normlab.kernels.swap import accelerate
 from normlab.model.declared import layout_of
 from normlab.model.encoder import Encoder
 from normlab.trainer.launch import launch
+from normlab.trainer.limits import counted
 from support import QUICK, configure
 
 
@@ -77,6 +78,11 @@ def test_what_an_ffn_leaves_unused_is_refused(own, target, setting, words):
     own("Direct", "activation=gelu")
     with pytest.raises(Refused, match=words):
         own(target, setting)
+
+
+def test_the_memory_check_counts_the_real_ffn(own):
+    for model in (own("OwnSwiGLU", "placement=subln", "norm=batchnorm"), small("ffn=moe ffn.shared=1")):
+        assert counted(model.config, VOCAB).parameters == sum(p.numel() for p in model.parameters())
 
 
 def test_a_run_is_named_after_its_ffn_and_loads_again(own):

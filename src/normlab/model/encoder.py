@@ -63,7 +63,7 @@ class Encoder(nn.Module):
         """Of the last forward pass: the FFNs' own losses, as a mean over the blocks and the real tokens."""
         self._embedding_scale = 1.0
         self._initialise(site, gain or 1.0)
-        if config.ffn.own and not torch.is_inference_mode_enabled():
+        if config.ffn.own:
             refuse_unused_in_ffn(config, next(iter(self.blocks)).ffn)
         self.scales_branches = False
         """Whether the parametrisation has a factor for the branches, even if it is 1 at this depth."""

@@ -24,7 +24,9 @@ def refuse_unused_groups(config: Config, used: Container[str]) -> None:
 
 
 def refuse_unused_in_ffn(config: Config, ffn: FeedForward) -> None:
-    """Runs a user's own FFN once, to see what it uses."""
+    """Runs a user's own FFN once, to see what it uses. That needs real weights, and autograd."""
+    if ffn.down.weight.is_meta or torch.is_inference_mode_enabled():
+        return
     label, activation, activated = f"ffn={config.ffn.name}", ffn.activation, []
 
     def noting(hidden: Tensor) -> Tensor:
