@@ -41,6 +41,19 @@ def write_state(folder, loss, every=5, evaluations=(), planned=None, **columns):
     return folder / "trainer_state.json"
 
 
+def table(folder, text, name="log.csv"):
+    (folder / name).write_bytes(text.encode())
+    return folder / name
+
+
+def pairs(run, column="loss"):
+    return dict(zip(*(part.tolist() for part in run.series(column)), strict=True))
+
+
+def verdict(run):
+    return run.summary["outcome"], {found["kind"]: found["step"] for found in run.summary["findings"]}
+
+
 def one(path, **columns):
     (run,) = normlab.load_runs(path, **columns)
     return run

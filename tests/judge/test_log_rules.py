@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from foreign_logs import falling, one, write_state, write_table
+from foreign_logs import falling, one, table, verdict, write_state, write_table
 from histories import curve, write_run
 from normlab import load_runs
+from normlab.cli.main import main
 from normlab.comparisons import compare
 from normlab.judge import explain, judge
 from normlab.runs import Run, RunWriter
@@ -16,10 +17,6 @@ SPACINGS = pytest.mark.parametrize(("records", "every"), [(60, 5), (40, 500), (3
 @pytest.fixture
 def read(tmp_path):
     return lambda *curves, **options: one(write_table(tmp_path / "log.tsv", *curves, **options))
-
-
-def verdict(run):
-    return run.summary["outcome"], {found["kind"]: found["step"] for found in run.summary["findings"]}
 
 
 @SPACINGS
@@ -151,3 +148,94 @@ def test_the_table_takes_a_logs_final_loss_from_its_end_wherever_it_starts(tmp_p
     rows = [f"{step},{3.0 if step < 100_900 else 2.5}" for step in steps]
     (tmp_path / "late.csv").write_text("\n".join(["step,loss", *rows]))
     assert compare(load_runs(tmp_path / "late.csv")).groups[0].loss.mean == 2.5
+
+
+def is_all_clear(run):
+    return "nothing in the curves looks wrong" in explain(run).headline
+
+
+def policy(folder, seed=0, **changes):
+    """Healthy GRPO: the loss is a multiple of the KL, or noise around 0, and the reward is noisy."""
+    rng, share = np.random.default_rng(seed), np.linspace(0, 1, 200)
+    kl = 0.05 * share**2 * rng.lognormal(0, 0.5, 200)
+    columns = {
+        "loss": rng.normal(0, 0.3, 200) if seed % 2 else 0.04 * kl,
+        "reward": rng.binomial(4, 0.1 + 0.6 * share) / 4,
+        "kl": kl,
+        "grad_norm": rng.lognormal(-1, 1, 200) * (rng.random(200) < 0.8),
+    }
+    return one(
+        write_state(folder, every=1, **{k: v for k, v in (columns | changes).items() if v is not None})
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_policy_is_judged_by_its_reward_or_not_at_all(seed, tmp_path):
+    run = policy(tmp_path, seed)
+    assert is_all_clear(run) and "The mean reward rises" in run.summary["reason"]
+    run = policy(tmp_path, seed, reward=None, kl=None)
+    assert verdict(run) == ("undecided", {})
+    assert "shows nothing" in run.summary["reason"] and not is_all_clear(run)
+
+
+@pytest.mark.parametrize(
+    ("column", "before", "after", "kind"),
+    [("reward", 0.8, 0.1, "reward_fall"), ("kl", 0.02, 40, "kl_jump"), ("grad_norm", 0.5, 5e3, "exploding")],
+)
+def test_a_policy_in_trouble_is_found(column, before, after, kind, tmp_path):
+    values = np.r_[falling(140, before, before, 0.1), falling(60, after, after, 0.1)]
+    assert [(event.kind, event.step) for event in explain(policy(tmp_path, **{column: values})).events] == [
+        (kind, 141)
+    ]
+
+
+def test_the_loss_of_dpo_should_fall_although_it_logs_rewards(read):
+    loss = np.r_[falling(50, 0.69, 0.3), np.full(50, 9)]
+    assert read(loss, **{"rewards/chosen": 1, "rewards/margins": 1}).summary["outcome"] == "diverged"
+
+
+def test_zeros_earn_no_all_clear(tmp_path):
+    zeros = np.zeros(60)
+    run = one(write_state(tmp_path, zeros, grad_norm=zeros, learning_rate=zeros + 1e-4))
+    assert explain(run).headline.startswith("Stalled, because the gradient is 0")
+    assert not is_all_clear(one(write_state(tmp_path, zeros)))
+    assert one(write_state(tmp_path, zeros, grad_norm=zeros + np.nan)).summary["outcome"] == "diverged"
+    run = one(write_state(tmp_path, np.r_[falling(30), zeros[:30]], grad_norm=zeros + 1.41))
+    assert [(event.kind, event.step) for event in explain(run).events] == [("zero_loss", 155)]
+    # A mean of nothing at the start, and a norm that is rounded away.
+    assert is_all_clear(one(write_state(tmp_path, np.r_[0, falling(59)], grad_norm=zeros)))
+
+
+def test_a_nan_that_the_trainer_replaced_shows_in_the_gradient(tmp_path):
+    run = one(write_state(tmp_path, falling(60), grad_norm=np.r_[np.ones(40), np.full(20, np.nan)]))
+    assert verdict(run) == ("diverged", {"non_finite": 205})
+    assert "the Trainer replaces a NaN loss with the recent mean" in " ".join(explain(run).notes)
+    assert not is_all_clear(one(write_state(tmp_path, falling(60), grad_norm=np.r_[np.ones(59), np.nan])))
+
+
+def test_a_few_records_can_show_a_blow_up_but_no_health(tmp_path, read):
+    rows = zip([900, 901, 902, 903, 904, 905, 1200], [3.1, 3.2, 3.5, 7.4, 4.3, 7.7, 7.1], strict=True)
+    run = one(table(tmp_path, "".join(f"iteration {step} | lm loss: {loss} |\n" for step, loss in rows)))
+    assert (run.summary["outcome"], explain(run).events[0].step) == ("diverged", 903)
+    assert not is_all_clear(read(falling(7)))
+
+
+def test_a_loss_that_stops_before_its_log_earns_no_all_clear(tmp_path):
+    rows = [f"{step},{loss}" for step, loss in enumerate([*falling(60), *[""] * 20], 1)]
+    (event,) = explain(one(table(tmp_path, "\n".join(["step,loss", *rows])))).events
+    assert (event.kind, event.step) == ("missing_loss", 61)
+    rows = [f"{row},{'nan' if row.endswith(',') else 1}" for row in rows]
+    run = one(table(tmp_path, "\n".join(["step,loss,grad_norm", *rows])))
+    assert verdict(run) == ("diverged", {"non_finite": 61})
+
+
+def test_a_comparison_of_logs_speaks_of_no_seeds_and_ranks_no_policy(tmp_path, capsys):
+    write_state(tmp_path / "a", falling(60, end=2), evaluations=[3])
+    write_state(tmp_path / "b", falling(60, end=3))
+    write_state(tmp_path / "c", falling(60, end=4))
+    policy(tmp_path / "d")
+    assert [group.settings["name"] for group in compare(load_runs(tmp_path)).best] == ["a"]
+    for form in ("terminal", "markdown", "latex"):
+        assert main(["compare", str(tmp_path), "--format", form]) == 0
+        said = "".join(capsys.readouterr()).replace(tmp_path.name, "")
+        assert "higher loss" in said and "seed" not in said and "pair" not in said

@@ -8,19 +8,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.tensorboard import SummaryWriter
 
 import normlab
-from foreign_logs import falling, one, write_state, write_table
+from foreign_logs import falling, one, pairs, table, write_state, write_table
 from histories import curve, write_run
 from normlab.cli.main import main
 from normlab.errors import RunError
-
-
-def table(tmp_path, text, name="log.csv"):
-    (tmp_path / name).write_bytes(text.encode())
-    return tmp_path / name
-
-
-def pairs(run, column="loss"):
-    return dict(zip(*(part.tolist() for part in run.series(column)), strict=True))
 
 
 def test_a_trainer_state_is_a_run_without_layers(tmp_path):
@@ -107,12 +98,17 @@ def test_several_possible_losses_are_listed_with_the_flag(tmp_path, capsys):
         "step; loss\n1; 2.5\n\n2; NaN\n;\n",
         'step\tloss\tnote\n1\t2.5\t"a, b"\n2\tnan\tc\n',
         "step,loss\n2,nan\n1,2.5\n",
+        "Run of May, loss\n\nSTEP;LOSS\r1;2,5\r\n2;nan\n",
+        "| step | loss |\n|---|---|\n| 1 | 2.5 |\n| 2 | nan |\n",
+        "# step loss\n1.0e+00   2.5\n2.0e+00   nan\n",
+        "step,loss\n1,\"tensor(2.5, device='cuda:0')\"\n2,tensor(nan)\n",
         "step,loss\n1.0,2.5,\n2.0,nan,\n",
         "step,loss,val_loss\n1,2.5,\n1,,7\n2,nan,\n3,,7\n",
     ],
 )
-def test_a_table_reads_the_same_however_it_was_saved(text, tmp_path):
-    np.testing.assert_equal(pairs(one(table(tmp_path, text))), {1: 2.5, 2: np.nan})
+@pytest.mark.parametrize("name", ["log.csv", "log.dat"])
+def test_a_table_reads_the_same_however_it_was_saved(text, name, tmp_path):
+    np.testing.assert_equal(pairs(one(table(tmp_path, text, name))), {1: 2.5, 2: np.nan})
 
 
 def test_nan_that_stands_for_not_logged_is_no_divergence(tmp_path):
@@ -128,7 +124,7 @@ def test_nan_that_stands_for_not_logged_is_no_divergence(tmp_path):
 def test_after_a_resume_the_later_values_count(tmp_path):
     run = one(table(tmp_path, "step,loss\n1,5\n2,4\n3,9\n4,9\n5,9\n3,3\n4,2\n"))
     assert pairs(run) == {1: 5, 2: 4, 3: 3, 4: 2}
-    assert "back from step 5 to step 3" in run.summary["notes"][0]
+    assert "Left out 3 records: the log goes back from step 5 to 3" in run.summary["notes"][0]
 
 
 def test_a_chart_exported_from_wandb_holds_one_run_for_each_line(tmp_path, capsys):
@@ -149,21 +145,24 @@ def test_a_chart_exported_from_wandb_holds_one_run_for_each_line(tmp_path, capsy
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("log.csv", "", "cannot be read"),
-        ("log.csv", "step,loss\n", "no value in its column 'loss'"),
+        ("log.csv", "", "no column that is named like a training loss"),
+        ("log.csv", "step,loss\n", "no number in its column 'loss'"),
         (
             "log.csv",
             "step,accuracy\n1,2\n",
             "no column that is named like a training loss.*'accuracy'.*--loss",
         ),
-        ("log.csv", "time,loss\n1,2\n", "--step"),
-        ("log.csv", "epoch,loss\n0.5,2\n", "not step numbers"),
-        ("log.csv", "step;loss\n1;2,5\n", "'loss' holds more than plain numbers.*2,5"),
-        ("log.csv", "step,loss\n1,2,5\n", "more cells than its header"),
-        ("log.json", "[1]", "log_history"),
-        ("log.json", '{"log_history": [{"step": 1, "loss": [1, 2]}]}', "more than plain numbers"),
-        ("log.json", '{"log_history": [', "cannot be read"),
-        ("log.txt", "step,loss\n1,2\n", "neither a run's folder nor a log"),
+        ("log.csv", "step,loss\n1,2,5\n2,2,4\n", "line 2: 2 rows have more cells than the header.*decimals"),
+        ("log.csv", 'step,loss\n1,"2\n2,3\n', "line 2: a quote is never closed"),
+        ("log.csv", "step,loss,loss\n1,2,3\n", "several columns"),
+        ("log.json", "[1]", "no column that is named like a training loss"),
+        ("log.json", '{"log_history": [{"step": 1, "loss": [1, 2]}]}', "holds text, such as '.1, 2.'"),
+        ("log.json", '{"log_history": [', "not valid JSON, and may be truncated"),
+        ("log.txt", "step 1 cost 2.5\nstep 2 cost 2.4\n", "'cost'.*--loss"),
+        ("model.pt", "PK\3\4\0\0", "binary"),
+        pytest.param(
+            "log.txt", "step 1 loss 2 " * 2_300_000, "more than 32,000,000 characters", id="long line"
+        ),
     ],
 )
 def test_a_bad_log_names_its_fault(name, text, message, tmp_path):

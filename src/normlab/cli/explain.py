@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import shutil
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,15 +46,19 @@ def main(argv: list[str]) -> int:
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
     from normlab.judge.record import thresholds_of
+    from normlab.runs.logs import LogRun
 
     runs, skipped = survey(arguments.run, columns=chosen_columns(arguments))
     if not runs:
         raise RunError("\n".join(skipped) or f"There is no run in {arguments.run}.")
     if len(runs) > 1:
-        names = [str(run.path) for run in runs]
-        if names[0] == names[-1]:
-            # One chart exported from W&B.
-            names = [shlex.join([names[0], "--loss", run.summary["columns"]["loss"]]) for run in runs]
+        paths = Counter(run.path for run in runs)
+        names = [
+            shlex.join([str(run.path), "--run", run.label])
+            if isinstance(run, LogRun) and paths[run.path] > 1
+            else str(run.path)
+            for run in runs
+        ]
         listed = [
             f"  {printable(name)}  ({run.summary['outcome']})"
             for name, run in zip(names[:_MOST_LISTED], runs, strict=False)

@@ -48,6 +48,11 @@ class Comparison:
         sources = {run.summary.get("source") or "train" for group in self.groups for run in group.runs}
         return sources == {"train"}
 
+    @property
+    def has_seeds(self) -> bool:
+        """Other tools' logs have none."""
+        return not all(run.is_log for group in self.groups for run in group.runs)
+
 
 def compare(runs: Iterable[Run], pool_code: bool = False, baseline: Sequence[str] = ()) -> Comparison:
     """With `pool_code`, runs that differ only in their seed and their code count as seeds of one setting.
@@ -61,6 +66,11 @@ def compare(runs: Iterable[Run], pool_code: bool = False, baseline: Sequence[str
         settings.pop(CODE, None)
     keys = factors.factors(runs, table)
     has_validation = any(number(run.summary.get("val_loss")) is not None for run in runs)
+    # Among logs, one that has a validation loss must not leave all others without a loss.
+    if all(run.is_log for run in runs):
+        has_validation &= all(
+            run.summary["val_loss"] is not None or ending(run) == "diverged" for run in runs
+        )
     metric = "val_loss" if has_validation else "train_loss"
     groups, repeats = _group(runs, table, keys, metric)
     rates = _rate_sweeps(groups, keys)
@@ -92,7 +102,7 @@ def compare(runs: Iterable[Run], pool_code: bool = False, baseline: Sequence[str
             )
     else:
         family = against_best(blocks)
-    notes = [*factors.consequences(table, keys), *remarks.counting_notes(groups)]
+    notes = [*factors.consequences(table, keys), *remarks.counting_notes(groups), *remarks.log_notes(runs)]
     return Comparison(
         keys,
         metric,

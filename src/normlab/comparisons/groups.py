@@ -8,11 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from normlab.comparisons.factors import SEED, frozen, identity, label
 from normlab.comparisons.intervals import Interval, interval, paired_difference, unpaired_difference
-from normlab.judge.curves import Curve
 from normlab.judge.outcome import OUTCOMES, blew_up
 from normlab.judge.record import Record, number
 from normlab.runs import Run
@@ -126,9 +123,9 @@ class Group:
         if self.metric == "val_loss":
             return number(run.summary.get("val_loss"))
         record = Record(run)
-        if run.is_log and np.isfinite(record.loss).any():
+        if record.is_sampled and record.curve:
             # A log may start mid-run and be sparse, so its end is counted in records, as `explain` does.
-            return Curve(record.steps, record.loss).end
+            return record.curve.end if record.loss_should_fall else None
         recent = record.recent(record.loss)
         return float(recent.mean()) if len(recent) else None
 
@@ -158,6 +155,12 @@ class Difference:
             return "no loss to compare"
         if self.is_apart:
             return "better" if self.delta.mean < 0 else "worse"
+        if any(run.is_log for one in sides for run in one.runs):
+            return (
+                "the same loss"
+                if not self.delta.mean
+                else f"{'lower' if self.delta.mean < 0 else 'higher'} loss"
+            )
         if _shares(self.group) != _shares(self.against):
             return self._outcomes
         if self.group.chose_rate or self.against.chose_rate:

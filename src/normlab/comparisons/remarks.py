@@ -10,7 +10,7 @@ from normlab.comparisons.groups import Group, ending, split
 from normlab.comparisons.rates import RATE
 from normlab.config import METHOD_GROUPS
 from normlab.judge.formatting import count
-from normlab.judge.record import number
+from normlab.judge.record import Record, number
 from normlab.runs import Run
 
 
@@ -61,6 +61,14 @@ def confounds(groups: list[Group], keys: list[str]) -> Iterator[str]:
         methods = split(groups, [key for key in keys if key != RATE])
         if all(len(tried) == 1 for tried in methods):
             yield "Each group ran at a single rate, and the rates differ, so a difference may be due to the rate."
+
+
+def log_notes(runs: Sequence[Run]) -> Iterator[str]:
+    logs = [run for run in runs if run.is_log]
+    if logs and len(runs) > 1:
+        yield "A log is a single run, so a difference from it may be chance, or come from other data or another loss."
+    if policies := [run.name for run in logs if not Record(run).loss_should_fall]:
+        yield f"A policy's training loss says nothing of how good it is, and is left out: {', '.join(policies)}."
 
 
 def counting_notes(groups: list[Group]) -> Iterator[str]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from normlab.judge.curves import Curve
 from normlab.judge.formatting import figure, listed
 from normlab.judge.movement import movement
 from normlab.judge.outcome import is_only_slow, starvation
@@ -301,11 +300,8 @@ def _overfitting(seen: Evidence) -> Cause | None:
 
 
 def _lasting_spike(seen: Evidence) -> Cause | None:
-    record = seen.record
-    if (symptom := seen.first("spike")) and np.isfinite(record.loss).any():
-        spikes = Curve(record.steps, record.loss).spikes(record.limits)
-        if any(spike.end is None for spike in spikes):
-            return seen.cause("lasting_spike", "the loss spikes and does not recover", symptom, None)
+    if (symptom := seen.first("spike")) and any(spike.end is None for spike in seen.record.spikes):
+        return seen.cause("lasting_spike", "the loss spikes and does not recover", symptom, None)
     return None
 
 

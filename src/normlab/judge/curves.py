@@ -10,12 +10,19 @@ from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from normlab.config.judge import Thresholds
-from normlab.judge.record import Floats, Steps
+from normlab.judge.formatting import figure
+
+_Floats = NDArray[np.float64]
 
 # With fewer records there is no telling noise from change.
 FEWEST_RECORDS = 8
+# So many records in a row are a state, and no accident of one batch.
+LASTING = 3
+# The share of the loss that a fall must have to be progress.
+PROGRESS = 0.005
 # A spike must be large beside the loss itself, as smooth curves have tiny deviations.
 SPIKE_RISE = 0.25
 # The median absolute difference of two independent normal values, in standard deviations.
@@ -23,20 +30,26 @@ _MEDIAN_STEP = 0.954
 _NOISE_BLOCK = 200
 _JUST_BEFORE = 5
 _RECOVERED = 0.02
+_RISE = 0.1
 
 
-def noise(values: Floats) -> float:
+def noise(values: _Floats) -> float:
     """The standard deviation of one record around the trend; spikes and a steady slope leave it as it is."""
     return float(_noise_by_row(values[None])[0]) if len(values) > 1 else 0.0
 
 
-def _noise_by_row(rows: Floats) -> Floats:
+def _noise_by_row(rows: _Floats) -> _Floats:
     changes = np.diff(rows)
     deviations = np.abs(changes - np.median(changes, axis=1, keepdims=True))
     return np.asarray(np.median(deviations, axis=1) / _MEDIAN_STEP)
 
 
-def running_median(values: Floats, length: int) -> Floats:
+def final_stretch(flags: NDArray[np.bool_]) -> int:
+    """How many of the last records in a row are flagged."""
+    return int(np.logical_and.accumulate(flags[::-1]).sum())
+
+
+def running_median(values: _Floats, length: int) -> _Floats:
     """At each record, the median of the `length` records that end with it."""
     padded = np.concatenate([np.full(length - 1, np.median(values[:1])), values])
     return np.sort(sliding_window_view(padded, length))[:, length // 2]
@@ -65,7 +78,7 @@ class Fall:
 class Curve:
     """The finite values of one column. It needs at least one."""
 
-    def __init__(self, steps: Steps, values: Floats) -> None:
+    def __init__(self, steps: NDArray[np.int64], values: _Floats) -> None:
         finite = np.isfinite(values)
         self.steps, self.values = steps[finite], values[finite]
         self.first = float(self.values[0])
@@ -80,12 +93,32 @@ class Curve:
     def best(self) -> tuple[int, float]:
         """The step and value of the lowest level that the curve held, or of its first record."""
         count = len(self.values)
-        length = max(count // 50, 3) if count >= FEWEST_RECORDS else 1
+        length = max(count // 50, LASTING) if count > LASTING else 1
         levels = np.median(self.values[: count // length * length].reshape(-1, length), axis=1)
         lowest = int(levels.argmin())
-        if self.first < levels[lowest] - 3 * self.noise:
+        if count >= FEWEST_RECORDS and self.first < levels[lowest] - 3 * self.noise:
             return int(self.steps[0]), self.first
         return int(self.steps[lowest * length + length // 2]), float(levels[lowest])
+
+    def rise(self) -> float:
+        """How far the curve ends above its best level; 0 where that is little, or may be noise."""
+        best = self.best[1]
+        # Both, so that neither a spike in the last record nor one that has just passed counts.
+        rise = min(self.end, float(np.median(self.values[-LASTING:]))) - best
+        # The turmoil after a blow-up must not hide it. The lower bounds keep the noise of a loss near 0 from counting.
+        scatter = min(
+            self.noise, noise(self.values[: len(self.values) // 2 + 1]) or self.noise, max(abs(best), 1)
+        )
+        return rise if rise > max(4 * scatter, _RISE * max(abs(best), min(self.scale, 1))) else 0.0
+
+    def above_for_good(self, level: float) -> int:
+        """The first record of the last stretch above a level, which one low record does not end."""
+        stretch = max(final_stretch(running_median(self.values[::-1], LASTING)[::-1] > level), 1)
+        return len(self.values) - stretch + int((self.values[-stretch:] > level).argmax())
+
+    def progresses(self) -> bool:
+        fall = self.fall()
+        return fall.sigmas > 3.5 and fall.size > PROGRESS * self.scale
 
     def level_at(self, step: int) -> float:
         at = min(int(np.searchsorted(self.steps, step)), len(self.steps) - 1)
@@ -134,7 +167,15 @@ class Curve:
             yield Spike(start, level, float(values[start:end].max()), end)
             place = int(np.searchsorted(starts, count if end is None else end))
 
-    def _level_before(self, window: int) -> Floats:
+    def aftermath(self, spike: Spike) -> str:
+        if spike.end is not None:
+            return f"has recovered by step {self.steps[spike.end]}"
+        if len(self.values) - spike.start <= LASTING:
+            return "has not recovered when the log ends, just after it"
+        end = figure(float(np.median(self.values[spike.start :][-self.tail :])))
+        return f"never fully recovers: it ends at about {end}, against {figure(spike.before)} before"
+
+    def _level_before(self, window: int) -> _Floats:
         """The lowest of three medians: a short one follows a falling curve, and long ones see a slow rise."""
         values = self.values
         level = np.insert(running_median(values, _JUST_BEFORE)[:-1], 0, np.inf)
@@ -145,7 +186,7 @@ class Curve:
         return level
 
 
-def _first_at_most(values: Floats, start: int, limit: float) -> int | None:
+def _first_at_most(values: _Floats, start: int, limit: float) -> int | None:
     """In growing pieces, so that many short spikes do not each search the whole curve."""
     length = 16
     while start < len(values):

@@ -11,12 +11,11 @@ import numpy as np
 from normlab.config import search_path
 from normlab.config.judge import Thresholds
 from normlab.judge.causes import Cause, Evidence, find_cause
-from normlab.judge.curves import Curve
+from normlab.judge.course import course
 from normlab.judge.early_call import EarlyCall, early_call
 from normlab.judge.findings import symptoms
 from normlab.judge.formatting import count, name_layers, printable
-from normlab.judge.log_advice import log_fixes, log_notes
-from normlab.judge.log_rules import log_causes
+from normlab.judge.log_advice import ends_on_an_overflow, log_fixes, log_notes
 from normlab.judge.outcome import Outcome, decide, is_only_slow
 from normlab.judge.precursors import precursors
 from normlab.judge.record import Record
@@ -40,13 +39,18 @@ _IN_WORDS = {
     "blow_up": "a loss that blows up",
     "rise": "a rising loss",
     "zero_lr": "a learning rate of 0",
+    "zero_gradient": "a gradient of 0",
+    "zero_loss": "a loss of exactly 0",
+    "missing_loss": "a loss that is no longer logged",
+    "reward_fall": "a falling reward",
+    "kl_jump": "a jump in the KL",
 }
 
 
 @dataclass(frozen=True)
 class Event:
     kind: str
-    """A finding's kind, or weight_jump, jump, large_update, under_eps, norm_updates, blow_up, rise or zero_lr."""
+    """A finding's kind, or that of a precursor, such as large_update or blow_up."""
     step: int
     earliest: int
     """Before `step` when the column is measured only now and then."""
@@ -114,16 +118,18 @@ class Explanation:
 
 
 @search_path.reading_once()
+@np.errstate(all="ignore")
 def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     record = Record(run, thresholds)
     outcome, reason = decide(record)
     findings = symptoms(record)
-    leading = log_causes(record) if run.is_log else precursors(record)
-    found = sorted([*leading, *findings], key=lambda symptom: symptom.step)
-    if run.is_log:
+    found = sorted([*precursors(record), *findings], key=lambda symptom: symptom.step)
+    if record.is_sampled:
         headline = f"{_without_cause(record, outcome, found)} {reason}"
         advice = [Suggestion(*fix) for fix in log_fixes(record, outcome, found)]
-        return Explanation(run.name, outcome, headline, _events(found), advice, list(log_notes(record)))
+        return Explanation(
+            run.name, outcome, headline, _events(found), advice, list(log_notes(record, found))
+        )
     if not record.last:
         return Explanation(run.name, outcome, f"Undecided. {reason}", [], [], _notes(record))
 
@@ -148,10 +154,8 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
 
 def _has_progressed(record: Record) -> bool:
     """Without a floor, a loss that has fallen by a tenth is all that speaks for a run."""
-    if record.gap() is not None or not np.isfinite(record.loss).any():
-        return False
-    curve = Curve(record.steps, record.loss)
-    return curve.fall().size > 0.1 * curve.scale
+    curve = record.curve
+    return record.gap() is None and curve is not None and curve.fall().size > 0.1 * curve.scale
 
 
 def _learned(record: Record) -> str:
@@ -173,7 +177,7 @@ def _with_cause(record: Record, outcome: Outcome, cause: Cause) -> str:
 
 
 def _without_cause(record: Record, outcome: Outcome, found: list[Symptom]) -> str:
-    word, is_log = outcome.capitalize(), record.run.is_log
+    word, is_log = outcome.capitalize(), record.is_sampled
     first = found and f"{_IN_WORDS[found[0].kind]} {found[0].place(int(record.setting('depth') or 0))}"
     sign = f"; the first sign of trouble is {first}" if first else ""
     if outcome == "learned":
@@ -181,12 +185,15 @@ def _without_cause(record: Record, outcome: Outcome, found: list[Symptom]) -> st
             return f"{_learned(record)}{sign}."
         return f"Learned, despite {first}." if first else "Learned, with no sign of trouble."
     if outcome == "undecided":
+        if is_log and not first and (ends_on_an_overflow(record) or not course(record).would_show_trouble):
+            return "Undecided: this log does not show whether the run is healthy."
         where = "in the curves looks wrong" if is_log else "on record looks wrong"
         return f"Undecided{sign or f', and nothing {where}'}."
     if not is_log and outcome == "stalled" and is_only_slow(record):
         return f"Stalled, but not broken: {_TOO_SLOW}."
-    if outcome == "stalled" and found and found[0].kind == "zero_lr":
-        return f"Stalled, because the learning rate is 0, starting {found[0].when}."
+    if outcome == "stalled" and found and found[0].kind in ("zero_lr", "zero_gradient"):
+        what = "learning rate" if found[0].kind == "zero_lr" else "gradient"
+        return f"Stalled, because the {what} is 0, starting {found[0].when}."
     unknown = "a log cannot show why" if is_log else "the record shows no cause"
     return f"{word}, and {unknown}{sign}."
 

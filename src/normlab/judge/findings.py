@@ -1,9 +1,11 @@
-"""What went wrong in which layers, and when. Each rule reads numbers only, never a method's name."""
+"""What went wrong in which layers, and when. Each rule reads numbers only, never a method's name.
+
+The same rules judge a run and another tool's log: one on layers finds nothing where its columns are missing.
+"""
 
 import numpy as np
 
 from normlab.judge import rules_flow, rules_state
-from normlab.judge.log_rules import log_symptoms
 from normlab.judge.overfitting import overfitting
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Finding, Symptom
@@ -25,8 +27,7 @@ _RULES = (
 def symptoms(record: Record) -> list[Symptom]:
     """Every symptom of trouble, in the order in which they showed."""
     with np.errstate(all="ignore"):
-        rules = (log_symptoms,) if record.run.is_log else _RULES
-        found = [symptom for rule in rules if len(record.steps) for symptom in rule(record)]
+        found = [symptom for rule in _RULES if len(record.steps) for symptom in rule(record)]
     return sorted(found, key=lambda symptom: symptom.step)
 
 

@@ -29,7 +29,7 @@ def survey(
     for root in roots:
         if root.is_dir() and (root in occupied or records.survey(root)[0]):
             continue
-        found = list(find_logs(root, choice)) if root.is_dir() else [root]
+        found = find_logs(root, choice) if root.is_dir() else [root]
         for path in found:
             try:
                 logs[path.resolve()] = logs.get(path.resolve()) or read_log(path, choice)
@@ -40,6 +40,8 @@ def survey(
     judged = [log for several in logs.values() for log in several]
     if choice != ColumnChoice() and runs and not judged:
         raise RunError("Columns can be chosen only in another tool's log, and these are normlab's own runs.")
+    if choice.run and logs and not judged:
+        raise RunError(f"No log has a run named {choice.run!r}. Leave out --run to list them.")
     _name_apart(judged)
     for log in judged:
         log.summary |= judge(log).as_summary()
@@ -51,12 +53,14 @@ def load_runs(
     loss: str | None = None,
     val_loss: str | None = None,
     step: str | None = None,
+    run: str | None = None,
 ) -> list[Run]:
     """All runs in or below the folders, by name. A damaged folder is skipped with a warning.
 
-    Another tool's log, as a file or a folder, is a run too. `loss`, `val_loss` and `step` name its columns.
+    Another tool's log, as a file or a folder, is a run too. `loss`, `val_loss` and `step` name its columns,
+    and `run` one of several runs in it.
     """
-    runs, notes = survey(*(folders or ("results/runs",)), columns=ColumnChoice(loss, val_loss, step))
+    runs, notes = survey(*(folders or ("results/runs",)), columns=ColumnChoice(loss, val_loss, step, run))
     for note in notes:
         warnings.warn(f"Skipped: {note}", stacklevel=2)
     return runs

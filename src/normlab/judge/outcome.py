@@ -6,9 +6,10 @@ from typing import cast
 import numpy as np
 
 from normlab.config.judge import Thresholds
+from normlab.judge.course import course
+from normlab.judge.curves import final_stretch
 from normlab.judge.findings import find_all
 from normlab.judge.formatting import count, figure
-from normlab.judge.log_rules import log_outcome
 from normlab.judge.record import Record
 from normlab.judge.rules_state import STARVED
 from normlab.judge.symptoms import Finding
@@ -37,6 +38,7 @@ class Verdict:
         return {"outcome": self.outcome, "reason": self.reason, "findings": findings, "blew_up": self.blew_up}
 
 
+@np.errstate(all="ignore")
 def judge(run: Run, thresholds: Thresholds | None = None) -> Verdict:
     """Judge the record afresh, by the run's own thresholds unless others are given."""
     record = Record(run, thresholds)
@@ -60,13 +62,14 @@ def is_dead(run: Run, upto: int | None = None) -> bool:
     return _death(Record(run, upto=upto)) is not None
 
 
+@np.errstate(all="ignore")
 def decide(record: Record) -> tuple[Outcome, str]:
-    if record.run.is_log:
-        return log_outcome(record)
-    if not record.last:
+    if not len(record.steps):
         return "undecided", "No step is on record."
     if reason := divergence(record):
         return "diverged", reason
+    if record.is_sampled:
+        return course(record)[:2]
     outcome, reason = _against_the_floor(record)
     if outcome != "diverged" and len(blown := np.flatnonzero(record.blown())):
         worst = blown[record.loss[blown].argmax()]
@@ -132,19 +135,23 @@ def _under(gap: float) -> str:
 def divergence(record: Record) -> str | None:
     broken = record.broken()
     if broken[-1]:
-        start = len(broken) - int(np.logical_and.accumulate(broken[::-1]).sum())
+        start = len(broken) - final_stretch(broken)
         what = "gradient" if np.isfinite(record.loss[start]) else "loss"
         return f"The {what} is not finite at step {record.steps[start]}."
     if reason := _mostly_skipped(record):
         return reason
     steps, losses = record.series("val_loss")
     ended = record.run.summary["status"] == "finished" and record.is_whole
-    if ended and len(steps) and steps[-1] == record.last and not np.isfinite(losses[-1]):
-        return f"The validation loss is not finite at step {record.last}."
-    recent, level = record.recent(record.loss), record.blow_up_level()
-    if len(recent) and min(np.median(recent), np.median(recent[-_NOW:])) > level:
-        first, now = record.loss[np.isfinite(record.loss)][0], float(np.median(recent))
-        return f"The loss blew up from {figure(first)} to {figure(now)} and did not come back."
+    if ended and len(steps) and steps[-1] >= record.last and not np.isfinite(losses[-1]):
+        return f"The validation loss is not finite at step {steps[-1]}."
+    if record.is_sampled and record.curve:
+        now, is_blown = record.curve.end, record.blown()[-1]
+    else:
+        recent = record.recent(record.loss)
+        now = float(np.median(recent)) if len(recent) else -np.inf
+        is_blown = len(recent) and min(now, np.median(recent[-_NOW:])) > record.blow_up_level()
+    if is_blown:
+        return f"The loss blew up from {figure(record.starting_loss() or 0)} to {figure(now)} and did not come back."
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from normlab.judge.curves import FEWEST_RECORDS, Curve, noise, running_median
+from normlab.judge.curves import FEWEST_RECORDS, noise, running_median
 from normlab.judge.formatting import figure
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Symptom
@@ -17,7 +17,7 @@ _SIGMAS = 4
 def overfitting(record: Record) -> Iterator[Symptom]:
     steps, losses = record.series("val_loss")
     steps, losses = steps[np.isfinite(losses)], losses[np.isfinite(losses)]
-    if len(losses) < 3 or not np.isfinite(record.loss).any():
+    if len(losses) < 3 or not (training := record.curve) or not record.loss_should_fall:
         return
     best = int(losses.argmin())
     if len(losses) < FEWEST_RECORDS:
@@ -26,7 +26,6 @@ def overfitting(record: Record) -> Iterator[Symptom]:
         # One lucky or unlucky evaluation is no trend.
         levels = running_median(losses, 3)[2:]
         rise, least = levels[-1] - levels.min(), max(_RISE * abs(losses[best]), _SIGMAS * noise(losses))
-    training = Curve(record.steps, record.loss)
     then, now = training.level_at(int(steps[best])), training.level_at(int(steps[-1]))
     if rise > least and best < len(steps) - 1 and now <= then + training.noise:
         evidence = (

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from normlab.judge import rules_course
 from normlab.judge.formatting import figure, name_layers
 from normlab.judge.outcome import decide, starvation
 from normlab.judge.record import Floats, Record
@@ -36,8 +37,9 @@ _LEAST_SCATTER = 0.01
 
 def precursors(record: Record) -> list[Symptom]:
     with np.errstate(all="ignore"):
-        rules = (_outsized_at_start, _jumps, _large_update, _under_eps, _norm_updates, _loss_blow_up)
-        found = [symptom for rule in rules if record.last for symptom in rule(record)]
+        rules = [_outsized_at_start, _jumps, _large_update, _under_eps, _norm_updates, _loss_blow_up]
+        rules += rules_course.RULES if record.is_sampled else ()
+        found = [symptom for rule in rules if len(record.steps) for symptom in rule(record)]
     # The activations of one layer jump together, so the earliest jump stands for all.
     first = min((one for one in found if one.kind == "jump"), key=lambda one: one.step, default=None)
     return [one for one in found if one.kind != "jump" or one is first]
@@ -164,8 +166,9 @@ def _norm_updates(record: Record) -> Iterator[Symptom]:
 def _loss_blow_up(record: Record) -> Iterator[Symptom]:
     high = np.isfinite(record.loss) & record.blown()
     if found := onset(record.steps, high[:, None]):
+        start = f"{figure(record.starting_loss() or 0)} at {'its best' if record.is_sampled else 'the start'}"
         evidence = (
-            f"The loss is {figure(record.loss[found.row])}, against {figure(record.loss[0])} at the start; "
+            f"The loss is {figure(record.loss[found.row])}, against {start}; "
             f"it peaks at {figure(record.loss[high].max())}."
         )
         yield found.symptom("blow_up", evidence, [])

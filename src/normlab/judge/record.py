@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from pydantic import ValidationError
 
 from normlab.config.judge import Thresholds
 from normlab.errors import ConfigError
+from normlab.judge.curves import LASTING, Curve, Spike, final_stretch
 from normlab.runs import Run
 
 Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
 # PyTorch's loss scale starts at 2^16, and each skipped step halves it.
 _HALVINGS = 16
+_NEAR_ZERO = 0.1
 
 
 def number(value: Any) -> float | None:
@@ -47,6 +50,8 @@ class Record:
     ) -> None:
         """With `after`, the earlier steps are not read, so that a look at a live run does not slow as it grows."""
         self.run, self._after = run, after
+        self.is_sampled = run.is_log
+        """Another tool's log may start late, skip steps and hold any kind of loss, so single records prove less."""
         self.limits = thresholds or thresholds_of(run)
         self.steps, self.loss = run.series("loss", after)
         kept = self.steps <= (math.inf if upto is None else upto)
@@ -54,7 +59,7 @@ class Record:
         self.steps, self.loss = self.steps[kept], self.loss[kept]
         self.last = int(self.steps[-1]) if len(self.steps) else 0
         self.floor = number(run.summary.get("floor_loss"))
-        self.skipped = self._along_loss("skipped", 0.0) > 0
+        self.skipped = self._overflows() if self.is_sampled else self._along_loss("skipped", 0.0) > 0
 
     def setting(self, key: str) -> float | None:
         return number(self.run.config.get(key))
@@ -76,7 +81,7 @@ class Record:
 
     def series(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
         steps, values = self.run.series(column, max(after, self._after))
-        end = np.searchsorted(steps, self.last, "right")
+        end = len(steps) if self.is_sampled and self.is_whole else np.searchsorted(steps, self.last, "right")
         return steps[:end], values[:end]
 
     def grid(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
@@ -86,6 +91,42 @@ class Record:
         if "grad" in column or "update" in column:
             kept &= ~np.isin(steps, self.steps[self.skipped])
         return (steps, values) if kept.all() else (steps[kept], values[kept])
+
+    def curve_of(self, column: str) -> Curve | None:
+        steps, values = self.series(column)
+        return Curve(steps, values) if np.isfinite(values).any() else None
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        """The finite losses. Some scripts log a mean of 0 before they have any."""
+        start = int((self.loss != 0).argmax()) if self.is_sampled else 0
+        return Curve(self.steps[start:], self.loss[start:]) if np.isfinite(self.loss[start:]).any() else None
+
+    @cached_property
+    def spikes(self) -> list[Spike]:
+        return list(self.curve.spikes(self.limits)) if self.curve and self.loss_should_fall else []
+
+    @cached_property
+    def rise(self) -> float:
+        return self.curve.rise() if self.curve and self.loss_should_fall else 0.0
+
+    @cached_property
+    def loss_should_fall(self) -> bool:
+        """A policy's loss, as under GRPO and PPO, starts at 0 or is noise around it."""
+        if not (self.is_sampled and self.curve):
+            return True
+        values = self.curve.values
+        starts_at_zero = self.loss[0] == 0 and np.median(np.abs(values)) < _NEAR_ZERO
+        # A density's loss may fall through 0, but does so once.
+        crossings = np.count_nonzero(np.diff(np.sign(values[values != 0])))
+        is_noise = crossings >= max(len(values) / 8, 2)
+        return not (
+            len(self.series("reward")[0]) or starts_at_zero or (is_noise and not self.curve.progresses())
+        )
+
+    def since(self, step: int) -> int:
+        """The first step at which what was recorded at `step` may have set in."""
+        return int(self.steps[self.steps < step].max(initial=0)) + 1 if self.is_sampled else step
 
     def recent(self, values: Floats, windows_ago: int = 0) -> Floats:
         """The last window, or an earlier one, of values that run along the loss."""
@@ -117,15 +158,34 @@ class Record:
         crowded = np.convolve(self.skipped, stretch) > _HALVINGS
         return np.logical_and(self.skipped, np.convolve(crowded, stretch, "valid") > 0)
 
-    def blow_up_level(self) -> float:
+    def starting_loss(self) -> float | None:
+        """What a blow-up is measured from. A log's best level stands in for a start that it may lack."""
+        if self.is_sampled:
+            return self.curve.best[1] if self.curve and self.loss_should_fall else None
         losses = self.run.first_losses if self._after else self.loss
-        first = losses[np.isfinite(losses)][:1]
+        return next(iter(losses[np.isfinite(losses)][:1].tolist()), None)
+
+    def blow_up_level(self) -> float:
+        start = self.starting_loss()
         # The lower bound keeps the noise of a loss near zero from counting.
-        return float(first[0] + (self.limits.blow_up - 1) * max(abs(first[0]), 1)) if len(first) else math.inf
+        return math.inf if start is None else start + (self.limits.blow_up - 1) * max(abs(start), 1)
 
     def blown(self) -> NDArray[np.bool_]:
-        """The steps whose loss is far past the first, or not finite."""
-        return np.where(np.isfinite(self.loss), self.loss > self.blow_up_level(), self.broken())
+        """The steps whose loss is far past the start, or not finite."""
+        high = self.loss > (level := self.blow_up_level())
+        if self.is_sampled and self.curve:
+            # A loss is above its best level on the way down and in a spike too, so it must end there.
+            ends_high = self.rise > level - self.curve.best[1]
+            high = ends_high & (self.steps >= self.curve.steps[self.curve.above_for_good(level)])
+        return np.where(np.isfinite(self.loss), high, self.broken())
+
+    def _overflows(self) -> NDArray[np.bool_]:
+        """A log does not say which steps its loss scaler skipped. One overflows by design, but not for long."""
+        steps, norms = self.series("grad_norm")
+        overflows = ~np.isfinite(norms)
+        if (stretch := final_stretch(overflows)) >= LASTING:
+            overflows[-stretch:] = False
+        return np.logical_and(np.isin(self.steps, steps[overflows]), np.isfinite(self.loss))
 
     def _along_loss(self, column: str, absent: float) -> Floats:
         steps, values = self.series(column)

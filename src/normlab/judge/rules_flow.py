@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from normlab.judge.curves import LASTING, SPIKE_RISE, running_median
 from normlab.judge.formatting import count, figure, name_layers
 from normlab.judge.record import Floats, Record
 from normlab.judge.symptoms import Flags, Symptom, earliest, onset
@@ -13,7 +14,8 @@ from normlab.judge.symptoms import Flags, Symptom, earliest, onset
 _SHORTEST_PAST = 5
 _RETURNS = 3
 # Smooth curves have tiny deviations, so a spike must also be large beside the values themselves.
-_SPIKE_RISE = {"loss": 0.25, "grad_norm": 3.0}
+_SPIKE_RISE = {"loss": SPIKE_RISE, "grad_norm": 3.0}
+_MOST_SPIKES, _LONGEST_START = 5, 20
 
 
 def vanishing(record: Record) -> Iterator[Symptom]:
@@ -84,13 +86,25 @@ def exploding(record: Record) -> Iterator[Symptom]:
         )
         yield found.symptom("exploding", evidence)
     elif not len(steps):
-        steps, total = record.series("grad_norm")
-        high = _finite_above(total, factor * _peak(total[:1]))[:, None]
-        if _peak(total[:1]) > 0 and (found := onset(steps, high)):
-            evidence = (
-                f"The gradient norm is {figure(total[found.row])}, against {figure(total[0])} at the start."
-            )
-            yield found.symptom("exploding", evidence, [])
+        yield from _exploding_total(record)
+
+
+def _exploding_total(record: Record) -> Iterator[Symptom]:
+    steps, total = record.series("grad_norm")
+    first, lasting = 1, 1
+    if record.is_sampled:
+        usable = np.isfinite(total) & (total > 0)
+        steps, total = steps[usable], total[usable]
+        first, lasting = min(max(len(total) // 10, LASTING), _LONGEST_START), LASTING
+    if not len(total) or not 0 < (start := float(np.median(total[:first]))) < np.inf:
+        return
+    level = record.limits.exploding * start
+    high = _finite_above(total, level) & (running_median(total[::-1], lasting)[::-1] > level)
+    # The median of the last records is that of the very last.
+    high[len(high) - lasting // 2 :] = False
+    if found := onset(steps, high[:, None]):
+        evidence = f"The gradient norm is {figure(total[found.row])}, against {figure(start)} at the start."
+        yield found.symptom("exploding", evidence, [])
 
 
 def non_finite(record: Record) -> Iterator[Symptom]:
@@ -118,12 +132,18 @@ def non_finite(record: Record) -> Iterator[Symptom]:
         place = f"{'at the output of' if origin[0] in streams else 'in'} layer {origin[0]}" if origin else ""
         evidence = f"The loss is finite, and the first NaN or infinity arose in the backward pass {place}"
         evidence = evidence.rstrip() + "."
+    if record.is_sampled and not record.broken()[-1]:
+        evidence += (
+            f" That happens at {count(len(broken), 'logged step')}, and the log ends on finite values."
+        )
     if stuck.any():
         evidence += (
             f" The updates of {record.skipped.sum()} of {count(len(stuck), 'step')} were skipped for this, more "
             "than a loss scaler needs to find its scale."
         )
-    yield Symptom("non_finite", step, origin, evidence, step, is_abrupt=step > 1 and not stuck[broken[0]])
+    yield Symptom(
+        "non_finite", step, origin, evidence, record.since(step), is_abrupt=step > 1 and not stuck[broken[0]]
+    )
     if spread := [layer for layer in weights or [] if [layer] != origin or outputs]:
         evidence = f"As a result, the backward pass spreads it to the gradients of {name_layers(spread)}."
         yield Symptom("non_finite", step, spread, evidence, step)
@@ -131,6 +151,9 @@ def non_finite(record: Record) -> Iterator[Symptom]:
 
 def spike(record: Record) -> Iterator[Symptom]:
     """A rise of several standard deviations over the steps just before (as in OLMo 2, arXiv:2501.00656)."""
+    if record.is_sampled:
+        yield from _sampled_spikes(record)
+        return
     loss_spikes = record.steps[:0]
     for column, words in (("loss", "loss"), ("grad_norm", "gradient norm")):
         steps, values = record.series(column)
@@ -152,6 +175,29 @@ def spike(record: Record) -> Iterator[Symptom]:
             evidence += f", and the gradient rises most in {name_layers(layers)}." if layers else "."
             evidence += f" There are {len(spikes)} such steps in all." * (len(spikes) > 1)
             yield Symptom("spike", step, layers, evidence, earliest(steps, step))
+
+
+def _sampled_spikes(record: Record) -> Iterator[Symptom]:
+    """The first, the last if it lasts, and the highest of the rest.
+
+    A few records of small batches have no usable mean and deviation, so these are found by medians. And a log does
+    not say whether clipping absorbed a spike of its gradient norm, as it does in most healthy runs.
+    """
+    curve, spikes = record.curve, record.spikes
+    ranked = sorted(
+        spikes, key=lambda one: (one is not spikes[0], one.end is not None, one.before - one.peak)
+    )
+    for one in sorted(ranked[:_MOST_SPIKES], key=lambda one: one.start):
+        assert curve
+        step, jump = int(curve.steps[one.start]), float(curve.values[one.start])
+        evidence = f"The loss jumps from about {figure(one.before)} to {figure(jump)}"
+        evidence += f", peaks at {figure(one.peak)}," if figure(one.peak) != figure(jump) else ""
+        evidence += f" and {curve.aftermath(one)}."
+        if one is spikes[0] and len(spikes) > 1:
+            evidence += f" There are {len(spikes)} spikes in all"
+            last = f", and the one at step {curve.steps[spikes[-1].start]} {curve.aftermath(spikes[-1])}."
+            evidence += last if spikes[-1].end is None else "."
+        yield Symptom("spike", step, [], evidence, record.since(step))
 
 
 def _past(values: Floats, window: int) -> tuple[Floats, Floats]:

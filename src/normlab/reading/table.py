@@ -27,6 +27,10 @@ HeaderTest = Callable[[Row, list[Row], int], bool]
 class OpenQuote(DataError):
     """The file ends inside a quoted cell."""
 
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+
 
 @dataclass(frozen=True)
 class DelimitedTable:
@@ -77,7 +81,9 @@ class DelimitedTable:
         except csv.Error as error:
             where = f"{self.file.path}, line {start}"
             if "end of data" in str(error):
-                raise OpenQuote(f"{where}: a quote is never closed, so the file may be truncated.") from None
+                raise OpenQuote(
+                    f"{where}: a quote is never closed, so the file may be truncated.", start
+                ) from None
             raise DataError(
                 f'{where}: text follows a closing quote. Inside a quoted cell, a quote is written as "".'
             ) from None

@@ -58,7 +58,8 @@ def _groups_table(comparison: Comparison, names: Names | None) -> TextTable:
         for group in groups
     ]
     bold = [(at, len(header) - 2) for at, group in enumerate(groups) if group in comparison.best]
-    title = f"Final {_metric(comparison)}: {describe_intervals(one.loss for one in groups)}"
+    title = f"Final {_metric(comparison)}"
+    title += f": {describe_intervals(one.loss for one in groups)}" * comparison.has_seeds
     return TextTable(
         title + _bold_means(comparison) * bool(bold), header, rows, bold, [one.runs for one in groups]
     )
@@ -88,20 +89,21 @@ def _differences_table(comparison: Comparison, names: Names | None) -> TextTable
             *_cells(one.group, keys, names),
             _other_side(one, names),
             _delta(one.delta) if one.delta else "-",
-            f"{one.delta.n} {'paired' if one.paired else 'unpaired'}" if one.delta else "-",
+            *[f"{one.delta.n} {'paired' if one.paired else 'unpaired'}" if one.delta else "-"]
+            * comparison.has_seeds,
             one.words,
         ]
         for one in differences
     ]
     theirs = [run for one in differences for run in one.against.runs]
     against = f"the baseline ({_label(baseline, theirs, names)})" if baseline else "the best comparable group"
-    title = f"Difference in {_metric(comparison)} from {against}: "
-    title += describe_intervals(one.delta for one in differences)
+    title = f"Difference in {_metric(comparison)} from {against}"
+    title += f": {describe_intervals(one.delta for one in differences)}" * comparison.has_seeds
     kinds = {one.paired for one in differences if one.delta and one.delta.half_width is not None}
     title += ", paired by seed" * (True in kinds) + "; unpaired rows have Welch's interval" * (False in kinds)
-    if comparison.comparisons > 1:
+    if comparison.comparisons > 1 and comparison.has_seeds:
         title += f", widened by Holm's correction for {count(comparison.comparisons, 'comparison')}"
-    header = [*keys, "against", "difference", "seeds", "verdict"]
+    header = [*keys, "against", "difference", *["seeds"] * comparison.has_seeds, "verdict"]
     return TextTable(
         f"{title}. A negative difference is better",
         header,

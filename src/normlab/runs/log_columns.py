@@ -1,53 +1,95 @@
-"""Which column of another tool's log is the step, the loss, the validation loss, the rate or the gradient norm."""
+"""What a name in another tool's log stands for: the step, the loss, the rate, the reward and so on."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+# A chart exported from W&B names its columns "run - metric".
+RUN_SEPARATOR = " - "
+PROGRESS_BAR = "progress bar"
+_VALIDATION = {"val", "valid", "validation", "validate", "validating", "eval", "evaluation", "dev"}
+SPLITS = ("train", "training", "test", "testing", *sorted(_VALIDATION))
 _TRAINING = {"train", "training", "trainer", "tr", "metric", "metrics", "losses"}
-_VALIDATION = {"val", "valid", "validation", "eval", "evaluation", "dev"}
-_LOSS = {"loss", "nll"}
+_POLICY = {"actor", "policy", "pg"}
+_LOSS = {"loss", "losses", "nll"}
 # Words that say how often a value was logged, from the most often to the least.
 _PERIODS = ({"step", "batch", "iter"}, {"epoch", "avg", "mean", "average"})
-_NO_LOSS = {"scale", "scaler", "scaling", "weight", "coef", "best", "min", "max", "std", "time", "vs"}
+_NO_LOSS = {"scale", "scaler", "scaling", "weight", "coef", "best", "min", "max", "std", "time", "vs", "ppl"}
+_NO_LOSS |= {"every", "interval", "smoothing", "factor"}
 # W&B's own Step counts calls of log(), so a framework's global step comes before it.
-_STEP_NAMES = ("global step", "step", "steps", "iteration", "iter", "iters", "it", "num updates", "update")
-# A chart exported from W&B names its columns "run - metric", and adds each one's range.
-_RUN_SEPARATOR = " - "
-_RANGE_SUFFIXES = ("__MIN", "__MAX")
+_STEP_NAMES = (
+    *("global step", "global steps", "num updates", "step", "steps", "current steps", "current step"),
+    *("iteration", "iter", "iters", "iter num", "it", "update", "updates"),
+)
+_OTHER_COUNTERS = ("batch", "batch idx", "episode", "s", PROGRESS_BAR, "epoch", "epochs")
+_RUN_NAMES = {"run", "run name", "run id", "experiment", "model", "seed", "trial", "fold"}
+# llm.c's log file has these.
+_SHORT = {"trl": "train loss", "tel": "val loss"}
 
 
 @dataclass(frozen=True)
 class ColumnChoice:
-    """The columns that the user has named."""
+    """The columns that the user has named, and the run if a log holds several."""
 
     loss: str | None = None
     val_loss: str | None = None
     step: str | None = None
+    run: str | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.loss, self.val_loss, self.step)))
 
 
-def split_by_run(columns: Iterable[str]) -> dict[str, list[str]]:
-    """The columns of each run in a W&B export, with those that they share. Any other log is one run, ""."""
-    kept = [column for column in columns if not column.endswith(_RANGE_SUFFIXES)]
-    owners = {column: column.rpartition(_RUN_SEPARATOR)[0] for column in kept}
-    if not (runs := dict.fromkeys(owner for owner in owners.values() if owner)):
-        return {"": kept}
-    return {run: [column for column in kept if owners[column] in (run, "")] for run in runs}
+def plain(column: str) -> str:
+    return " ".join(word for word in _words(column) if word not in _TRAINING - {"metric"})
 
 
 def step_columns(columns: Iterable[str]) -> list[str]:
     """The likeliest first."""
-    names = {column: " ".join(w for w in _words(column) if w not in _TRAINING) for column in columns}
-    return [column for name in (*_STEP_NAMES, "epoch") for column in names if names[column] == name]
+    names = {column: plain(column) for column in columns}
+    return [column for name in (*_STEP_NAMES, *_OTHER_COUNTERS) for column in names if names[column] == name]
+
+
+def is_step(column: str) -> bool:
+    return plain(column) in _STEP_NAMES
+
+
+def is_counter(column: str) -> bool:
+    return plain(column) in (*_STEP_NAMES, *_OTHER_COUNTERS)
+
+
+def printed_counter(words: str) -> str | None:
+    """The counter that a printed phrase ends with: "INFO step" is one, and "time per step" is none."""
+    *rest, last = words.split(" ")
+    if rest and is_counter(pair := f"{rest[-1]} {last}") and " " in plain(pair):
+        return pair
+    # "warmup steps" and "total epochs" are settings.
+    is_setting = rest and (last.endswith("s") or rest[-1].lower() in ("per", "each", "best", "micro"))
+    return last if is_counter(last) and not is_setting else None
+
+
+def names_runs(column: str) -> bool:
+    return plain(column) in _RUN_NAMES
+
+
+def is_a_loss(column: str) -> bool:
+    words = set(_words(column))
+    return bool(words & _LOSS) and not words & _NO_LOSS
+
+
+def has_a_role(column: str) -> bool:
+    finders = (step_columns, rate_columns, *OTHER_ROLES.values())
+    return is_a_loss(column) or plain(column) == "seed" or any(find([column]) for find in finders)
 
 
 def loss_columns(columns: Iterable[str], validation: bool = False) -> list[str]:
     words = {column: set(_words(column)) for column in columns}
-    losses = [column for column in words if words[column] & _LOSS and not words[column] & _NO_LOSS]
+    losses = list(filter(is_a_loss, words))
     if not validation:
-        return [column for column in losses if not words[column] & {*_VALIDATION, "test"}]
+        return [column for column in losses if not words[column] & {*_VALIDATION, "test", "testing"}]
     held_out = [column for column in losses if words[column] & _VALIDATION]
-    return held_out or [column for column in losses if "test" in words[column]]
+    return held_out or [column for column in losses if words[column] & {"test", "testing"}]
 
 
 def plainest(losses: list[str], like: str | None = None) -> list[str]:
@@ -56,7 +98,7 @@ def plainest(losses: list[str], like: str | None = None) -> list[str]:
     A validation loss is first of all the one that is named `like` the training loss.
     """
 
-    def rank(column: str) -> tuple[bool, bool, bool, bool]:
+    def rank(column: str) -> tuple[bool, ...]:
         part = _part(column)
         is_averaged = not _PERIODS[1].isdisjoint(_words(column))
         # Lightning counts the steps of val_loss_step by validation batches.
@@ -64,35 +106,68 @@ def plainest(losses: list[str], like: str | None = None) -> list[str]:
             like is None or part != _part(like),
             bool(part - {"total"}),
             bool(part),
+            not part <= _POLICY,
             is_averaged == (not like),
         )
 
     return _best(losses, rank)
 
 
+def differ(losses: list[str]) -> bool:
+    return any(_part(loss) != _part(losses[0]) for loss in losses)
+
+
 def rate_columns(columns: Iterable[str]) -> list[str]:
     def is_rate(words: list[str]) -> bool:
         named = "lr" in words or {"learning", "rate"} <= set(words)
-        return named and {"momentum", "decay", "loss", "scale"}.isdisjoint(words)
+        return named and {"momentum", "decay", "loss", "scale", "critic"}.isdisjoint(words)
 
     return [column for column in columns if is_rate(_words(column))]
 
 
-def gradient_columns(columns: Iterable[str]) -> list[str]:
-    """The norms of the whole gradient, and not those of single layers."""
-    allowed = {*_TRAINING, *_PERIODS[0], "total", "global", "optim", "l2", "2", "0", "norm"}
-    names = {column: set(_words(column)) for column in columns}
-    return [
-        column
-        for column, words in names.items()
-        if words - allowed in ({"gnorm"}, {"gradnorm"})
-        or ("norm" in words and words - allowed in ({"grad"}, {"gradient"}))
-    ]
+def _named(core: list[set[str]], beside: set[str]) -> Callable[[Iterable[str]], list[str]]:
+    """Finds the columns whose words are one of `core`, and otherwise only such as `beside`. The likeliest first."""
+
+    def find(columns: Iterable[str]) -> list[str]:
+        rest = {column: set(_words(column)) - beside - _TRAINING for column in columns}
+        return [column for words in core for column in rest if rest[column] == words]
+
+    return find
+
+
+OTHER_ROLES = {
+    # The norm of the whole gradient, and not that of a layer. llm.c calls it just "norm".
+    "grad_norm": _named(
+        [{"grad", "norm"}, {"gradient", "norm"}, {"gnorm"}, {"gradnorm"}, {"norm"}],
+        {*_PERIODS[0], *_POLICY, "total", "global", "optim", "l2", "2", "0"},
+    ),
+    # DPO's rewards/chosen is none: its loss should fall.
+    "reward": _named(
+        [{"reward"}, {"rewards"}, {"rlhf", "reward"}, {"ep", "rew"}, {"episodic", "return"}],
+        {
+            "mean",
+            "avg",
+            "average",
+            "total",
+            "critic",
+            "objective",
+            "env",
+            "rollout",
+            "charts",
+            "episode",
+            "raw",
+        },
+    ),
+    "kl": _named(
+        [{"kl"}, {"kl", "loss"}, {"kl", "div"}, {"kl", "divergence"}, {"ppo", "kl"}, {"approx", "kl"}],
+        {*_POLICY, "mean", "avg", "objective", "critic"},
+    ),
+}
 
 
 def _part(column: str) -> set[str]:
     """What a name says beyond "a loss", such as {"aux"}."""
-    return set(_words(column)).difference(_TRAINING, _VALIDATION, {"test", "loss"}, *_PERIODS)
+    return set(_words(column)).difference(_TRAINING, _VALIDATION, {"test", "testing", "loss"}, *_PERIODS)
 
 
 def _best(columns: list[str], rank: Callable[[str], tuple[bool, ...]]) -> list[str]:
@@ -101,5 +176,6 @@ def _best(columns: list[str], rank: Callable[[str], tuple[bool, ...]]) -> list[s
 
 
 def _words(column: str) -> list[str]:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.rpartition(_RUN_SEPARATOR)[2])
+    # A second column of one name has a number after it.
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])| \(\d+\)$", " ", _SHORT.get(column, column))
     return re.findall(r"[^\W_]+", name.lower())

@@ -1,136 +1,164 @@
-"""The three formats of other tools' logs, each read into named columns of numbers."""
+"""A log's file or folder as a sheet. The content decides the format, and the extension does not."""
 
 import json
-import struct
-import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from normlab.errors import DataError
+from normlab.reading.table import SEPARATORS, DelimitedTable, OpenQuote, Row, find_table
+from normlab.reading.text import TextFile
+from normlab.runs import log_columns
+from normlab.runs.log_columns import ColumnChoice
+from normlab.runs.log_events import EVENT_FILES, is_mlflow_run, read_events, read_mlflow
+from normlab.runs.log_lines import read_lines
+from normlab.runs.log_sheet import Sheet, SheetBuilder, is_number
 
-from normlab.errors import RunError
-
-TRAINER, TENSORBOARD, TABLE = "trainer", "tensorboard", "table"
-EVENT_FILES = "*tfevents*"
-# Keras writes the same tags into two folders.
-EVENT_SPLITS = ("train", "validation")
-
-Logged = tuple[NDArray[np.int64], NDArray[np.float64]]
-
-
-@dataclass(frozen=True)
-class RawLog:
-    format: str
-    columns: list[str]
-    read: Callable[[str], Logged]
-    """The rows that have a value in a column, and the values. In TensorBoard's events a row is a step."""
-    planned_steps: int | None = None
-    notes: list[str] = field(default_factory=list)
+_JSON = re.compile(r'\s*(\{\s*"|\[\s*[{\]])')
+_JSON_LINES = re.compile(r"\s*\{[^\n]*\n\s*[^\s\"}\]]")
+_PRINTED = re.compile(r"[\s:=][-+]?(\d[\d.e+-]*|nan)$", re.IGNORECASE)
 
 
-def read_trainer_state(path: Path) -> RawLog:
-    state = json.loads(path.read_bytes())
-    history = state.get("log_history") if isinstance(state, dict) else None
-    if not isinstance(history, list) or not all(isinstance(row, dict) for row in history):
-        raise RunError(f"{path} is not a Trainer's trainer_state.json: it has no list named log_history.")
-
-    def read(column: str) -> Logged:
-        rows = [number for number, row in enumerate(history) if column in row]
-        return np.array(rows, np.int64), _numbers([history[row][column] for row in rows], path, column)
-
-    columns = list(dict.fromkeys(key for keys in dict.fromkeys(map(tuple, history)) for key in keys))
-    planned = state.get("max_steps")
-    return RawLog(TRAINER, columns, read, planned if isinstance(planned, int) and planned > 0 else None)
-
-
-def read_table(path: Path, header_only: bool = False) -> RawLog:
-    import pandas as pd
-
-    with path.open("rb") as file:
-        separator = max(b",\t;", key=file.readline(1 << 20).count)
-    # pandas only warns of rows that are longer than the header, whose cells may be in the wrong columns.
-    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-        table = pd.read_csv(
-            path,
-            sep=chr(separator),
-            nrows=0 if header_only else None,
-            index_col=False,
-            # "nan" is not among these: it is a loss that diverged, and they are values that were not logged.
-            na_values=["", "NA", "N/A", "n/a", "None", "null"],
-            keep_default_na=False,
-            skipinitialspace=True,
-            low_memory=False,
-        ).rename(columns=str.strip)
-
-    def read(column: str) -> Logged:
-        cells = table[column].dropna()
-        return cells.index.to_numpy(np.int64), _numbers(cells.to_numpy(), path, column)
-
-    return RawLog(TABLE, list(dict.fromkeys(table.columns)), read)
+def read_sheet(path: Path, choice: ColumnChoice, most_lines: int | None = None) -> Sheet:
+    """With `most_lines`, only the start of a long text is read."""
+    if is_mlflow_run(path):
+        return read_mlflow(path)
+    if path.is_dir() or path.match(EVENT_FILES):
+        return read_events(path)
+    # Processes that print at once cut each other's characters. That harms no number.
+    file = TextFile(
+        path, errors="replace", advice="A log is text, TensorBoard's events or an MLflow run's folder."
+    )
+    start = next(file.blocks(), "")
+    if _JSON.match(start):
+        if _JSON_LINES.match(start):
+            return replace(read_lines(islice(file.lines(), most_lines), choice), is_printed=False)
+        return _read_json(file)
+    table = find_table(file, partial(_is_header, choice), SEPARATORS + " ")
+    if table and table.is_named and (table.fit > 0.5 or table.separator != " " or table.header[0] == "#"):
+        return _read_table(table, choice, most_lines)
+    printed = read_lines(islice(file.lines(), most_lines), choice)
+    if any(len(printed.numbers[name].rows) for name in printed.numbers if _is_sought(choice, name)):
+        return printed
+    # Its names are of use in the message, or it has a row of units under its header.
+    is_table = table and table.separator != " " and _has_numbers(table)
+    return _read_table(table, choice, most_lines) if table and is_table else printed
 
 
-def read_events(path: Path) -> RawLog:
-    from google.protobuf.message import DecodeError
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.util.tensor_util import make_ndarray
-
-    steps: dict[str, list[int]] = defaultdict(list)
-    values: dict[str, list[float]] = defaultdict(list)
-    notes = []
-    for prefix, file in event_files(path):
-        try:
-            for event in map(Event.FromString, _records(file.read_bytes())):
-                for value in event.summary.value:
-                    if value.HasField("simple_value"):
-                        number = value.simple_value
-                    elif value.HasField("tensor") and (array := make_ndarray(value.tensor)).size == 1:
-                        if array.dtype.kind not in "fiu":
-                            continue
-                        number = array.item()
-                    else:
-                        continue
-                    tag = prefix + value.tag
-                    steps[tag].append(event.step)
-                    values[tag].append(number)
-        except DecodeError:
-            notes.append(f"{file.name} is damaged, and was read only up to the damage.")
-
-    def read(tag: str) -> Logged:
-        return np.array(steps[tag], np.int64), np.array(values[tag], np.float64)
-
-    return RawLog(TENSORBOARD, list(steps), read, notes=notes)
+def _has_numbers(table: DelimitedTable) -> bool:
+    return 2 * sum(any(map(is_number, row)) for row in table.sample) >= len(table.sample)
 
 
-def event_files(path: Path) -> list[tuple[str, Path]]:
-    """One run's event files, oldest first, each with the prefix of its tags. normlab's own are no logs."""
-    if path.is_file():
-        return [("", path)]
-    folders = {"": path}
-    if all((path / split).is_dir() for split in EVENT_SPLITS):
-        folders |= {f"{split}/": path / split for split in EVENT_SPLITS}
-    found = [
-        (prefix, file) for prefix, folder in folders.items() for file in sorted(folder.glob(EVENT_FILES))
-    ]
-    return [(prefix, file) for prefix, file in found if file.is_file() and file.suffix != ".normlab"]
+def _is_sought(choice: ColumnChoice, name: str) -> bool:
+    return name in choice.columns or log_columns.is_a_loss(name)
 
 
-def _records(data: bytes) -> Iterator[bytes]:
-    """TFRecords: length, checksum, data, checksum. A last record that is cut short is left out.
+def _is_header(choice: ColumnChoice, row: Row, below: list[Row], past_first_full: int = 0) -> bool:
+    """Names with numbers under them. A title has names under it, and so has a printed line's every number."""
+    names = [cell.strip() for cell in _without_its_mark(row, below[0] if below else row)]
+    known = [i for i, name in enumerate(names) if _is_sought(choice, name) or log_columns.is_counter(name)]
+    if not known or any(map(is_number, names)) or any(_PRINTED.search(names[i]) for i in known):
+        return False
+    # Markdown draws a line under the header.
+    rows = [other for other in below[:4] if "".join(other).strip("-:= ")]
+    is_printed = any(log_columns.is_counter(cell.strip(" :")) for other in rows[:1] for cell in other)
+    if is_printed or (not rows and past_first_full > 0):
+        return False
+    return all(
+        other == row or any(is_number(other[i]) for i in known if i < len(other)) for other in rows[:2]
+    )
 
-    TensorBoard's own reader computes the checksums in Python, and takes many times as long.
-    """
-    at, size, length_at = 0, len(data), struct.Struct("<Q").unpack_from
-    while at + 12 <= size and (end := at + 12 + length_at(data, at)[0]) <= size:
-        yield data[at + 12 : end]
-        at = end + 4
+
+def _without_its_mark(header: Row, row: Row) -> Row:
+    """NumPy's savetxt starts its header with "# "."""
+    return header[1:] if header[0] == "#" and len(header) > len(row) else header
 
 
-def _numbers(cells: Any, path: Path, column: str) -> NDArray[np.float64]:
+def _read_table(table: DelimitedTable, choice: ColumnChoice, most_lines: int | None) -> Sheet:
+    header = _without_its_mark(table.header, next(iter(table.sample), table.header))
+    names = _distinct(header)
+    builder, known, long_rows = SheetBuilder(names), set(filter(None, header)), []
     try:
-        return np.asarray(cells, np.float64).reshape(len(cells))
-    except (TypeError, ValueError) as error:
-        raise RunError(f"{path}: the column {column!r} holds more than plain numbers ({error}).") from None
+        for line, row, is_ended in islice(table.rows(), most_lines):
+            if not known.isdisjoint(row) and _is_header(choice, row, []) and len(known.intersection(row)) > 1:
+                # The header again, as after a restart. It may follow a half-written row, or have new columns.
+                if row[0][:1].isdigit():
+                    builder.skipped["half-written before a restart"] += 1
+                elif row != table.header:
+                    names = _distinct(row)
+            elif not is_ended and _is_cut(names, row):
+                builder.skipped["the last row is half-written"] += 1
+            elif len(row) == len(names):
+                builder.add(names, row)
+            elif any(map(str.strip, row[len(names) :])):
+                long_rows.append(line)
+            elif len(row) > 1:
+                builder.add(names, (row + [""] * len(names))[: len(names)])
+            elif not row[0].startswith("#"):
+                builder.skipped["a single cell, which is no row of the table"] += 1
+    except OpenQuote as fault:
+        if any(islice(table.file.lines(), fault.line, None)):
+            raise
+        builder.skipped["the last row is half-written"] += 1
+    if len(long_rows) > builder.count / 10 + (builder.count > 1):
+        raise DataError(
+            f"{table.file.path}, line {long_rows[0]}: {len(long_rows):,} rows have more cells than the header. "
+            "If their commas mark decimals, save the table with semicolons between its cells."
+        )
+    if long_rows:
+        builder.skipped[f"more cells than the header has, first in line {long_rows[0]}"] += len(long_rows)
+    return builder.sheet()
+
+
+def _is_cut(names: tuple[str, ...], row: Row) -> bool:
+    if len(row) != len(names):
+        return len(row) < len(names)
+    values = [cell for name, cell in zip(names, row, strict=True) if not log_columns.is_counter(name)]
+    return not row[-1] and not any(map(is_number, values))
+
+
+def _distinct(header: Row) -> tuple[str, ...]:
+    """Two runs in a chart exported from W&B may have one name."""
+    names, seen = [], Counter[str]()
+    for name in (cell.strip() for cell in header):
+        seen[name] += 1
+        run, separator, metric = name.rpartition(log_columns.RUN_SEPARATOR)
+        again = f"{run} ({seen[name]}){separator}{metric}" if run else f"{name} ({seen[name]})"
+        names.append(again if seen[name] > 1 else name)
+    return tuple(names)
+
+
+def _read_json(file: TextFile) -> Sheet:
+    """The Trainer's state, a list of records, or an object of lists such as Keras's history."""
+    try:
+        content = json.loads("".join(file.blocks()))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{file.path} is not valid JSON, and may be truncated: {error}.") from None
+    planned = content.get("max_steps") if isinstance(content, dict) else None
+    builder = SheetBuilder()
+    for record in _records(content):
+        builder.add_record(record)
+    if isinstance(content, dict):
+        lengths = {key: len(items) for key, items in content.items() if isinstance(items, list)}
+        for key in (key for key in lengths if log_columns.is_a_loss(key) and lengths[key] < builder.count):
+            builder.skipped[f"{key!r} is shorter than the other lists, so its steps are unknown"] += lengths[
+                key
+            ]
+    return builder.sheet(planned_steps=planned if isinstance(planned, int) and planned > 0 else None)
+
+
+def _records(content: Any) -> Iterable[dict[str, Any]]:
+    if isinstance(content, list):
+        return (record if isinstance(record, dict) else {"value": record} for record in content)
+    lists = {key: value for key, value in content.items() if isinstance(value, list)}
+    if records := [items for items in lists.values() if items and isinstance(items[0], dict)]:
+        return _records(max(records, key=len))
+    # Only lists as long as the longest can be lined up with it.
+    longest = max(map(len, lists.values()), default=0)
+    alike = {key: items for key, items in lists.items() if len(items) == longest}
+    return [dict(zip(alike, row, strict=True)) for row in zip(*alike.values(), strict=True)] or [content]

@@ -78,7 +78,9 @@ class Summary(TypedDict, total=False):
     blocks: list[str]
 
     # Of another tool's log.
-    log_format: str
+    written_by: str | None
+    log_end: int
+    """The last step of any record, even of one without a loss."""
     columns: dict[str, str]
 
 
