@@ -139,7 +139,7 @@ def plain_first_step(kind, model):
             "attn_entropy": entropy / sum(math.log(len(row)) for row in scores),
             "attn_max_logit": torch.cat(scores).abs().max(),
             "attn_first_token": torch.stack([row.softmax(0)[0] for row in scores]).mean(),
-            "stream_max_abs": leaving.abs().max(),
+            "stream_max_abs": rows(seen[block][1])[real].abs().max(),
             "stream_kurtosis": ((leaving.double() - leaving.mean()) ** 4).mean()
             / leaving.var(correction=0) ** 2,
             **{f"{role}_spectral_norm": value for role, value in zip(roles, spectral, strict=True)},

@@ -74,7 +74,6 @@ def plain_statistics(sequences):
         "attn_entropy": entropy / sum(math.log(len(row)) for row in scores),
         "attn_max_logit": torch.cat(scores).abs().max(),
         "attn_first_token": torch.stack([row.softmax(0)[0] for row in scores]).mean(),
-        "stream_max_abs": joined("leaving").abs().max(),
         "stream_kurtosis": torch.tensor(kurtosis(joined("leaving").detach().flatten(), fisher=False)),
     }
     for name in ("attn", "ffn"):
@@ -231,7 +230,7 @@ def test_the_size_of_the_stacks_does_not_matter(monkeypatch):
 def test_activation_statistics_survive_extreme_scales(scale):
     x, y = torch.randn(2, 2, 3, 5, 8, generator=torch.Generator().manual_seed(0))
     found = geometry(scale * x, scale * y)
-    found |= {name: found[name] / scale for name in found.keys() & {"stream_mean", "stream_max_abs"}}
+    found["stream_mean"] /= scale
     torch.testing.assert_close(found, geometry(x, y))
     torch.testing.assert_close(activations.rms(scale * x, None) / scale, activations.rms(x, None))
     change = activations.relative_change(scale * x, scale * y, None)

@@ -77,6 +77,17 @@ def test_training_equals_a_plain_loop(in_place):
         torch.testing.assert_close(saved, optimizer.state[theirs], atol=1e-6, rtol=1e-2, check_dtype=False)
 
 
+@pytest.mark.parametrize("overrides", ["accumulate=4", "data.packed=false seq_len=128"])
+def test_the_largest_activation_is_that_of_the_whole_batch(overrides):
+    stepper, batches = set_up(*overrides.split(), "positions=learned")
+    batch, streams = batches.train(1), []
+    plain_loss(copy.deepcopy(stepper.model), batch, streams)
+    real = slice(None) if batch.real is None else batch.real
+    expected = [stream[real].abs().max().item() for stream in streams]
+    assert expected != [stream[:2].abs().max().item() for stream in streams]
+    assert stepper(1, batch).details["stream_max_abs"].tolist() == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("change", ["clip=0", "accumulate=4", "recompute=true"])
 def test_the_first_step_records_the_same_whatever_the_execution(change):
     (scalars, layers), (other_scalars, other_layers) = (

@@ -19,12 +19,14 @@ from normlab.external.attention import AttentionObserver, Inputs, attention_stat
 from normlab.external.hooks import Hook, first_stream, streams
 from normlab.external.padding import Padding, sampled_rows
 from normlab.external.stream_gradient import StreamGradient, ZeroGradWatch
+from normlab.external.token_axis import TokenAxis
 from normlab.probe.activations import first_rows, rms
 from normlab.probe.measuring import Statistics
-from normlab.probe.norms import norms, scaled_norm
+from normlab.probe.norms import norms
 from normlab.probe.notes import Notes
 from normlab.probe.passes import outermost_norms
 from normlab.probe.statistic import Statistic
+from normlab.probe.streams import STREAM_VECTORS
 from normlab.probe.tensors import Columns, vector
 
 NORM_INPUTS = ("attn_norm_input_rms", "ffn_norm_input_rms")
@@ -37,6 +39,7 @@ _SEVERAL = (
     "The blocks return several tensors of one shape, such as a branch and a residual. "
     "It is not certain what the stream is, so its columns are left out."
 )
+_SQUARE = "token_similarity is left out where a batch has as many rows as tokens, which hides their order."
 _UNKNOWN_SUM = "stream_grad_norm is NaN where reentrant checkpointing meets retain_graph=True."
 
 
@@ -45,6 +48,7 @@ class BlockCall:
     """One forward call of one block."""
 
     size: Tensor | None = None
+    largest: Tensor | None = None
     values: Tensor | int = 0
     """How many real entries the output has."""
     gradient: StreamGradient = field(default_factory=StreamGradient)
@@ -61,6 +65,7 @@ class _Running:
     call: BlockCall
     inputs: list[Tensor]
     version: int | None
+    has_attended: bool = False
     entering: Tensor | None = None
     norm_inputs: list[Tensor] = field(default_factory=list)
     """These and `entering` are copies, since the block may write into them."""
@@ -104,11 +109,8 @@ class Activations:
         self._order = list(range(len(blocks)))
         self._latest: list[BlockCall | None] = [None] * len(blocks)
         self._reached: list[list[BlockCall]] = [[] for _ in blocks]
-        self._outputs, self._zero_grad = _SeveralOutputs(), ZeroGradWatch(model.parameters())
-        self._time_first = [
-            any(getattr(part, "batch_first", True) is False for part in block.modules())
-            for block in blocks.values()
-        ]
+        self._outputs, self._zero_grad = _SeveralOutputs(), ZeroGradWatch(model, blocks.values())
+        self._axes = list(map(TokenAxis, blocks.values()))
         for layer, block in enumerate(blocks.values()):
             self._handles += [
                 block.register_forward_pre_hook(self._hook(self._enter, layer), with_kwargs=True),
@@ -137,7 +139,8 @@ class Activations:
 
     def reset(self) -> None:
         self.forget_gradients()
-        self._latest, self._zero_grad.had_gradients = [None] * len(self._latest), False
+        self._zero_grad.reset()
+        self._latest = [None] * len(self._latest)
 
     def forget_gradients(self) -> None:
         for calls in self._reached:
@@ -165,20 +168,22 @@ class Activations:
             found = [call.of_stream | row for call, row in zip(firsts, found, strict=True)]
             most = max(map(len, layers))
 
-            def total(value: Callable[[BlockCall], Tensor | None]) -> Tensor:
+            def total(name: str, value: Callable[[BlockCall], Tensor | None]) -> Tensor:
                 rows = [[value(call) for call in calls] + [None] * (most - len(calls)) for calls in layers]
                 cells = [zero if x is None else x.to(device) for row in rows for x in row]
-                return scaled_norm(torch.stack(cells).view(-1, most))
+                return STREAM_VECTORS[name](torch.stack(cells).view(-1, most), 1)
 
             counts = [sum(call.values for call in calls) for calls in layers]
             on_device = any(isinstance(count, Tensor) for count in counts)
             vectors |= {
-                "size": total(lambda call: call.size),
-                "gradient": total(lambda call: call.gradient.norm) / loss_scale,
+                "size": total("size", lambda call: call.size),
+                "gradient": total("gradient", lambda call: call.gradient.norm) / loss_scale,
                 "values": torch.stack([zero + (n.to(device) if isinstance(n, Tensor) else n) for n in counts])
                 if on_device
                 else vector(list(map(float, counts)), device),
             }
+            if self.detailed:
+                vectors["largest"] = total("largest", lambda call: call.largest)
             if any(call.gradient.is_unknown for calls in self._reached for call in calls):
                 self._notes.add(_UNKNOWN_SUM)
         names = dict.fromkeys(name for row in found for name in row)
@@ -213,7 +218,8 @@ class Activations:
         if self.detailed:
             if inputs and inputs[0].ndim == 3:
                 running.entering = inputs[0].detach().clone()
-            self._observing.enter_context(AttentionObserver(self._hook(self._on_attention, layer, running)))
+            reports = (self._hook(action, layer, running) for action in (self._on_attention, self._on_keys))
+            self._observing.enter_context(AttentionObserver(*reports))
 
     def _on_norm(self, layer: int, norm: nn.Module, args: Any) -> None:
         running = self._running.get(layer)
@@ -222,14 +228,19 @@ class Activations:
         if (given := first_stream(args)) is not None and given.shape == running.entering.shape:
             running.norm_inputs.append(given.detach().clone())
 
+    def _on_keys(self, layer: int, running: _Running, count: int) -> None:
+        if running.entering is not None and not running.has_attended:
+            self._axes[layer].see_keys(running.entering, count)
+        running.has_attended = True
+
     def _on_attention(self, layer: int, running: _Running, rebuild: Callable[[], Inputs | None]) -> None:
         call, entering = running.call, running.entering
         # In a decoder the first attention is the block's own; the second looks at the encoder.
         if call.of_attention is not None or (inputs := rebuild()) is None:
             return
-        if entering is not None and len(entering) != entering.shape[1] == inputs.k.shape[2]:
-            # The tokens come second, whatever the block does to suit an attention with batch_first=False.
-            self._time_first[layer] = False
+        self._on_keys(layer, running, inputs.k.shape[2])
+        if entering is not None:
+            self._axes[layer].see_queries(entering, inputs.q)
         real = None if entering is None else self._padding.real(layer)
         measure = partial(self._statistics.of_logits, [self._blocks[layer]])
         call.of_attention = attention_statistics(inputs, real, measure)
@@ -242,14 +253,16 @@ class Activations:
         self._outputs.leave(outputs, running.inputs)
         call.is_bypassed = _among(output, running.inputs[:1]) and _version(outputs) == running.version
         x, real = self._batch_first(layer, output)
-        call.size = norms([x if real is None else x.where(real[..., None], 0)])[0]
+        x = x if real is None else x.where(real[..., None], 0)
+        call.size, call.largest = norms([x])[0], x.abs().amax().float() if self.detailed else None
         call.values = x.numel() if real is None else real.sum() * x.shape[-1]
         if running.entering is not None and x.ndim == 3:
             with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
                 self._add_details(layer, running, running.entering.to(x.device), output)
         self._latest[layer] = call
-        if output.grad_fn is not None:
-            output.register_hook(self._hook(self._on_gradient, layer, call))
+        if output.grad_fn is not None and self._zero_grad.can_learn():
+            # A hook on the tensor would also run where autograd.grad ends, and could not tell that from backward().
+            output.grad_fn.register_prehook(self._hook(self._on_gradient, layer, call, output.output_nr))
 
     def _add_details(self, layer: int, running: _Running, entering: Tensor, leaving: Tensor) -> None:
         first, real = self._batch_first(layer, entering)
@@ -262,14 +275,19 @@ class Activations:
         if entering.shape == leaving.shape:
             found = self._statistics.of_streams([self._blocks[layer]], rows(entering), rows(leaving), real)
             details |= {name: values[0] for name, values in found.items()}
+            if self._axes[layer].is_doubtful(entering):
+                details.pop("token_similarity", None)
+                self._notes.add(_SQUARE)
         # Only with one norm for each is it plain which sub-layer a norm serves.
         if len(running.norm_inputs) == len(NORM_INPUTS):
             details |= zip(NORM_INPUTS, (rms(rows(x), real)[0] for x in running.norm_inputs), strict=True)
 
-    def _on_gradient(self, layer: int, call: BlockCall, gradient: Tensor | None) -> None:
+    def _on_gradient(
+        self, layer: int, call: BlockCall, index: int, gradients: Sequence[Tensor | None]
+    ) -> None:
         if self._zero_grad.has_happened():
             self.forget_gradients()
-        if gradient is not None:
+        if (gradient := gradients[index]) is not None:
             if call.gradient.norm is None:
                 self._reached[layer].append(call)
             call.gradient.add(gradient)
@@ -278,7 +296,9 @@ class Activations:
         x, real = x.detach(), self._padding.real(layer)
         if x.ndim != 3:
             return x, None
-        x = x.transpose(0, 1) if self._time_first[layer] else x
+        if real is not None:
+            self._axes[layer].see_mask(x, real)
+        x = x.transpose(0, 1) if self._axes[layer].is_first else x
         return x, real.to(x.device) if real is not None and real.shape == x.shape[:2] else None
 
 

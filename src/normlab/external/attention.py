@@ -17,6 +17,7 @@ from normlab.probe.activations import sampled_queries, wide
 from normlab.probe.tensors import Columns
 
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+_SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
 # Additive masks hide a key with -inf, the type's least value or, as in the first BERT, -10000.
 _HIDING = -9e3
 
@@ -32,11 +33,16 @@ class Inputs:
 
 
 class AttentionObserver(TorchFunctionMode):
-    """While active, gives `report` a function for each attention, which returns its inputs if they can be had."""
+    """While active, gives `report` a function for each attention, which returns its inputs if they can be had.
 
-    def __init__(self, report: Callable[[Callable[[], Inputs | None]], None]) -> None:
+    Of an attention that is written out by hand, `report_keys` is told only the number of keys.
+    """
+
+    def __init__(
+        self, report: Callable[[Callable[[], Inputs | None]], None], report_keys: Callable[[int], None]
+    ) -> None:
         super().__init__()
-        self._report = report
+        self._report, self._report_keys = report, report_keys
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -44,6 +50,8 @@ class AttentionObserver(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func is F.scaled_dot_product_attention or func is F.multi_head_attention_forward:
             self._report(partial(_inputs, func, args, kwargs or {}))
+        elif func in _SOFTMAXES and result.ndim > 2 and result.shape[-1] == result.shape[-2]:
+            self._report_keys(result.shape[-1])
         return result
 
 

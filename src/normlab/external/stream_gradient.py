@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from normlab.probe.norms import norms
+from normlab.probe.tensors import local_gradient
 
 
 def graph_is_kept() -> bool:
@@ -45,11 +47,36 @@ class StreamGradient:
 class ZeroGradWatch:
     """Notices zero_grad() between two backward passes, as when a GAN's discriminator drops the generator's."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
-        # The last parameters get their gradients first.
-        self._parameters = list(parameters)[::-1]
-        self.had_gradients = False
+    def __init__(self, model: nn.Module, blocks: Iterable[nn.Module]) -> None:
+        self._everywhere = list(model.parameters())
+        # Not the head's, which the next pass has filled again by the time that it reaches a block.
+        self._in_blocks = [p for block in blocks for p in block.parameters()]
+        self._pass = -1
+        self._filled: list[Any] = []
+        self._version = 0
+
+    def can_learn(self) -> bool:
+        """False while a loop has frozen the whole model, to send another network's gradient through it."""
+        return any(p.requires_grad for p in self._everywhere)
+
+    def reset(self) -> None:
+        self._filled = []
 
     def has_happened(self) -> bool:
-        had, self.had_gradients = self.had_gradients, any(p.grad is not None for p in self._parameters)
-        return had and not self.had_gradients
+        """Call from a hook of a backward pass. Only the first call of a pass can say yes."""
+        earlier, self._pass = self._pass, torch._C._current_graph_task_id()
+        if earlier == self._pass:
+            return False
+        torch.autograd.Variable._execution_engine.queue_callback(self._remember)
+        filled, self._filled = self._filled, []
+        # Looking for zeros waits for the device, so it is done only if something has written to the gradients.
+        if not filled or (filled[0].grad is not None and filled[0].grad._version == self._version):
+            return False
+        return not any(gradient is not None and gradient.any() for gradient in map(local_gradient, filled))
+
+    def _remember(self) -> None:
+        """At the end of a pass."""
+        for parameters in (self._in_blocks, self._everywhere):
+            if filled := {p: p.grad._version for p in parameters if p.grad is not None}:
+                self._filled, self._version = list(filled), next(iter(filled.values()))
+                return

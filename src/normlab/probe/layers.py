@@ -138,7 +138,6 @@ class StepLayers(Layers[StepLayer]):
     weights: Weights
     matrices: Matrices
     ranks: Ranks
-    modules: Sequence[nn.Module]
     norms: Columns
     """`gradients` for each parameter; `matrix_gradients`, `matrix_sizes` and `matrix_changes` for each matrix."""
     streams: Columns
@@ -153,7 +152,7 @@ class StepLayers(Layers[StepLayer]):
     """After the update: this rank's part of each trained matrix, before minus after."""
 
     def __post_init__(self) -> None:
-        super().__init__(self.modules, self.ranks.device)
+        super().__init__([block.module for block in self.layout.blocks], self.ranks.device)
 
     @property
     def model(self) -> nn.Module:

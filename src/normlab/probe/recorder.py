@@ -54,7 +54,6 @@ class Recorder:
         self.statistics = Statistics(own, sink.notes)
         sink.definitions |= {statistic.name: statistic.column for statistic in own}
         self._inside = None if layout.stages is None else ExtraPass(layout, self.statistics)
-        self._modules = [block.module for block in layout.blocks]
         self._unknown_by_layer = torch.full((len(layout.blocks),), math.nan, device=ranks.device)
         self._unknown_by_matrix = torch.full((len(self._matrices.all),), math.nan, device=ranks.device)
         self._has_skipped_layers: Tensor | bool = False
@@ -84,8 +83,7 @@ class Recorder:
             [{name: gathered[name][rank] for name in streams} for rank in range(self._ranks.size)]
         )
         layers = StepLayers(
-            *(self.layout, self.weights, self._matrices, self._ranks, self._modules),
-            *(norms, streams, scales, eps or {}, loss),
+            self.layout, self.weights, self._matrices, self._ranks, norms, streams, scales, eps or {}, loss
         )
         measured.layers = self.statistics.measure("step", layers)
         if detailed:

@@ -14,10 +14,12 @@ from normlab.probe.norms import norms, short_norm
 from normlab.probe.notes import Notes, lacking
 from normlab.probe.tensors import Columns
 
+_FAILED = lacking("the stream's size and gradient")
 # What is measured of each block's output, and how the values of micro-batches or ranks make one.
 STREAM_VECTORS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "size": short_norm,
     "gradient": short_norm,
+    "largest": torch.amax,
     # How many real entries it has, and how often the block has run.
     "values": torch.sum,
     "calls": torch.sum,
@@ -38,11 +40,13 @@ def kernel_sees_all(view: Callable[[Stream], Tensor], real: Tensor | None) -> bo
 class StreamWatch:
     """For one micro-batch. `view` picks the [B, T, D] whose size is measured.
 
-    The gradient covers all of several streams, but of a tuple only the current state.
+    The gradient covers all of several streams, but of a tuple only the current state. The largest entry
+    is looked for only where `detailed`.
     """
 
-    def __init__(self, view: Callable[[Stream], Tensor], real: Tensor | None) -> None:
+    def __init__(self, view: Callable[[Stream], Tensor], real: Tensor | None, detailed: bool = False) -> None:
         self._view, self._real = view, real
+        self._kept: list[Stream] | None = [] if detailed else None
         self._sees_all = kernel_sees_all(view, real)
         self._layers: list[Stream | Call] = []
         self._shape = torch.Size()
@@ -51,6 +55,8 @@ class StreamWatch:
         """All layers are measured at once, later. A hook would have backward wait for the interpreter."""
         state = current(stream)
         self._shape = state.shape
+        if self._kept is not None:
+            self._kept.append(stream)
         if (call := block_that_made(state)) and self._sees_all:
             self._layers.append(call)
             return
@@ -63,7 +69,12 @@ class StreamWatch:
         """STREAM_VECTORS, but for the calls. Call it after backward."""
         gradient, size = self._norms(notes).unbind(1)
         values = self._shape[-3:].numel() if self._real is None else self._real.sum() * self._shape[-1]
-        return {"size": size, "gradient": gradient / loss_scale, "values": torch.zeros_like(size) + values}
+        found = {"size": size, "gradient": gradient / loss_scale, "values": torch.zeros_like(size) + values}
+        if self._kept:
+            found["largest"] = torch.full_like(size, math.nan)
+            with notes.guard(_FAILED):
+                found["largest"] = torch.stack([self._seen(one).abs().amax() for one in self._kept]).float()
+        return found
 
     def _norms(self, notes: Notes) -> Tensor:
         """[layers, 2]: of the gradient and of the stream."""
@@ -80,9 +91,10 @@ class StreamWatch:
         outputs = [current(stream) for stream in streams]
         unreached = outputs[0].new_zeros(1)
         gradients = [unreached if output.grad is None else output.grad for output in outputs]
-        with notes.guard(lacking("the stream's size and gradient")):
-            sizes = [self._view(stream) for stream in streams]
-            if self._real is not None:
-                sizes = [seen.where(self._real[..., None], 0) for seen in sizes]
-            return norms(gradients + sizes).view(2, -1).T
+        with notes.guard(_FAILED):
+            return norms(gradients + list(map(self._seen, streams))).view(2, -1).T
         return unreached.new_full((len(outputs), 2), math.nan)
+
+    def _seen(self, stream: Stream) -> Tensor:
+        seen = self._view(stream)
+        return seen if self._real is None else seen.where(self._real[..., None], 0)

@@ -102,9 +102,9 @@ class Stepper:
 
     def _take_gradient(self, batch: Batch, step: int) -> tuple[Tensor, Tensor, Columns | None]:
         """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's vectors if due."""
-        world, probing = self.world, self.config.probe.layers_due(step, self.config.steps)
+        world = self.world
         micro_batches, counts = self._share_of(batch), _Counts.of(batch)
-        passes = self._exact.checked(lambda: self._passes(micro_batches, step, counts, probing))
+        passes = self._exact.checked(lambda: self._passes(micro_batches, step, counts))
         self.weights.sum_gradients()
         self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
         loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / counts.targets
@@ -112,14 +112,14 @@ class Stepper:
         return loss, log_z, combined(streams) if streams else None
 
     def _passes(
-        self, micro_batches: list[DeviceBatch], step: int, counts: _Counts, probing: bool
+        self, micro_batches: list[DeviceBatch], step: int, counts: _Counts
     ) -> list[tuple[Tensor, Columns | None]]:
         # Seeded by step, so a resumed run needs no saved generator and may have another number of ranks.
         machine.seed_dropout(
             derived_seed(self.config.seed, "dropout", step, self.world.rank), self.world.device
         )
         self.optimizer.zero_grad()
-        return [self._backward(micro, micro is micro_batches[-1], counts, probing) for micro in micro_batches]
+        return [self._backward(micro, micro is micro_batches[-1], counts, step) for micro in micro_batches]
 
     def _share_of(self, batch: Batch) -> list[DeviceBatch]:
         count, world = self.config.accumulate, self.world
@@ -139,13 +139,15 @@ class Stepper:
             return micro.losses(self.layout.logits(micro.tokens, micro.real, micro.picked).float()).mean()
 
     def _backward(
-        self, micro: DeviceBatch, last: bool, counts: _Counts, probing: bool
+        self, micro: DeviceBatch, last: bool, counts: _Counts, step: int
     ) -> tuple[Tensor, Columns | None]:
         """Add to the gradient of the mean over all the step's targets.
 
         Returns the sums of loss and ln Z, and the stream's norms if they are wanted.
         """
-        watch = StreamWatch(self.layout.view, micro.real) if probing else None
+        probe, steps = self.config.probe, self.config.steps
+        probing, detailed = probe.layers_due(step, steps), probe.details_due(step, steps)
+        watch = StreamWatch(self.layout.view, micro.real, detailed) if probing else None
         with self.weights.accumulating(last):
             with machine.autocast(self.config, self.world.device):
                 logits = self.layout.logits(

@@ -57,13 +57,6 @@ class World:
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor
 
-    def gather(self, tensor: Tensor) -> Tensor:
-        if self.size == 1:
-            return tensor
-        parts = [torch.empty_like(tensor) for _ in range(self.size)]
-        dist.all_gather(parts, tensor)
-        return torch.cat(parts)
-
     def trade(self, sent: Tensor) -> Tensor:
         """`sent[r]` goes to rank r, and `result[r]` is what came from it."""
         received = sent.new_empty(sent.shape)

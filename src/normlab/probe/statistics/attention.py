@@ -48,7 +48,7 @@ def attn_entropy(layers: AttentionLayers) -> Tensor:
 
 @default(
     "Largest attention logit",
-    "Largest absolute score that enters the softmax, over heads and visible pairs.",
+    "Largest absolute score that enters the softmax, over the heads and visible pairs of the sampled rows.",
     "attention",
 )
 def attn_max_logit(layers: AttentionLayers) -> Tensor:

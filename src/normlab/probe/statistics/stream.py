@@ -24,14 +24,14 @@ def stream_rms(layers: StepLayers) -> Tensor | None:
     return layers.streams["size"] / layers.streams["values"].sqrt() if "size" in layers.streams else None
 
 
-@shared
-def _largest(layers: ForwardLayers) -> Tensor:
-    return layers.outputs.abs().flatten(1).amax(1)
-
-
-@default("Largest activation", "Largest absolute entry of the block's output over real tokens.", "forward")
-def stream_max_abs(layers: ForwardLayers) -> Tensor:
-    return _largest(layers)
+@default(
+    "Largest activation",
+    "Largest absolute entry of the block's output over all the step's real tokens.",
+    "details",
+)
+def stream_max_abs(layers: StepLayers) -> Tensor | None:
+    largest = layers.streams.get("largest")
+    return None if largest is None else largest.where(layers.streams["values"] > 0, math.nan)
 
 
 @default(
@@ -48,7 +48,7 @@ def stream_mean(layers: ForwardLayers) -> Tensor:
 def stream_kurtosis(layers: ForwardLayers) -> Tensor:
     centred = layers.outputs - stream_mean(layers)[:, None, None, None]
     # Divided first, since fourth powers overflow at 4e9.
-    squares = (centred / _largest(layers)[:, None, None, None]).square()
+    squares = (centred / layers.outputs.abs().amax((1, 2, 3), keepdim=True)).square()
     fourth, second = (_mean_where(x.mean(-1), layers.real) for x in (squares.square(), squares))
     return fourth / second.square()
 
