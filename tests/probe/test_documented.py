@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import normlab
 from normlab.cli.main import main
@@ -10,11 +11,21 @@ STATISTICS = (ROOT / "docs" / "statistics.md").read_text(encoding="utf-8")
 
 
 def test_the_manual_has_every_column_with_its_definition_and_no_other():
-    listed = re.findall(r"^\| `(\w+)` \| (.*) \|$", STATISTICS, re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)` \| ([^|]*) \|$", STATISTICS, re.MULTILINE)
     defined = [
         (name, column.definition) for table in (METRICS, LAYERS, SCAN) for name, column in table.items()
     ]
     assert sorted(listed) == sorted(defined)
+
+
+def test_the_tables_and_the_readers_copy_follow_the_statistics():
+    for path, text in runpy.run_path(str(ROOT / "scripts" / "columns.py"))["generated"]().items():
+        assert path.read_text(encoding="utf-8") == text, "Run python scripts/columns.py."
+
+
+def test_the_manual_shows_the_example_as_it_is():
+    for name in ("my_statistic.py", "configs/statistic/quiet.yaml"):
+        assert (ROOT / "examples" / "own_method" / name).read_text(encoding="utf-8") in STATISTICS
 
 
 def test_the_manual_has_every_setting_with_its_default():
