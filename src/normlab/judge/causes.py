@@ -11,7 +11,7 @@ from normlab.judge.movement import movement
 from normlab.judge.outcome import is_only_slow, starvation
 from normlab.judge.record import Record
 from normlab.judge.rules_state import STARVED
-from normlab.judge.settings import Settings
+from normlab.judge.settings import SettingsReview
 from normlab.judge.symptoms import Symptom, onset
 
 _BLOWN = ("exploding", "blow_up", "logit_growth", "non_finite")
@@ -51,7 +51,7 @@ class Evidence:
     """What the readings and the remedies look at."""
 
     def __init__(self, record: Record, found: list[Symptom]) -> None:
-        self.record, self.found, self.settings = record, found, Settings(record)
+        self.record, self.found, self.settings = record, found, SettingsReview(record)
         broke = self.first(*_BLOWN, *_LOST, after=1)
         self.movement = movement(record, broke.step if broke else math.inf)
         self.times_usual = self.movement.times_usual if self.movement else None

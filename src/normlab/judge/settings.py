@@ -47,7 +47,7 @@ _LONGEST_WARMUP = 0.6
 _FAR_PARAMETER = 4
 
 
-class Settings:
+class SettingsReview:
     def __init__(self, record: Record) -> None:
         self.record, self.config = record, record.run.config
         self.are_known = record.run.summary.get("source") != "probe"

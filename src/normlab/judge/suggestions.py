@@ -8,7 +8,7 @@ import numpy as np
 from normlab.config.overrides import command, spell
 from normlab.judge.causes import Cause, Evidence
 from normlab.judge.remedies import Fix, alternatives, remedies
-from normlab.judge.settings import Settings
+from normlab.judge.settings import SettingsReview
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def suggest(seen: Evidence, cause: Cause | None) -> list[Suggestion]:
     return list(suggestions.values())
 
 
-def _spelled_out(fix: Fix, settings: Settings) -> Suggestion:
+def _spelled_out(fix: Fix, settings: SettingsReview) -> Suggestion:
     changes = settings.new(fix.changes)
     asked = settings.changed(fix.changes) if changes else None
     # A value that the run had without effect is a change too.

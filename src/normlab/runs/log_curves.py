@@ -7,8 +7,8 @@ import numpy as np
 from normlab.errors import RunError
 from normlab.runs import log_columns
 from normlab.runs.log_columns import ColumnChoice
-from normlab.runs.log_sheet import EMPTY, Column, Sheet, left_out
-from normlab.runs.log_steps import Series, Timeline
+from normlab.runs.log_sheet import EMPTY, Sheet, SheetColumn, left_out
+from normlab.runs.log_steps import LoggedSeries, Timeline
 
 TRAINER, LIGHTNING = "transformers", "lightning"
 _MOST_LISTED = 30
@@ -121,7 +121,7 @@ class Curves:
     def _first(self, names: list[str]) -> str | None:
         return next(iter(self._longest(names)), None)
 
-    def _logged(self, name: str) -> Column:
+    def _logged(self, name: str) -> SheetColumn:
         """Some programs write NaN where nothing was logged. A run does not recover from most of its steps."""
         column = self._columns[name]
         gaps = np.isnan(column.values)
@@ -136,7 +136,7 @@ class Curves:
         self.notes.append(left_out(int(gaps.sum()), why))
         return column.where(~gaps)
 
-    def _series(self, role: str, name: str) -> Series:
+    def _series(self, role: str, name: str) -> LoggedSeries:
         column = self._logged(name)
         if role == "val_loss" and len(column.rows) and not np.isfinite(column.values).any():
             self.notes.append(left_out(len(column.rows), f"{name!r} is never finite"))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from normlab.reading.text import TextFile
-from normlab.runs.log_sheet import Column, Sheet, left_out
+from normlab.runs.log_sheet import Sheet, SheetColumn, left_out
 
 EVENT_FILES = "*tfevents*"
 # Keras writes the same tags into two folders.
@@ -34,9 +34,11 @@ class _Values:
         entries = np.frombuffer(self._entries).reshape(-1, 4)
         tags, _, steps, values = entries[np.argsort(entries[:, 1], kind="stable")].T
         by_tag = np.split(np.argsort(tags, kind="stable"), np.cumsum(np.bincount(tags.astype(int)))[:-1])
-        columns = {tag: Column(rows, values[rows]) for tag, rows in zip(self._tags, by_tag, strict=False)}
+        columns = {
+            tag: SheetColumn(rows, values[rows]) for tag, rows in zip(self._tags, by_tag, strict=False)
+        }
         return Sheet(
-            columns | {"step": Column(np.arange(len(steps)), steps)},
+            columns | {"step": SheetColumn(np.arange(len(steps)), steps)},
             notes=self.notes,
             name=name,
             shares_its_steps=True,

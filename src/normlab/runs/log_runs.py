@@ -7,7 +7,7 @@ import numpy as np
 
 from normlab.runs import log_columns
 from normlab.runs.log_columns import RUN_SEPARATOR, ColumnChoice
-from normlab.runs.log_sheet import Column, Rows, Sheet, joined
+from normlab.runs.log_sheet import Rows, Sheet, SheetColumn, joined
 
 _KEYS = {"key", "metric", "metric name", "tag", "name", "variable"}
 _VALUES = {"value", "metric value", "val", "scalar", "y"}
@@ -56,7 +56,7 @@ def _spread(sheet: Sheet, key: str, names: list[str], template: str) -> Sheet:
     return replace(sheet, numbers=numbers, texts=texts)
 
 
-def _groups(labels: Column) -> Iterator[tuple[str, Rows]]:
+def _groups(labels: SheetColumn) -> Iterator[tuple[str, Rows]]:
     codes: dict[str | float, int] = {}
     coded = np.array([codes.setdefault(label, len(codes)) for label in labels.values.tolist()], np.int64)
     parts = np.split(labels.rows[np.argsort(coded, kind="stable")], np.cumsum(np.bincount(coded))[:-1])
@@ -78,7 +78,7 @@ def _by_header(sheet: Sheet, choice: ColumnChoice) -> list[Sheet]:
         )
     )
 
-    def own(columns: dict[str, Column], run: str) -> dict[str, Column]:
+    def own(columns: dict[str, SheetColumn], run: str) -> dict[str, SheetColumn]:
         shared = {name: columns[name] for name in parts if name in columns and not parts[name][0]}
         named = {parts[name][2]: columns[name] for name in parts if name in columns and parts[name][0] == run}
         return shared | named

@@ -23,12 +23,12 @@ _NOT_FINITE = {"-nan(ind)": "nan", "nan(ind)": "nan", "#num!": "nan", "∞": "in
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.' \xa0\u202f]\d{3})+")
 
 
-class Column(NamedTuple):
+class SheetColumn(NamedTuple):
     rows: Rows
     values: NDArray[Any]
 
-    def where(self, kept: NDArray[np.bool_]) -> "Column":
-        return Column(self.rows[kept], self.values[kept])
+    def where(self, kept: NDArray[np.bool_]) -> "SheetColumn":
+        return SheetColumn(self.rows[kept], self.values[kept])
 
     def at(self, rows: Rows) -> Floats:
         """Its values in these rows; NaN where it has none."""
@@ -38,14 +38,14 @@ class Column(NamedTuple):
         return np.where(self.rows[places] == rows, self.values[places], np.nan)
 
 
-EMPTY = Column(np.empty(0, np.int64), np.empty(0))
+EMPTY = SheetColumn(np.empty(0, np.int64), np.empty(0))
 
 
 @dataclass(frozen=True)
 class Sheet:
-    numbers: dict[str, Column]
+    numbers: dict[str, SheetColumn]
     """Every column, even one without a number."""
-    texts: dict[str, Column] = field(default_factory=dict)
+    texts: dict[str, SheetColumn] = field(default_factory=dict)
     """The cells that are no numbers."""
     notes: list[str] = field(default_factory=list)
     planned_steps: int | None = None
@@ -74,8 +74,8 @@ class SheetBuilder:
         self.count, self._cells = 0, 0
         self._waiting: defaultdict[tuple[str, ...], tuple[list[int], list[Sequence[Any]]]]
         self._waiting = defaultdict(lambda: ([], []))
-        self._numbers: dict[str, list[Column]] = {name: [] for name in names}
-        self._texts: dict[str, list[Column]] = {}
+        self._numbers: dict[str, list[SheetColumn]] = {name: [] for name in names}
+        self._texts: dict[str, list[SheetColumn]] = {}
 
     def add(self, names: tuple[str, ...], cells: Sequence[Any]) -> None:
         rows, records = self._waiting[names]
@@ -116,10 +116,10 @@ def left_out(count: int, why: str) -> str:
     return f"Left out {count:,} record{'s' * (count != 1)}: {why}."
 
 
-def joined(parts: Sequence[Column]) -> Column:
+def joined(parts: Sequence[SheetColumn]) -> SheetColumn:
     rows, values = map(np.concatenate, zip(*parts or [EMPTY], strict=True))
     order = np.argsort(rows, kind="stable")
-    return Column(rows[order], values[order])
+    return SheetColumn(rows[order], values[order])
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
@@ -130,13 +130,13 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _parsed(name: str, rows: Rows, cells: Sequence[Any]) -> tuple[Column, Column]:
+def _parsed(name: str, rows: Rows, cells: Sequence[Any]) -> tuple[SheetColumn, SheetColumn]:
     """The numbers and the texts among a column's cells."""
     # Among whole numbers, 1.000 and 1,000 are a thousand.
     is_grouped = log_columns.is_step(name) and _has_thousands(cells)
     if not is_grouped:
         try:
-            return Column(rows, np.fromiter(map(float, cells), np.float64, len(cells))), EMPTY
+            return SheetColumn(rows, np.fromiter(map(float, cells), np.float64, len(cells))), EMPTY
         except (TypeError, ValueError, OverflowError):
             pass
     known: dict[str, float | str | None] = {}
@@ -146,8 +146,8 @@ def _parsed(name: str, rows: Rows, cells: Sequence[Any]) -> tuple[Column, Column
     values = [known[cell] for cell in map(str, cells)]
     numbers, texts = ([i for i, value in enumerate(values) if type(value) is kind] for kind in (float, str))
     return (
-        Column(rows[numbers], np.array([values[i] for i in numbers], np.float64)),
-        Column(rows[texts], np.array([values[i] for i in texts], object)),
+        SheetColumn(rows[numbers], np.array([values[i] for i in numbers], np.float64)),
+        SheetColumn(rows[texts], np.array([values[i] for i in texts], object)),
     )
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.runs.log_sheet import EMPTY, Column, Floats, Rows, left_out
+from normlab.runs.log_sheet import EMPTY, Floats, Rows, SheetColumn, left_out
 
-Series = tuple[NDArray[np.int64], Floats]
+LoggedSeries = tuple[NDArray[np.int64], Floats]
 _LEVEL = 3
 _MANY_JUMPS = 10
 
@@ -13,7 +13,9 @@ _MANY_JUMPS = 10
 class Timeline:
     """Puts the loss in order, and then any other column beside it. `notes` counts whatever that leaves out."""
 
-    def __init__(self, loss: Column, counter: Column | None, name: str, epochs: Column | None) -> None:
+    def __init__(
+        self, loss: SheetColumn, counter: SheetColumn | None, name: str, epochs: SheetColumn | None
+    ) -> None:
         """`name` is the counter's. `epochs` is a second counter, within which the first may restart."""
         self.notes: list[str] = []
         self.is_renumbered = False
@@ -28,14 +30,14 @@ class Timeline:
         self._leave_out_strays()
         self._resume()
         self.steps = self._number()
-        self.loss: Series = self.steps, self._values
+        self.loss: LoggedSeries = self.steps, self._values
 
     def place(self, step: int) -> str | None:
         """What the log's own counter says at a step, where that is something else."""
         at = min(int(np.searchsorted(self.steps, step)), len(self.steps) - 1)
         return f"{self._name} {self._own[at]:.10g}" if self._counter and self.is_renumbered else None
 
-    def steps_of(self, rows: Rows, counter: Column | None = None) -> NDArray[np.int64]:
+    def steps_of(self, rows: Rows, counter: SheetColumn | None = None) -> NDArray[np.int64]:
         """A row without a step of its own takes that of the loss before it."""
         order = np.argsort(self._rows, kind="stable")
         before = np.searchsorted(self._rows[order], rows, "right")
@@ -45,7 +47,7 @@ class Timeline:
             steps = np.where(_are_steps(own), own, steps).astype(np.int64)
         return np.asarray(steps)
 
-    def series(self, column: Column, name: str, counter: Column | None) -> Series:
+    def series(self, column: SheetColumn, name: str, counter: SheetColumn | None) -> LoggedSeries:
         """Another column, by its own counter if it has one. Of several values at one step, the last counts."""
         steps, kept = self.steps_of(column.rows, counter), ~self.is_abandoned(column.rows, counter)
         if abandoned := len(kept) - int(kept.sum()):
@@ -59,7 +61,7 @@ class Timeline:
             self.notes.append(left_out(replaced, f"{name!r} has a later value at the same step"))
         return steps, values[::-1][last]
 
-    def is_abandoned(self, rows: Rows, counter: Column | None = None) -> NDArray[np.bool_]:
+    def is_abandoned(self, rows: Rows, counter: SheetColumn | None = None) -> NDArray[np.bool_]:
         if not len(self._resumes.rows):
             return np.zeros(len(rows), bool)
         before = (np.searchsorted(self._all.rows, rows, "right") - 1).clip(0)
@@ -86,7 +88,7 @@ class Timeline:
             self._counts[-1], uncounted[-1] = self._counts[~uncounted][-1] + 1, False
         self._leave_out(uncounted, f"a loss without a value for {self._name!r}")
 
-    def _join_epochs(self, epochs: Column | None) -> bool:
+    def _join_epochs(self, epochs: SheetColumn | None) -> bool:
         """Steps that restart with each epoch are counted on."""
         counts, changes = self._counts, np.diff(self._counts)
         numbered = np.floor(epochs.at(self._rows)) if epochs else np.full(len(counts), np.nan)
@@ -149,7 +151,7 @@ class Timeline:
 
     def _resume(self) -> None:
         counts, changes = self._counts, np.diff(self._counts)
-        self._all = Column(self._rows, counts)
+        self._all = SheetColumn(self._rows, counts)
         repeats = changes == 0
         same = (self._values[1:] == self._values[:-1]) | (
             np.isnan(self._values[1:]) & np.isnan(self._values[:-1])
@@ -162,7 +164,7 @@ class Timeline:
         goes_back = changes < 0 if has_many_per_step else changes <= 0
         if not goes_back.any():
             return None
-        self._resumes = Column(self._rows[1:][goes_back], counts[1:][goes_back])
+        self._resumes = SheetColumn(self._rows[1:][goes_back], counts[1:][goes_back])
         later = np.minimum.accumulate(
             np.where(np.append(goes_back, False), np.roll(counts, -1), np.inf)[::-1]
         )[::-1]
