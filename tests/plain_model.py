@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from normlab.external.discovery import discover_layout
 from normlab.model import factory
+from normlab.model.foreign.discovery import discover_layout
 from normlab.model.layout import Matrix
 from normlab.model.roles import assign_roles
 

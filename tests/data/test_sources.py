@@ -138,7 +138,8 @@ def test_a_changed_folder_with_the_old_dates_gives_the_new_rows(tmp_path):
 
 LOAD = """
 import sys
-from normlab.data import load_corpus, network
+from normlab.data import load_corpus
+from normlab.reading import network
 from normlab.errors import DataError
 from support import configure
 network._PATIENCE_SECONDS = 2

@@ -16,8 +16,8 @@ from torch.optim.optimizer import _global_optimizer_pre_hooks
 import normlab
 from normlab.cli.main import main
 from normlab.errors import ConfigError, RunError
-from normlab.external.blocks import find_blocks
 from normlab.judge import explain
+from normlab.model.foreign.blocks import find_blocks
 from normlab.runs import Run
 from own_loops import Stock, copying_loss, hooks, train
 from probing import details_of, loss_of, random_batch, small_model

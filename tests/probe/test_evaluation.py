@@ -7,9 +7,9 @@ from torch import nn
 
 from normlab.data import Batches, load_corpus
 from normlab.model.declared import layout_of
+from normlab.model.passes import outermost_norms
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.evaluation import Evaluation, evenly_spaced, layers_to_drop, probe_rows
-from normlab.probe.passes import outermost_norms
 from probing import METHODS, loss_of, options, random_batch, small_model
 from support import configure
 

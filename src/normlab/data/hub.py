@@ -12,9 +12,9 @@ from typing import Any
 from normlab.config.data import DataConfig
 from normlab.data.files import digest, visible_files
 from normlab.data.formats import columns
-from normlab.data.network import check_hub, first_line, is_offline
 from normlab.data.source import OFFLINE_CHOICES, Notify, ReadContext, Source
 from normlab.errors import DataError
+from normlab.reading.network import check_hub, first_line, is_offline
 
 _CHOICES = f"{OFFLINE_CHOICES} With HF_HUB_OFFLINE=1, a copy that `datasets` downloaded earlier is used."
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from normlab.data.network import check_hub, first_line, is_offline
 from normlab.data.source import Notify
 from normlab.errors import DataError
+from normlab.reading.network import check_hub, first_line, is_offline
 
 _FILE = "tokenizer.json"
 _CHOICES = f"Without a network, use tokenizer=byte, char or bpe, or give tokenizer.id the path of a {_FILE}."

@@ -15,16 +15,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from normlab.external.attention import AttentionObserver, Inputs, attention_statistics
 from normlab.external.hooks import Hook, first_stream, streams
-from normlab.external.padding import Padding, sampled_rows
+from normlab.external.padding import Padding
 from normlab.external.stream_gradient import StreamGradient, ZeroGradWatch
 from normlab.external.token_axis import TokenAxis
-from normlab.probe.activations import first_rows, rms
+from normlab.model.passes import outermost_norms
+from normlab.probe.activations import first_rows, rms, sampled_rows
+from normlab.probe.attention_calls import AttentionObserver, Inputs, attention_statistics
 from normlab.probe.measuring import Statistics
 from normlab.probe.norms import norms
 from normlab.probe.notes import Notes
-from normlab.probe.passes import outermost_norms
 from normlab.probe.statistic import Statistic
 from normlab.probe.streams import STREAM_VECTORS
 from normlab.probe.tensors import Columns, vector

@@ -8,16 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from normlab.external.hooks import Hook
-from normlab.probe.activations import first_rows
 
 # For each argument, whether a value other than zero marks a real token.
 _MASKS = {"attention_mask": True, "real": True, "src_key_padding_mask": False, "tgt_key_padding_mask": False}
-
-
-def sampled_rows(filled: Tensor) -> Tensor:
-    """The first quarter of a batch. If none of those rows is `filled`, being all padding, the first that are."""
-    quarter = first_rows(len(filled))
-    return (~(filled | filled[quarter].any())).to(torch.uint8).argsort(stable=True)[quarter]
 
 
 class Padding:

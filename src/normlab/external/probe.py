@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from normlab.errors import ConfigError, RunError
-from normlab.external.blocks import BlockChoice
 from normlab.external.recording import ProbedLoop
 from normlab.external.step_order import StepOrder
+from normlab.model.foreign.blocks import BlockChoice
 from normlab.probe.statistic import Statistic
 
 

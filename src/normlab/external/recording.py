@@ -21,11 +21,11 @@ from normlab import __version__
 from normlab.config.probe import ProbeConfig
 from normlab.errors import ConfigError
 from normlab.external import activations
-from normlab.external.blocks import BlockChoice, find_blocks
-from normlab.external.discovery import discover_layout
 from normlab.external.optimizers import Optimizers
 from normlab.external.output import Output, Resume, checked_logger, warn
 from normlab.external.ranks import ProbedRanks, is_sharded, splits_only_batches
+from normlab.model.foreign.blocks import BlockChoice, find_blocks
+from normlab.model.foreign.discovery import discover_layout
 from normlab.probe.measuring import checked_statistics
 from normlab.probe.recorder import Measured, Recorder
 from normlab.probe.sink import Sink

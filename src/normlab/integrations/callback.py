@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from normlab.external.blocks import BlockChoice
 from normlab.external.output import Resume, checked_logger
 from normlab.external.recording import ProbedLoop, checked_floor
+from normlab.model.foreign.blocks import BlockChoice
 from normlab.probe.measuring import checked_statistics
 from normlab.probe.statistic import Statistic
 

@@ -46,6 +46,12 @@ def first_rows(batch_size: int) -> slice:
     return slice(-(-batch_size // 4))
 
 
+def sampled_rows(filled: Tensor) -> Tensor:
+    """The first quarter of a batch. If none of those rows is `filled`, being all padding, the first that are."""
+    quarter = first_rows(len(filled))
+    return (~(filled | filled[quarter].any())).to(torch.uint8).argsort(stable=True)[quarter]
+
+
 def sampled_queries(length: int) -> slice:
     return slice(None, None, -(-length // MOST_QUERIES))
 

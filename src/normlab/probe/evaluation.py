@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.model.layout import Layout
+from normlab.model.passes import Traceless
 from normlab.model.stream import Context, Flow, Stream, shapes
 from normlab.probe.activations import wide, without_padding
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.norms import norms, scaled_norm
-from normlab.probe.passes import Traceless
 
 # With this many targets, the cost of dropping a quiet layer has a standard error of about 0.001 nats.
 _LEAST_TARGETS, _LEAST_ROWS = 1024, 16

@@ -14,11 +14,11 @@ from normlab.model.attention import AttentionBranch
 from normlab.model.attentions.base import Attention
 from normlab.model.layout import BlockLayout, Layout
 from normlab.model.norms.none import NoNorm
+from normlab.model.passes import Traceless, outermost_norms
 from normlab.model.stream import Flow, Stream
 from normlab.probe.activations import Stacked, first_rows, relative_change, rms, sampled_queries, wide
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.measuring import Statistics
-from normlab.probe.passes import Traceless, outermost_norms
 from normlab.probe.recorded import Recorded, recorders
 from normlab.probe.streams import kernel_sees_all
 from normlab.probe.tensors import Columns

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from normlab.config import Config
 from normlab.errors import ConfigError
+from normlab.model.passes import forked_generators
 from normlab.model.site import instantiate
 from normlab.probe.layers import AttentionLayers, ForwardLayers, Layers
 from normlab.probe.notes import Notes, describe, lacking
-from normlab.probe.passes import forked_generators
 from normlab.probe.statistic import Statistic, Values, When
 from normlab.probe.statistics import DEFAULTS
 from normlab.probe.tensors import Columns

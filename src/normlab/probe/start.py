@@ -13,12 +13,12 @@ from normlab.config import Config
 from normlab.config.method import OptimizerTraits
 from normlab.model.init import derived_seed
 from normlab.model.layout import BlockLayout, Layout
+from normlab.model.passes import Traceless
 from normlab.optim.groups import groups
 from normlab.probe.activations import first_rows, rms
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.layers import ForwardLayers
 from normlab.probe.norms import norms, scaled_norm
-from normlab.probe.passes import Traceless
 from normlab.probe.ranks import Ranks
 from normlab.probe.statistics.stream import token_similarity
 from normlab.probe.tensors import any_norms

@@ -1,1 +1,1 @@
-"""Users' files as text and as tables. Texts, logs and YAML are all read through here."""
+"""Users' files as text and as tables. Texts, logs and YAML are all read through here, and the Hub is asked here."""

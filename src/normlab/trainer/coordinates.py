@@ -12,8 +12,8 @@ from normlab.data import Batches, load_corpus
 from normlab.errors import Refused
 from normlab.model import factory
 from normlab.model.layout import Layout
+from normlab.model.passes import Traceless
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.passes import Traceless
 from normlab.runs.labels import ALTERED, alterations
 from normlab.trainer import machine
 from normlab.trainer.limits import check_memory

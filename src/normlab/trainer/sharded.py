@@ -26,9 +26,9 @@ from torch.utils._pytree import tree_map, tree_map_only
 from normlab.config import Config
 from normlab.errors import Refused
 from normlab.model.layout import Layout, Matrix
+from normlab.model.passes import Traceless
 from normlab.optim.buffers import State
 from normlab.optim.shards import Shard, rows_of, sharded_form
-from normlab.probe.passes import Traceless
 from normlab.probe.ranks import Ranks
 from normlab.trainer import machine, sharded_checkpoints
 from normlab.trainer.replicated import Replicated

@@ -12,12 +12,12 @@ from normlab.data import IGNORE, Batch
 from normlab.kernels.swap import accelerate
 from normlab.model.init import derived_seed
 from normlab.model.layout import Layout
+from normlab.model.passes import Traceless
 from normlab.optim.clipping import GUARDS
 from normlab.optim.qk_clip import QKClip
 from normlab.optim.schedules import learning_rate
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.measuring import statistics_of
-from normlab.probe.passes import Traceless
 from normlab.probe.ranks import Ranks
 from normlab.probe.recorder import Measured, Recorder
 from normlab.probe.sink import Sink

@@ -8,7 +8,7 @@ from torch import nn
 
 from normlab.model.block import Block
 from normlab.model.layout import BlockLayout, BranchLayout, Layout, Matrix
-from normlab.probe.passes import outermost_norms
+from normlab.model.passes import outermost_norms
 
 _ATTENTION = re.compile(r"attn|attention", re.IGNORECASE)
 _ATTENTION_ROLES = {

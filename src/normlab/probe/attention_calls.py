@@ -12,8 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from normlab.external.padding import sampled_rows
-from normlab.probe.activations import sampled_queries, wide
+from normlab.probe.activations import sampled_queries, sampled_rows, wide
 from normlab.probe.tensors import Columns
 
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
