@@ -57,6 +57,8 @@ class OptimizerTraits(Section):
     """Its class takes `fused=True`, and then skips a step by a flag on the device, as torch.optim.AdamW does."""
     matrices_only: bool = False
     """It takes the blocks' matrices, and AdamW takes the other parameters."""
+    group_keys: dict[str, Any] = Field(default_factory=dict)
+    """What its class wants to find in each parameter group, such as `use_muon`."""
     update: Literal["sign", "orthogonal", "gradient", "relative"] | None = None
     """What sets the size of its steps, which a parametrisation must know."""
     rate_scale: Annotated[float, Field(gt=0)] = 1.0

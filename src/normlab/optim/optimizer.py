@@ -1,6 +1,7 @@
 """The run's torch.optim optimiser, over the groups that the parameters' roles give."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -74,11 +75,19 @@ class Optimizer:
         for part in self._parts:
             part.step(lr)
 
+    @property
+    def has_modes(self) -> bool:
+        return self._chosen.modes is not None
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        """Inside, the model has the weights that are evaluated and kept, such as a schedule-free average."""
+        return self._chosen.evaluating()
+
     def state(self) -> dict[str, State]:
         """By parameter name. The tensors are views of the live ones."""
         return {name: own for part in self._parts for name, own in part.state().items()}
 
     def restore(self, saved: Mapping[str, State]) -> None:
-        """Takes the state but not the settings, which a branch may have changed."""
+        """Call it after the model's weights are loaded. The settings stay, as a branch may have changed them."""
         for part in self._parts:
             part.restore(saved)

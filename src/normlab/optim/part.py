@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import torch
 
@@ -16,6 +17,16 @@ from normlab.optim.shards import Shards, sharded_form
 
 # Not the name of a parameter.
 _SHARED = ""
+_TRAINING_WEIGHTS = "training_weights"
+
+
+@runtime_checkable
+class WithModes(Protocol):
+    """It takes gradients at one point and is evaluated at another, as schedule-free optimisers are."""
+
+    def train(self) -> None: ...
+
+    def eval(self) -> None: ...
 
 
 class Part:
@@ -25,7 +36,9 @@ class Part:
         self.groups, self.is_adam = own, fallback or traits.adam
         self.buffers = [_buffer(group, "flat" if fallback else traits.packing, shards) for group in own]
         self.is_fused = fallback or traits.fused
-        params: list[dict[str, Any]] = [{"params": list(buffer.tensors.values())} for buffer in self.buffers]
+        self._tensors = [tensor for buffer in self.buffers for tensor in buffer.tensors.values()]
+        keys = {} if fallback else traits.group_keys
+        params = [keys | {"params": list(buffer.tensors.values())} for buffer in self.buffers]
         settings: dict[str, Any] = {"lr": config.lr}
         if self.is_adam:
             settings |= {"betas": (config.beta1, config.beta2), "eps": config.adam_eps}
@@ -44,17 +57,37 @@ class Part:
             live["weight_decay"] = decay * group.role.decays * group.scaling.weight_decay
             if self.is_adam:
                 live["eps"] *= group.scaling.eps
+        self.modes = self.optimizer if isinstance(self.optimizer, WithModes) else None
+        if self.modes:
+            self.modes.train()
         self._as_built = copy.deepcopy(self._settings())
 
     def step(self, lr: float) -> None:
         for group, live in zip(self.groups, self.optimizer.param_groups, strict=True):
             live["lr"] = lr * group.scaling.lr
         self.optimizer.step()
-        for buffer in self.buffers:
-            buffer.reattach()
+        self._reattach()
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        if not self.modes:
+            yield
+            return
+        weights = [tensor.detach().clone() for tensor in self._tensors]
+        self.modes.eval()
+        self._reattach()
+        try:
+            yield
+        finally:
+            self.modes.train()
+            self._reattach()
+            # The way there and back rounds, and a run must not depend on how often it is evaluated or saved.
+            torch._foreach_copy_([tensor.detach() for tensor in self._tensors], weights)
 
     def state(self) -> dict[str, State]:
-        states = self.optimizer.state
+        states: dict[Any, Any] = dict(self.optimizer.state)
+        if self.modes:
+            states |= {one: states.get(one, {}) | {_TRAINING_WEIGHTS: one.detach()} for one in self._tensors}
         found = {name: own for buffer in self.buffers for name, own in buffer.split_state(states).items()}
         # Some optimisers count their steps or adapt their rate outside the parameters' state.
         moved = [
@@ -66,14 +99,21 @@ class Part:
 
     def restore(self, saved: Mapping[str, State]) -> None:
         states: dict[Any, Any] = dict(
-            enumerate(s for buffer in self.buffers for s in buffer.join_state(saved))
+            enumerate(dict(s) for buffer in self.buffers for s in buffer.join_state(saved))
         )
+        for tensor, state in zip(self._tensors, states.values(), strict=True):
+            if _TRAINING_WEIGHTS in state:
+                tensor.detach().copy_(state.pop(_TRAINING_WEIGHTS))
         built = self.optimizer.state_dict()
         if _SHARED in saved and not self.is_fused:
             states |= saved[_SHARED]["state"]
             for live, moved in zip(built["param_groups"], saved[_SHARED]["groups"], strict=True):
                 live.update(moved)
         self.optimizer.load_state_dict(built | {"state": states})
+
+    def _reattach(self) -> None:
+        for buffer in self.buffers:
+            buffer.reattach()
 
     def _settings(self) -> list[dict[str, Any]]:
         return [
@@ -92,7 +132,8 @@ def _buffer(group: ParameterGroup, packing: Literal["flat", "stacked"] | None, s
 
 def _build(config: Config, params: list[dict[str, Any]], settings: dict[str, Any]) -> torch.optim.Optimizer:
     method, label = config.optimizer, f"optimizer={config.optimizer.name}"
-    if taken := [key for key in (*settings, "weight_decay") if key in method.params]:
+    given = method.params | method.about.optimizer.group_keys
+    if taken := [key for key in (*settings, "weight_decay") if key in given]:
         raise ConfigError(f"{label}: normlab's own settings give {taken[0]}. Remove it from the YAML.")
     try:
         optimizer = instantiate(method, torch.optim.Optimizer, params, **settings)
@@ -101,6 +142,7 @@ def _build(config: Config, params: list[dict[str, Any]], settings: dict[str, Any
     closure = inspect.signature(optimizer.step).parameters.get("closure")
     if closure and closure.default is closure.empty:
         raise Refused(f"{label} needs a closure to evaluate the loss again, and normlab gives it none.")
-    if config.weight_decay and not config.independent_decay and "weight_decay" not in optimizer.defaults:
+    decays = "weight_decay" in optimizer.param_groups[0]
+    if config.weight_decay and not config.independent_decay and not decays:
         raise Refused(f"{label} has no weight decay. Add weight_decay=0, or independent_decay=true.")
     return optimizer

@@ -21,6 +21,7 @@ class Evaluator:
         self._recorder, self._measuring = stepper.recorder, stepper.weights.measuring
         self._guard, layout = stepper.recorder.sink.notes.guard, stepper.recorder.layout
         self._logits, self._set_progress = layout.logits, stepper.set_progress
+        self._evaluating = stepper.optimizer.evaluating
         self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
         self._probes = None
         if self._config.probe.every and layout.stages is not None:
@@ -30,7 +31,7 @@ class Evaluator:
     def record(self, step: int, last: bool) -> None:
         self._set_progress(step)
         self._model.eval()
-        with self._measuring():
+        with self._evaluating(), self._measuring():
             measured = {"val_loss": self._loss()}
             if self._probes is not None:
                 with self._guard(lacking("the model update and the logit lens")):

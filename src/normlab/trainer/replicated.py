@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from normlab.config import Config
 from normlab.model.layout import Layout
@@ -70,7 +71,11 @@ class Replicated:
 
     def state(self) -> State:
         """For a checkpoint. The tensors are views of the live ones."""
-        return {"model": self.model.state_dict(), "optimizer": self.optimizer.state()}
+        with self.optimizer.evaluating():
+            weights = self.model.state_dict()
+            if self.optimizer.has_modes:
+                weights = tree_map_only(torch.Tensor, torch.clone, weights)
+        return {"model": weights, "optimizer": self.optimizer.state()}
 
     def save_shards(self, path: Path | None, state: State) -> State:
         """Writes what only this rank has, and returns what is left for the file. The first rank knows its path."""
