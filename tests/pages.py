@@ -1,13 +1,22 @@
-"""A small sweep with something for every section of the dashboard, and ways to read a page in a browser."""
+"""A made-up sweep with something for every section of the dashboard, a trained one, and ways to read a page."""
 
-from urllib.parse import urlencode
+import itertools
+import re
+import signal
+from contextlib import contextmanager, suppress
+from urllib.parse import unquote, urlencode
 
 import numpy as np
 
+from normlab.cli.main import main
 from normlab.report import write_report
 from normlab.runs import RunWriter
 from synthetic import make_run
 
+TRAINED = [
+    *("recipe=classic", "steps=120", "width=32", "seq_len=32", "batch_size=8", "eval.tokens=1024"),
+    *("judge.margin=0.03", "logger=none", "threads=1"),
+]
 STEPS = 600
 NAMES = {"pre": "Pre-LN", "post": "Post-LN"}
 # By placement, depth, lr and seed.
@@ -39,6 +48,11 @@ class Tab:
         self.page.goto(address)
         self.page.wait_for_selector("body[data-ready]")
 
+    def lend(self):
+        yield self.page
+        troubles, self.troubles[:] = list(self.troubles), []
+        assert troubles == []
+
 
 def report(folder):
     return write_report([folder], folder / "report.html")
@@ -64,6 +78,39 @@ def write_sweep(folder):
                 guards = np.stack([at == 333, np.where(at == 50, 0.5, 1), at == 0, at / 2], 1)
                 writer.append("own", ["spike_skipped", "zclip_factor", "qk_clipped_heads", "acc"], at, guards)
                 writer.append("gates", ["gate <b>"], [1, STEPS], [[[1], [np.nan]], [[3], [np.nan]]])
+    report(folder)
+    return folder
+
+
+@contextmanager
+def at_step(step, action):
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    steps = itertools.count(1)
+    with register_optimizer_step_post_hook(lambda *_: action() if next(steps) == step else None):
+        yield
+
+
+def train_sweep(folder):
+    """Real runs with every ending. They are too short to beat the floor by the usual margin."""
+
+    def train(*settings):
+        return main(["train", *TRAINED, *settings, f"out={folder}"])
+
+    for settings in itertools.product(
+        ("placement=pre", "placement=post"),
+        ("depth=2", "depth=6"),
+        ("lr=0.01", "lr=0.1"),
+        ("seed=0", "seed=1"),
+    ):
+        # Deep Post-LN collapses, and this leaves one of its seeds undecided all the same.
+        is_spared = {"placement=post", "depth=6", "seed=0"} < set(settings)
+        assert train(*settings, *["judge.dead_ratio=1e300"] * is_spared) == 0
+    assert train("depth=2", "lr=1000") == 0
+    with at_step(25, lambda: 1 / 0), suppress(ZeroDivisionError):
+        train("depth=2", "lr=0.01", "seed=2")
+    with at_step(35, lambda: signal.raise_signal(signal.SIGTERM)):
+        train("depth=2", "lr=0.01", "seed=3")
     report(folder)
     return folder
 
@@ -100,6 +147,23 @@ def top_of(page, selector):
 def apply_filter(page, text, count):
     page.fill("#filter", text)
     page.wait_for_selector(f"#count:text-is('{count}')")
+
+
+def is_on_screen(page, selector):
+    box, size = page.locator(selector).first.bounding_box(), page.viewport_size
+    return 0 <= box["y"] <= size["height"] - box["height"] and 0 <= box["x"] <= size["width"] - box["width"]
+
+
+def picture_words(page, host):
+    """The text of what the camera would save."""
+    plot = page.locator(f"{host} .js-plotly-plot").first
+    svg = plot.evaluate("""plot => new Promise(done => {
+        const download = Plotly.downloadImage;
+        Plotly.downloadImage = picture => done(Plotly.toImage(picture, {format: "svg"}));
+        plot.querySelector("[data-title='Download plot as a PNG']").click();
+        Plotly.downloadImage = download;
+    })""")
+    return " ".join(re.findall(r">([^<]+)<", unquote(svg)))
 
 
 def zoom_in(page, host):

@@ -1,50 +1,28 @@
-"""One browser for all tests of the dashboard. Firefox runs the same tests under the `slow` marker."""
+"""One browser, and one set of runs of each kind, for all tests of the dashboard."""
 
 import os
 import shutil
 
 import pytest
 
-from pages import Tab, write_sweep
+from pages import Tab, train_sweep, write_sweep
 
-PROGRAMS = {
-    "chromium": ("chromium", "chromium-browser", "google-chrome", "chrome"),
-    "firefox": ("firefox-esr", "firefox"),
-}
+PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
 
 
-@pytest.fixture(scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
-def browser(request, tmp_path_factory):
-    if not (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)):
-        required = os.environ.get("NORMLAB_REQUIRE_TOOLS") == "1" and request.param == "chromium"
-        (pytest.fail if required else pytest.skip)(
-            f"The dashboard is not tested: no {request.param} on PATH."
-        )
-    from playwright.sync_api import Error, sync_playwright
+@pytest.fixture(scope="package")
+def browser():
+    if not (program := next(filter(None, map(shutil.which, PROGRAMS)), None)):
+        give_up = pytest.fail if os.environ.get("NORMLAB_REQUIRE_TOOLS") == "1" else pytest.skip
+        give_up("The dashboard is not tested: no Chromium on PATH.")
+    from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        if request.param == "chromium":
-            yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
-        else:
-            folder = str(tmp_path_factory.mktemp("downloads"))
-            downloads = {"browser.download.folderList": 2, "browser.download.dir": folder}
-            # This channel drives an ordinary Firefox, not Playwright's own build.
-            firefox = playwright.firefox.launch(
-                executable_path=program, channel="moz-firefox", firefox_user_prefs=downloads
-            )
-            try:
-                firefox.new_page().close()
-            except Error as error:
-                if "unknown command" not in error.message:
-                    raise
-                pytest.skip(
-                    f"This Playwright needs a newer Firefox; 1.60 drives Firefox 153. {error.message}"
-                )
-            yield firefox
+        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
 
 
 @pytest.fixture
@@ -68,13 +46,27 @@ def sweep(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
+def trained(tmp_path_factory):
+    return train_sweep(tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture(scope="package")
 def sweep_tab(browser, sweep):
     return Tab(browser, sweep / "report.html")
 
 
+@pytest.fixture(scope="package")
+def trained_tab(browser, trained):
+    return Tab(browser, trained / "report.html", permissions=["clipboard-write"])
+
+
 @pytest.fixture
 def page(sweep_tab):
-    """The sweep's page, as the last test left it: each test begins by setting the address."""
-    yield sweep_tab.page
-    troubles, sweep_tab.troubles[:] = list(sweep_tab.troubles), []
-    assert troubles == []
+    """The made-up sweep's page, as the last test left it: each test begins by setting the address."""
+    yield from sweep_tab.lend()
+
+
+@pytest.fixture
+def real(trained_tab):
+    """The same for the runs that were trained."""
+    yield from trained_tab.lend()

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 from PIL import Image
 from scipy import stats
 
@@ -16,6 +17,7 @@ from normlab.report import figures
 from normlab.report.export import export
 from normlab.report.palette import colour_of
 from normlab.runs import Run, RunWriter
+from normlab.runs.grids import ZERO
 from synthetic import make_run
 
 HOSTILE = r"=1+1 $\frac{ 50% a_b & #深"
@@ -244,3 +246,18 @@ def test_letters_that_no_font_has_give_one_warning(tmp_path):
     plot.figure.axes[0].set_title("café µP")
     with warnings.catch_warnings(action="error"):
         plot.save(tmp_path / "loss", ["pdf"])
+
+
+def test_a_figure_marks_zeros_notes_a_cut_axis_and_lists_only_the_lines_that_it_draws(tmp_path):
+    def break_down(metrics, layers):
+        metrics[10:, 0], layers[10:, 0] = 1e12, 0
+
+    make_run(tmp_path / "a", placement="pre", depth=2)
+    make_run(tmp_path / "b", "diverged", break_down, placement="post", depth=4)
+    runs = load_runs(tmp_path)
+    note = figures.over_time(runs).figure.get_supxlabel()
+    assert "The axis is cut; values reach 1e+12." in note.replace("\n", " ")
+    assert "on the bottom edge: exactly 0" in legend_of(figures.against_depth(runs))
+    assert not any("pre" in text for text in legend_of(figures.over_time(runs, "stream_rms", layer=3)))
+    (mesh,) = figures.heat_maps(runs[1:]).figure.axes[0].collections
+    assert to_hex(mesh.to_rgba(mesh.get_array())[0, -1]) == ZERO

@@ -34,14 +34,14 @@ def test_a_reload_and_a_copied_address_give_the_same_view(page, show):
     apply_filter(page, "post depth=6", "2 of 7 drawn")
     page.uncheck("[aria-label='Draw placement=post  depth=6  lr=0.001  seed=0']")
     page.click("#runs th button:text('Validation loss')")
-    page.click("#table-0")
+    page.click("#table-groups")
     page.select_option("#loss-curve", "gap")
     page.select_option("#statistic", "stream_rms")
     page.fill("#step", "7")
     zoom = zoom_in(page, "#loss-panels")
     page.click("nav a[href='#heat']")
     view, top = page.evaluate(VIEW), top_of(page, "#heat")
-    assert 0 < zoom[0] < zoom[1] < 300 and 0 < top < 120 and "table-0" in view["open"]
+    assert 0 < zoom[0] < zoom[1] < 300 and 0 < top < 120 and "table-groups" in view["open"]
 
     copy = show(page.url)
     assert (copy.evaluate(VIEW), top_of(copy, "#heat")) == (view, pytest.approx(top, abs=2))
@@ -79,7 +79,7 @@ def test_every_section_follows_the_filter_or_says_what_it_covers(page):
     assert texts(page, "#map-grid th[scope=row]") == ["Post-LNdepth=6"]
     assert layout(page, "#frontier")["yaxis"]["ticktext"] == ["Post-LN, depth=6, seed=0"]
     assert len(plots(page, "#heat")) == len(texts(page, "#run-list > details")) == 2
-    assert page.text_content("#frontier-covers") == ""
+    assert "left out" not in page.text_content("#frontier")
 
     go(page, filter="seed=1")
     assert "also count 1 run that you left out" in page.text_content("#comparisons")
@@ -93,7 +93,7 @@ def test_a_cell_narrows_every_section_and_can_be_cleared_once_it_is_filtered_awa
     page.mouse.click(box["x"] + 10, box["y"] + 10)
     assert top_of(page, "#map") == pytest.approx(top, abs=1)
     assert texts(page, "#sentences li")[0].endswith("lr=0.01 placement=post: 1 stalled.")
-    assert len(texts(page, "#runs tbody tr")) == len(texts(page, "#rows-0 tbody tr")) == 1
+    assert len(texts(page, "#runs tbody tr")) == len(texts(page, "#rows-groups tbody tr")) == 1
     assert "also count 1 run that you left out" in page.text_content("#frontier")
     assert "keeps all 5 runs" in page.text_content("#map")
 
@@ -175,7 +175,7 @@ def watching(folder, every):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
-def test_a_watched_page_keeps_zoom_and_typing_and_says_when_the_watcher_has_ended(tmp_path, show):
+def test_a_watched_page_keeps_zoom_and_typing_and_says_when_the_watcher_ends_and_restarts(tmp_path, show):
     with watching(tmp_path, "0.5") as watcher:
         page = show(tmp_path / "report.html")
         assert "No runs yet" in page.text_content("#runs")
@@ -193,6 +193,9 @@ def test_a_watched_page_keeps_zoom_and_typing_and_says_when_the_watcher_has_ende
         watcher.send_signal(signal.SIGINT)
         assert watcher.wait(60) == 0
         page.wait_for_selector("#watcher:has-text('The watcher has ended')")
+    with watching(tmp_path, "0.5"):
+        page.wait_for_selector("#watcher:empty", state="attached")
+        assert "updates every 0.5 s" in page.text_content("#watched")
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ def test_interventions_are_marked_and_a_users_own_columns_are_offered(page, swee
     assert page.text_content("#heat .definition b") == "gate <b>"
 
 
-def test_a_saved_picture_has_title_step_and_legend_and_the_toolbar_hides_no_data(page, browser):
+def test_a_saved_picture_has_title_step_and_legend_and_the_toolbar_hides_no_data(page):
     go(page, "depth", filter="depth=2", step=1)
     page.evaluate(SPY)
     plot = page.locator("#depth-first-panels .js-plotly-plot")
@@ -104,15 +104,11 @@ def test_a_saved_picture_has_title_step_and_legend_and_the_toolbar_hides_no_data
     toolbar, area = (plot.locator(part).first.bounding_box() for part in (".modebar", ".nsewdrag"))
     assert toolbar["y"] + toolbar["height"] <= area["y"]
     camera = plot.locator("[data-title='Download plot as a PNG']")
-    if browser.browser_type.name == "firefox":
-        # An ordinary Firefox saves the file, but does not tell Playwright.
+    with page.expect_download() as download:
         camera.click()
-    else:
-        with page.expect_download() as download:
-            camera.click()
-        assert download.value.suggested_filename == "block_gradient_against_depth.png"
-        with Image.open(download.value.path()) as picture:
-            assert picture.width == 1920 and np.asarray(picture).std() > 5
+    assert download.value.suggested_filename == "block_gradient_against_depth.png"
+    with Image.open(download.value.path()) as picture:
+        assert picture.width == 1920 and np.asarray(picture).std() > 5
     drawn = page.evaluate("async () => decodeURIComponent(await Plotly.toImage(picture, {format: 'svg'}))")
     words = re.findall(r">([^<]+)</text>", drawn)
     assert {"Block gradient against depth · step 1 · runs with depth=2", "Pre-LN", "Post-LN"} <= set(words), (
@@ -120,10 +116,7 @@ def test_a_saved_picture_has_title_step_and_legend_and_the_toolbar_hides_no_data
     )
 
 
-def test_the_page_follows_the_dark_theme(page, browser):
-    if browser.browser_type.name == "firefox":
-        pytest.skip("Playwright cannot change an ordinary Firefox's theme.")
-
+def test_the_page_follows_the_dark_theme(page):
     def brightness():
         shots = (page.locator(part).screenshot() for part in ("nav", "#loss-panels"))
         return [np.asarray(Image.open(io.BytesIO(shot)).convert("L")).mean() for shot in shots]
@@ -139,20 +132,18 @@ def test_the_page_follows_the_dark_theme(page, browser):
     assert max(dark) < 50
 
 
-def test_a_phone_can_read_the_page_and_scroll_it_over_a_plot(sweep, show, browser):
-    is_chromium = browser.browser_type.name == "chromium"
+def test_a_phone_can_read_the_page_and_scroll_it_over_a_plot(sweep, show):
     address = f"{(sweep / 'report.html').as_uri()}#curves?filter=post+depth%3D6"
-    page = show(address, viewport={"width": 390, "height": 800}, has_touch=is_chromium)
+    page = show(address, viewport={"width": 390, "height": 800}, has_touch=True)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("#map-grid th[scope=row] span").first.bounding_box()["height"] < 25
     assert page.locator("#frontier .nsewdrag").bounding_box()["width"] > 300
-    if is_chromium:
-        box, top = page.locator("#loss-panels .nsewdrag").bounding_box(), top_of(page, "#curves")
-        touch = page.context.new_cdp_session(page)
-        for kind, lift in [("touchStart", 0), ("touchMove", 50), ("touchMove", 120), ("touchEnd", None)]:
-            points = [] if lift is None else [{"x": box["x"] + 100, "y": box["y"] + 150 - lift}]
-            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-        page.wait_for_function(
-            "top => document.querySelector('#curves').getBoundingClientRect().top < top - 50", arg=top
-        )
-        assert page.locator("#clear-zoom").count() == 0
+    box, top = page.locator("#loss-panels .nsewdrag").bounding_box(), top_of(page, "#curves")
+    touch = page.context.new_cdp_session(page)
+    for kind, lift in [("touchStart", 0), ("touchMove", 50), ("touchMove", 120), ("touchEnd", None)]:
+        points = [] if lift is None else [{"x": box["x"] + 100, "y": box["y"] + 150 - lift}]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    page.wait_for_function(
+        "top => document.querySelector('#curves').getBoundingClientRect().top < top - 50", arg=top
+    )
+    assert page.locator("#clear-zoom").count() == 0

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from normlab.comparisons.groups import RECOVERED, shown_ending
+from normlab.comparisons.groups import RECOVERED, ending, shown_ending
 from normlab.config import meaning_of
 from normlab.judge.collapse import collapsed
 from normlab.judge.record import number, thresholds_of
@@ -55,12 +55,15 @@ class Bracket:
     def describe(self) -> str:
         if self.learned is None and self.collapsed is None:
             return "no rate learned, and none collapsed"
+        collapses = f"collapses at {self.collapsed or 0:.3g}" + " in an undecided run" * any(
+            run.config["lr"] == self.collapsed and ending(run) == "undecided" for run in self.runs
+        )
         if self.learned is None:
-            return f"no rate learned; collapses at {self.collapsed:.3g}"
+            return f"no rate learned; {collapses}"
         learns = f"learns at {self.learned:.3g}" + " after a blow-up" * self.blew_up
         if self.collapsed is None:
             return f"{learns}; no higher rate collapsed"
-        return f"{learns}, collapses at {self.collapsed:.3g}"
+        return f"{learns}, {collapses}"
 
 
 def brackets(runs: Iterable[Run]) -> list[Bracket]:

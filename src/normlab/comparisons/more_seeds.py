@@ -19,7 +19,12 @@ FIRST_SEEDS = 3
 
 def seeds_for_an_interval(one: Difference) -> int | None:
     """How many each side needs for a first interval. None if the difference has one, or needs none."""
-    if not one.delta or one.delta.half_width is not None or not one.verdict.startswith(NOT_APART):
+    return seeds_lacking(one) if one.verdict.startswith(NOT_APART) else None
+
+
+def seeds_lacking(one: Difference) -> int | None:
+    """The same, whether or not the outcomes already differ."""
+    if not one.delta or one.delta.half_width is not None:
         return None
     return FIRST_SEEDS - (0 if one.group.chose_rate or one.against.chose_rate else one.delta.n)
 

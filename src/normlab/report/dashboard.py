@@ -12,6 +12,7 @@ import jinja2
 from normlab.errors import ConfigError, NormlabError, RunError
 from normlab.judge.formatting import count
 from normlab.judge.loading import survey
+from normlab.report.answers import AblationAnswer, read_ablation
 from normlab.report.payload import payload
 from normlab.report.run_data import RunData, rows_for
 from normlab.report.run_set import RunSet
@@ -23,8 +24,8 @@ from normlab.runs.private import shareable
 
 # They share one scope, in this order.
 _SCRIPTS = (
-    *("helpers", "data", "state", "filter", "styles", "plots", "picture", "summary", "table", "map"),
-    *("curves", "depth", "heat", "sweeps", "frontier", "details", "watch", "main"),
+    *("helpers", "data", "state", "filter", "styles", "axes", "plots", "picture", "summary", "answers"),
+    *("table", "map", "curves", "depth", "heat", "sweeps", "frontier", "details", "watch", "main"),
 )
 
 
@@ -51,6 +52,7 @@ class Dashboard:
         self.skipped: list[str] = []
         self._data: dict[Run, RunData] = {}
         self._known: dict[Hashable, RunData] = {}
+        self._ablations: dict[str, AblationAnswer] = {}
         self.refresh()
 
     def refresh(self) -> bool:
@@ -67,9 +69,21 @@ class Dashboard:
             except Exception as error:
                 # A folder may hold anything, or change under our hands. It must not cost the page.
                 skipped.append(f"{run.path} cannot be read: {type(error).__name__}: {error}")
-        changed = known.keys() != self._known.keys() or skipped != self.skipped
-        self.skipped, self._known = skipped, known
+        ablations = self._read_ablations(skipped)
+        changed = (known.keys(), skipped, ablations) != (self._known.keys(), self.skipped, self._ablations)
+        self.skipped, self._known, self._ablations = skipped, known, ablations
         return changed
+
+    def _read_ablations(self, skipped: list[str]) -> dict[str, AblationAnswer]:
+        """By their folder's name. `normlab ablate` puts that folder beside its runs."""
+        ablations, homes = {}, {run.path.parent for run in self.runs if not run.is_log}
+        for path in sorted(path for home in homes for path in home.glob("*/verdict.json")):
+            if any(path.resolve().is_relative_to(folder.resolve()) for folder in self.folders):
+                try:
+                    ablations[path.parent.name] = read_ablation(path)
+                except (OSError, ValueError, LookupError, TypeError) as error:
+                    skipped.append(f"{path} cannot be read: {type(error).__name__}: {error}")
+        return ablations
 
     def write(self, output: Path, watcher: Watcher | None = None) -> Path:
         """A watched page may have no runs yet."""
@@ -117,7 +131,7 @@ class Dashboard:
             handover=_asset("handover.js"),
             script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
             plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-            **payload(run_set, self._data, text),
+            **payload(run_set, self._data, text, self._ablations),
         )
 
 

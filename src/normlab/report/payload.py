@@ -3,25 +3,32 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import combinations_with_replacement
 from typing import Any
 
+from normlab.comparisons import Difference
 from normlab.judge.formatting import printable
 from normlab.report import palette, traces
+from normlab.report.answers import AblationAnswer, answer
 from normlab.report.findings import STATISTICS
 from normlab.report.packing import Numbers, packed_json
 from normlab.report.points import Cell, Point, bands, loss_points
 from normlab.report.run_data import RunData
 from normlab.report.run_set import Entry, RunSet
-from normlab.report.summary import describe_loss, outcome_counts
-from normlab.report.tables import comparison_tables
+from normlab.report.summary import outcome_counts, ranking
+from normlab.report.tables import named_tables
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS, Column
 from normlab.runs.grids import HEAT, NOT_FINITE, ZERO
 
 
-def payload(run_set: RunSet, run_data: Mapping[Run, RunData], text: dict[str, list[str]]) -> dict[str, str]:
+def payload(
+    run_set: RunSet,
+    run_data: Mapping[Run, RunData],
+    text: dict[str, list[str]],
+    ablations: Mapping[str, AblationAnswer],
+) -> dict[str, str]:
     numbers, entries, comparison = Numbers(), run_set.entries, run_set.comparison
     index, ids = {entry.run: at for at, entry in enumerate(entries)}, _ids(entries)
     curves = {name for data in run_data.values() for name in data.curves}
@@ -56,23 +63,22 @@ def payload(run_set: RunSet, run_data: Mapping[Run, RunData], text: dict[str, li
         },
         "interventions": {name: meaning for name, (meaning, _) in traces.INTERVENTIONS.items()},
         "findingStatistics": STATISTICS,
-        "groups": [
-            {
-                "runs": [index[run] for run in group.runs],
-                "rank": group.capped_loss if group.losses else None,
-                "text": f"{group.label}: {describe_loss(run_set, group)}",
-            }
-            for group in comparison.groups
+        "ranking": [
+            {"runs": [index[run] for run in group.runs], "text": words} for group, words in ranking(run_set)
         ],
+        "differences": [_difference(run_set, one, index) for one in comparison.differences],
+        "ablations": [{"id": _short(name), **asdict(one)} for name, one in ablations.items()],
         "tables": [
             {
+                "name": name,
                 "title": table.title,
                 "header": table.header,
                 "rows": table.rows,
                 "bold": sorted(table.bold),
                 "runs": [[index[run] for run in runs] for runs in table.runs],
             }
-            for table in (comparison_tables(comparison, run_set.names) if adds_to_the_runs else [])
+            for name, table in named_tables(comparison, run_set.names).items()
+            if adds_to_the_runs or name == "differences"
         ],
         "frontier": [
             {
@@ -100,7 +106,16 @@ def _ids(entries: list[Entry]) -> dict[Entry, str]:
     """Short names for the address, which hold when runs are added or their folder is moved."""
     uses = Counter(entry.run.name for entry in entries)
     names = {one: one.run.name if uses[one.run.name] == 1 else str(one.run.path) for one in entries}
-    return {entry: hashlib.sha256(ascii(name).encode()).hexdigest()[:8] for entry, name in names.items()}
+    return {entry: _short(name) for entry, name in names.items()}
+
+
+def _short(name: str) -> str:
+    return hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
+
+
+def _difference(run_set: RunSet, one: Difference, index: Mapping[Run, int]) -> dict[str, Any]:
+    runs = [index[run] for side in (one.group, one.against) for run in side.runs]
+    return {**asdict(answer(one, run_set.names)), "isApart": one.is_apart, "runs": runs}
 
 
 def _point(point: Point, index: Mapping[Run, int]) -> dict[str, Any]:
@@ -160,6 +175,7 @@ def _run(run_set: RunSet, entry: Entry, data: RunData, numbers: Numbers) -> dict
     return {
         **data.facts,
         "label": entry.label,
+        "logName": entry.log_name,
         "group": entry.describe(run_set.swept),
         "settings": list(entry.settings.values()),
         "colour": entry.colour,

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.comparisons import Group, Interval, ending
+from normlab.comparisons import Group, Interval
 from normlab.comparisons.groups import RECOVERED
 from normlab.comparisons.rates import RATE
 from normlab.report.run_set import Entry, RunSet
@@ -123,7 +123,7 @@ def _band(curves: dict[Entry, Trace]) -> Band:
     middle, low, high = table = np.full((3, len(curves), len(steps)), np.nan)
     for seed, (entry, curve) in enumerate(curves.items()):
         table[:, seed, np.searchsorted(steps, curve.steps)] = curve.middle, curve.low, curve.high
-        if ending(entry.run) in ("diverged", "stalled", "crashed"):
+        if entry.ending in ("diverged", "stalled"):
             # A seed that died keeps its last value, or the line would jump to the survivors' and flatter the method.
             middle[seed, steps > curve.steps[-1]] = curve.middle[-1]
     pooled = Trace(steps, np.nanmedian(middle, 0), np.nanmin(low, 0), np.nanmax(high, 0), curve.window)

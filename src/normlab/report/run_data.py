@@ -13,7 +13,7 @@ from normlab.judge.settings import own_overrides
 from normlab.report import traces
 from normlab.report.findings import STATISTICS, ShownFinding, findings_of
 from normlab.report.packing import rounded
-from normlab.report.summary import why_undecided
+from normlab.report.summary import has_collapsed, why_undecided
 from normlab.report.traces import GAP, Marks, Trace
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
@@ -69,6 +69,7 @@ def _facts(run: Run, explanation: Explanation, findings: list[ShownFinding]) -> 
         "outcome": str(summary["outcome"]),
         "reason": str(summary.get("error") or summary.get("reason") or ""),
         "whyUndecided": why_undecided(run),
+        "hasCollapsed": has_collapsed(run),
         "firstStep": next(iter(run.series("loss")[0][:1].tolist()), 0),
         "steps": run.last_step,
         "planned": number(run.config.get("steps")),

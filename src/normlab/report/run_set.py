@@ -23,6 +23,7 @@ from normlab.runs.private import shareable
 _METHOD_KEYS = (*METHOD_KEYS, "name")
 _MOST_LINES_IN_A_PANEL = 6
 _MOST_PANELS = 10
+ABSENT = shown(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +51,23 @@ class Entry:
         """As `describe`, with the methods' display names. It stands for all runs that agree on the keys."""
         keys = list(keys)
         names = self.names if self.naming_keys <= set(keys) else self.shared_names
-        return printable(display_label(self.settings, keys, names))
+        given = self._given(keys)
+        # Another tool's log has few of normlab's settings, so its own name stands for them.
+        lacking = self.log_name if len(given) < len(keys) and "name" not in given else None
+        title = ", ".join(filter(None, [lacking, printable(display_label(self.settings, given, names))]))
+        return title or ", ".join(f"no {key}" for key in keys)
+
+    def _given(self, keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if self.settings[key] != ABSENT]
+
+    @property
+    def log_name(self) -> str | None:
+        return printable(str(self.run.config.get("name") or self.run.name)) if self.run.is_log else None
 
     @property
     def label(self) -> str:
-        return self.describe(self.settings) or printable(self.run.name)
+        parts = ["name" not in self.settings and self.log_name, self.describe(self._given(self.settings))]
+        return "  ".join(part for part in parts if part) or printable(self.run.name)
 
     @property
     def has_ended(self) -> bool:

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations, product
 
 from normlab.comparisons import Group, ending
 from normlab.comparisons.differences import against_best
 from normlab.comparisons.groups import NOT_APART, RECOVERED, best_of, count_endings
 from normlab.comparisons.names import typed_label
-from normlab.judge import Explanation, name_layers
+from normlab.judge import Explanation, collapsed, name_layers
 from normlab.judge.formatting import count, listed
 from normlab.judge.record import Record, number
 from normlab.report.findings import findings_of
-from normlab.report.run_set import Entry, RunSet
+from normlab.report.run_set import ABSENT, Entry, RunSet
 from normlab.runs import Run
 
 _MOST_PATTERNS = 3
@@ -42,6 +43,11 @@ def outcome_counts(entries: Iterable[Entry]) -> str:
     return count_endings(entry.ending for entry in entries)
 
 
+def has_collapsed(run: Run) -> bool:
+    """For an undecided run: whether the frontier counts it as collapsed."""
+    return ending(run) == "undecided" and collapsed(run)
+
+
 def why_undecided(run: Run) -> str | None:
     """The cause, in words that runs with the same cause share. None for a run with another ending."""
     if ending(run) != "undecided":
@@ -52,9 +58,12 @@ def why_undecided(run: Run) -> str | None:
     if record.floor is None and record.gap() is None:
         return "there is no floor to judge by"
     if record.last < record.limits.min_steps:
+        state = f"the loss is not {record.limits.margin:g} nats under the floor"
+        if collapsed(run):
+            state = "training has collapsed onto the floor"
         return (
-            f"the loss is not {record.limits.margin:g} nats under the floor, and a run of fewer than "
-            f"{record.limits.min_steps} steps (judge.min_steps) is too short to count as stalled"
+            f"{state}, but a run of fewer than {record.limits.min_steps} steps (judge.min_steps) counts as stalled "
+            "only once its first layer's gradient has died"
         )
     return "the record allows no verdict"
 
@@ -71,6 +80,29 @@ def describe_loss(run_set: RunSet, group: Group) -> str:
     return f"{run_set.loss_label.lower()} {group.loss}{seeds}{floor}"
 
 
+def ranking(run_set: RunSet) -> list[tuple[Group, str | None]]:
+    """From the best down, each with what to say when a filter leaves it first. Nothing, if it did not learn."""
+    comparison = run_set.comparison
+    chose_rate = {sweep.best for sweep in comparison.rates if sweep.edge != "only"}
+
+    def words(group: Group) -> str | None:
+        if not group.counts["learned"]:
+            return None
+        caveat = "Its seeds also chose its rate, so its" if group in chose_rate else "Its"
+        loss = describe_loss(run_set, replace(group, chose_rate=group in chose_rate))
+        return f"Of these, the lowest loss is that of {_named(group)}: {loss}. {caveat} lead may be chance."
+
+    scored = sorted((one for one in comparison.groups if one.losses), key=lambda one: one.capped_loss or 0)
+    best = best_of(comparison.rivals)
+    overall = [(best, sentence) for sentence in _best(run_set) if best]
+    return [*overall, *((group, words(group)) for group in scored)]
+
+
+def _named(group: Group) -> str:
+    outcomes = f" ({group.outcomes})" * (set(group.shown_endings) != {"learned"})
+    return typed_label(group.settings, group.runs) + outcomes
+
+
 def _best(run_set: RunSet) -> Iterator[str]:
     comparison = run_set.comparison
     best = best_of(comparison.rivals)
@@ -78,10 +110,7 @@ def _best(run_set: RunSet) -> Iterator[str]:
     # Losses on different texts or tasks have no best.
     if not best or not best.loss or not best.counts["learned"] or len(floors) > 1 or not run_set.swept:
         return
-    outcomes = f" ({best.outcomes})" * (set(best.shown_endings) != {"learned"})
-    sentence = (
-        f"The best is {typed_label(best.settings, best.runs)}{outcomes}: {describe_loss(run_set, best)}."
-    )
+    sentence = f"The best is {_named(best)}: {describe_loss(run_set, best)}."
     # Against every rival: the tables' differences stay within one scale. Where they have a pair, theirs holds.
     in_tables = {frozenset((one.group, one.against)): one for one in comparison.differences}
     close = [
@@ -145,7 +174,7 @@ def _how(entries: set[Entry]) -> str:
 
 
 def _conditions(run_set: RunSet, key: str, judged: set[Entry]) -> Iterator[tuple[str, set[Entry]]]:
-    values = run_set.values[key]
+    values = [value for value in run_set.values[key] if value != ABSENT]
     ordered = all(number(entry.run.config.get(key)) is not None for entry in judged)
     for index, value in enumerate(values):
         spans = {"=": {value}}

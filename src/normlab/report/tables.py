@@ -41,8 +41,12 @@ def comparison_tables(comparison: Comparison, names: Names | None = None) -> lis
 
     With `names` the methods go by their display names, and without by the names of their options.
     """
-    tables = (make(comparison, names) for make in (_groups_table, _rates_table, _differences_table))
-    return [table for table in tables if table.rows]
+    return list(named_tables(comparison, names).values())
+
+
+def named_tables(comparison: Comparison, names: Names | None) -> dict[str, TextTable]:
+    makers = {"groups": _groups_table, "rates": _rates_table, "differences": _differences_table}
+    return {name: table for name, make in makers.items() if (table := make(comparison, names)).rows}
 
 
 def _groups_table(comparison: Comparison, names: Names | None) -> TextTable:
@@ -87,8 +91,8 @@ def _differences_table(comparison: Comparison, names: Names | None) -> TextTable
     rows = [
         [
             *_cells(one.group, keys, names),
-            _other_side(one, names),
-            _delta(one.delta) if one.delta else "-",
+            other_side(one, names),
+            delta_text(one.delta) if one.delta else "-",
             *[f"{one.delta.n} {'paired' if one.paired else 'unpaired'}" if one.delta else "-"]
             * comparison.has_seeds,
             one.words,
@@ -96,7 +100,9 @@ def _differences_table(comparison: Comparison, names: Names | None) -> TextTable
         for one in differences
     ]
     theirs = [run for one in differences for run in one.against.runs]
-    against = f"the baseline ({_label(baseline, theirs, names)})" if baseline else "the best comparable group"
+    against = (
+        f"the baseline ({group_label(baseline, theirs, names)})" if baseline else "the best comparable group"
+    )
     title = f"Difference in {_metric(comparison)} from {against}"
     title += f": {describe_intervals(one.delta for one in differences)}" * comparison.has_seeds
     kinds = {one.paired for one in differences if one.delta and one.delta.half_width is not None}
@@ -223,7 +229,7 @@ def to_csv(comparison: Comparison) -> str:
         row += _parts(
             sweep.judged.loss if sweep and group is sweep.best and not sweep.judged.chose_rate else None
         )
-        rows.append([*row, _label(group.settings, group.runs, names)])
+        rows.append([*row, group_label(group.settings, group.runs, names)])
     return csv_text([header, *rows])
 
 
@@ -238,15 +244,15 @@ def _cells(group: Group, keys: Sequence[str], names: Names | None) -> list[str]:
     return [own.get((key, text := shown(group.settings[key])), text) for key in keys]
 
 
-def _label(settings: Mapping[str, Any], runs: Sequence[Run], names: Names | None) -> str:
+def group_label(settings: Mapping[str, Any], runs: Sequence[Run], names: Names | None) -> str:
     if names is None:
         return typed_label(settings, runs)
     return display_label(settings, settings, names_in(runs, names))
 
 
-def _other_side(one: Difference, names: Names | None) -> str:
+def other_side(one: Difference, names: Names | None) -> str:
     theirs = {key: value for key, value in one.against.settings.items() if value != one.group.settings[key]}
-    return _label(theirs, one.against.runs, names) or one.against.label
+    return group_label(theirs, one.against.runs, names) or one.against.label
 
 
 def _rate_row(sweep: RateSweep, keys: Sequence[str], names: Names | None) -> list[str]:
@@ -257,7 +263,7 @@ def _rate_row(sweep: RateSweep, keys: Sequence[str], names: Names | None) -> lis
     return [*_cells(sweep.judged, keys, names), *cells]
 
 
-def _delta(delta: Interval) -> str:
+def delta_text(delta: Interval) -> str:
     """With as many digits as it takes to see that the interval excludes zero, if it does."""
     digits = 3
     while delta.excludes_zero and round(abs(delta.mean), digits) <= round(delta.half_width or 0, digits):

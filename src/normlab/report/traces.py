@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from normlab.comparisons import ending
+from normlab.judge import explain
 from normlab.judge.record import number
 from normlab.runs import Run
 from normlab.runs.columns import LAYER_DROP, LAYERS, METRICS, Column
@@ -119,8 +120,14 @@ def failure(run: Run) -> Failure | None:
         return Failure(kind, last, kind, f"crashed after step {last}")
     if kind not in ("stalled", "diverged"):
         return None
-    causes = ("non_finite", "exploding") if kind == "diverged" else ("vanishing", "token_collapse")
+    causes: tuple[str, ...] = (
+        ("non_finite", "exploding") if kind == "diverged" else ("vanishing", "token_collapse")
+    )
     steps = {found["kind"]: int(found["step"]) for found in run.summary["findings"]}
+    if kind == "diverged" and not steps.keys() & set(causes):
+        # A loss that blows up and stays finite is an event, and no finding.
+        causes = ("blow_up",)
+        steps = {event.kind: event.step for event in explain(run).events}
     for cause in causes:
         if cause in steps:
             return Failure(kind, steps[cause], cause, f"{kind}: {cause} at step {steps[cause]}")
@@ -153,11 +160,13 @@ def _series(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _smoothed(values: NDArray[Any], reach: int) -> NDArray[Any]:
     """The mean of the middle half of each value's neighbours: a spike stays out of it, and in the band."""
-    padded = np.pad(np.pad(values, (reach, 0), "edge"), (0, reach), "reflect")
-    near, cut = np.sort(sliding_window_view(padded, 2 * reach + 1)), reach // 2 + reach % 2
-    # The first steps fall too steeply for smoothing, so it sets in gradually.
-    weight = np.minimum(np.arange(len(values)) / reach, 1)
-    return np.asarray(weight * near[:, cut:-cut].mean(axis=1) + (1 - weight) * values)
+    smooth, cut = values.copy(), (reach + 1) // 2
+    smooth[reach:-reach] = np.sort(sliding_window_view(values, 2 * reach + 1))[:, cut:-cut].mean(axis=1)
+    # Near the ends the window shrinks. Padding would count a value twice, and one side alone would lag.
+    for near in range(1, reach):
+        width, cut = 2 * near + 1, (near + 1) // 2
+        smooth[[near, -1 - near]] = np.sort([values[:width], values[-width:]])[:, cut:-cut].mean(axis=1)
+    return smooth
 
 
 def _gaps(run: Run) -> tuple[NDArray[Any], NDArray[Any]]:

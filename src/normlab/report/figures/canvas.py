@@ -181,6 +181,7 @@ class Styles:
         self._keys = run_set.distinguishing(
             (key for key in run_set.swept if key not in unstyled), [run_set.colour_key, panel_key, x_key]
         )
+        self._drawn: set[Entry] = set()
         self.extra: dict[str, Line2D] = {}
         """More for the legend, such as the floor."""
         self.notes: list[str] = []
@@ -191,6 +192,7 @@ class Styles:
         self._variants = [part[0].describe(self._keys) for part in run_set.by(self._keys)]
 
     def line(self, entry: Entry) -> dict[str, Any]:
+        self._drawn.add(entry)
         key, dash = self._run_set.colour_key, self._variants.index(entry.describe(self._keys))
         if key and not self._keys and len(self._run_set.values[key]) > _COLOURS_TOLD_APART:
             dash = self._run_set.values[key].index(entry.settings[key]) % 3
@@ -219,16 +221,28 @@ class Styles:
         axes.plot(x, y, **place, **look)
         self.extra[meaning] = Line2D([], [], color="white", **look)
 
+    def zeros(self, axes: Axes, x: Any, entry: Entry) -> None:
+        """Marks on the bottom edge, since a log axis has no place for them."""
+        if len(x):
+            look: dict[str, Any] = {"marker": "o", "markersize": 3, "linestyle": "", "clip_on": False}
+            colour = self.line(entry)["color"]
+            axes.plot(x, [0] * len(x), color=colour, transform=axes.get_xaxis_transform(), **look)
+            self.extra["on the bottom edge: exactly 0"] = Line2D([], [], color=SOFT, **look)
+
     def legend(self, figure: Figure) -> None:
+        """Of the lines that were drawn."""
+        drawn = list(self._drawn)
         run_set, key, handles = self._run_set, self._run_set.colour_key, {}
         for first, *others in run_set.by([key]) if key and key != self._x_key else []:
+            if {first, *others}.isdisjoint(drawn):
+                continue
             text = first.title(run_set.colour_keys)
             if len(run_set.by(run_set.swept, [first, *others])) == 1:
                 text += f" ({outcome_counts([first, *others]) if others else first.ending})"
             handles[text] = Line2D([], [], **self.line(first))
             if self._keys:
                 handles[text].set_linestyle("-")
-        for first, *_ in run_set.by(self._keys) if self._keys else []:
+        for first, *_ in run_set.by(self._keys, drawn) if self._keys else []:
             handles[first.title(self._keys)] = Line2D(
                 [], [], color=SOFT, linestyle=self.line(first)["linestyle"]
             )

@@ -83,13 +83,14 @@ def draw_curves(
         shade: dict[str, Any] = {"facecolor": (line["color"], 0.15), "edgecolor": (line["color"], 0.35)}
         axes.fill_between(curve.steps, curve.low, curve.high, lw=0.4, **shade)
         axes.plot(curve.steps, curve.middle, marker="." if len(curve.steps) < 20 else "", zorder=2.5, **line)
+        styles.zeros(axes, curve.steps[(curve.low == 0) & about.log_scale], band.seeds[0])
         named = canvas.cell(band.seeds[0], run_set.swept) | {"statistic": column}
         parts = (part.tolist() for part in (curve.steps, curve.middle, curve.low, curve.high, band.alive))
         header = ("step", centre, "lowest", "highest", "seeds_alive")
         rows += [named | dict(zip(header, row, strict=True)) for row in zip(*parts, strict=True)]
     if column in LOSSES:
         styles.floors(axes, [0] if column == GAP else [entry.floor for entry in entries])
-    top = _cut_blow_ups(axes, column, curves)
+    top = _cut_blow_ups(axes, styles, column, curves)
     for entry in entries:
         if failure := traces.failure(entry.run):
             curve = curves[entry]
@@ -122,16 +123,19 @@ def _mark_interventions(
     return rows
 
 
-def _cut_blow_ups(axes: Axes, column: str, curves: dict[Entry, Trace]) -> float:
+def _cut_blow_ups(axes: Axes, styles: Styles, column: str, curves: dict[Entry, Trace]) -> float:
     """Keep one run that blows up from flattening the others, and return the highest value in view."""
     start = max(curve.middle[0] for curve in curves.values())
     highest = max(curve.high.max() for curve in curves.values())
     if column == "val_loss":
         start = max((entry.floor or start for entry in curves), default=start) * 2
-    if column not in LOSSES or start <= 0 or highest <= (2 if len(curves) > 1 else 10) * start:
+    # If all runs blow up, that is what there is to see.
+    limit, ceiling = (2, 1.5) if any(curve.high.max() <= 2 * start for curve in curves.values()) else (10, 10)
+    if column not in LOSSES or start <= 0 or highest <= limit * start:
         return float(highest)
     lowest = min(
         min(curve.low.min(), 0 if column == GAP else entry.floor or start) for entry, curve in curves.items()
     )
-    axes.set_ylim(lowest - 0.05 * start, 1.5 * start)
-    return float(1.5 * start)
+    axes.set_ylim(lowest - 0.05 * start, ceiling * start)
+    styles.notes.append(f"The axis is cut; values reach {highest:.3g}.")
+    return float(ceiling * start)

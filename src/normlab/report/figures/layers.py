@@ -93,6 +93,7 @@ def draw_profiles(axes: Axes, run_set: RunSet, styles: Styles, column: str, prof
                     x, np.nanmin(seeds, 0), np.nanmax(seeds, 0), color=line["color"], alpha=0.15, lw=0
                 )
             axes.plot(x, np.nanmedian(seeds, 0), marker="." if len(layers) <= 16 else "", **line)
+            styles.zeros(axes, x[(seeds == 0).any(axis=0) & log], group[0])
     return [
         canvas.cell(entry, run_set.keys) | {"statistic": column, "step": step, "layer": layer, "value": value}
         for entry, (step, values) in profiles.items()

@@ -39,7 +39,7 @@ function layerSource(name, layer) {
   };
   return {
     about: { ...about, label: `${about.label}, ${words}`, definition: `${about.definition} Each run has one line.` },
-    has: (run) => run.grids[name],
+    has: (run) => run.grids[name] && gridOf(run, name).rows.map(valueOf).some(Number.isFinite),
     window: () => 1,
     bands: [],
     curve(run) {
@@ -61,42 +61,52 @@ function linesOf(part, source) {
   }));
 }
 
-function bandTraces({ seeds, x, middle, low, high }, styles, log) {
+function bandTraces({ seeds, x, middle, low, high }, styles, { about: { log, smoothed }, window }) {
   const [run] = seeds;
   const label = seeds.length > 1 ? `${titleOf(run, swept)} (${seeds.length} seeds)` : runTitle(run);
+  const last = Math.max(...seeds.map((one) => one.steps));
   const hasWidth = low.some((value, i) => value !== high[i] || value !== middle[i]);
   const shade = {
     name: "band",
     mode: "lines",
     x: [...x, ...x.toReversed()],
-    y: [...high, ...low.map((value, i) => (drawable(value, log) ? value : middle[i])).reverse()],
+    y: [...high, ...low.map((value, i) => [value, middle[i], high[i]].find((y) => drawable(y, log))).reverse()],
     fill: "toself",
     fillcolor: faded(styles.colour(run), 0.13),
     line: { color: faded(styles.colour(run), 0.4), width: 0.7, simplify: false },
     hoverinfo: "skip",
   };
-  const range = hasWidth ? " (%{customdata[0]:.3~g} to %{customdata[1]:.3~g})" : "";
+  const centre = [smoothed && "smoothed", seeds[1] ? "median" : !smoothed && "mean"].filter(Boolean).join(" ");
+  // What was measured comes first, since the line may lie far from it.
+  const hover = (step, i) => {
+    const steps = window(run) > 1 ? [step, Math.min(Math.ceil(step / window(run)) * window(run), last)] : [step];
+    const measured = unique([figure(low[i]), figure(high[i])]).join(" to ");
+    return `${stepsText(steps)}: ${measured}${measured === figure(middle[i]) ? "" : `<br>${centre}: ${figure(middle[i])}`}`;
+  };
   const line = {
     name: "median",
     mode: x.length <= 32 ? "lines+markers" : "lines",
     x,
-    y: middle,
+    y: middle.map((value) => (drawable(value, log) ? value : null)),
     line: styles.line(run),
     marker: { size: 5 },
-    customdata: low.map((value, i) => [value, high[i]]),
+    text: x.map(hover),
     meta: asText(label),
-    hovertemplate: `%{meta}<br>step %{x:d}: %{y:.3~g}${range}<extra></extra>`,
+    hovertemplate: "%{meta}<br>%{text}<extra></extra>",
   };
-  return { shade: hasWidth ? [shade] : [], line };
+  const zeros = x.flatMap((step, i) =>
+    log && low[i] === 0 ? { x: step, value: 0, colour: styles.colour(run), lines: [label, `step ${step}: 0`] } : [],
+  );
+  return { shade: hasWidth ? [shade] : [], line, zeros };
 }
 
-// A mark lies on its curve if the curve has a value at that step, and else on the top edge.
-function markTraces(name, marks, [low, high]) {
-  return [...groupBy(marks, (mark) => Number.isFinite(mark.y))].map(([onCurve, some]) => ({
+// A mark lies on its curve if the curve has a value in view at that step, and else on the top edge.
+function markTraces(name, marks, top, log) {
+  return [...groupBy(marks, (mark) => drawable(mark.y, log) && mark.y <= top)].map(([onCurve, some]) => ({
     name,
     yaxis: onCurve ? "y" : "y2",
     ...markers(
-      some.map((mark) => ({ ...mark, y: onCurve ? Math.max(low, Math.min(mark.y, high)) : 1 })),
+      some.map((mark) => ({ ...mark, y: onCurve ? mark.y : +(mark.y !== 0) })),
       {
         size: some.map((mark) => mark.size),
         symbol: some.map((mark) => mark.symbol),
@@ -142,54 +152,68 @@ function interventionMarks(run, name) {
   });
 }
 
-// Returns the legend's entries for what was drawn.
+// A run that blows up must not flatten those that do not. If all do, the blow-up is what there is to see.
+function lossCeiling(some, source) {
+  const floor = source.name === "gap" ? extent([some.map((run) => run.floor)])[0] : 0;
+  const start = extent([some.map((run) => run.firstLoss)])[1] - floor;
+  const peaks = some.map((run) => extent([source.curve(run).high])[1]);
+  const [limit, ceiling] = peaks.some((peak) => peak <= 2 * start) ? [2, 1.5] : [10, 10];
+  return start > 0 && peaks.some((peak) => peak > limit * start) ? ceiling * start : Infinity;
+}
+
+// Returns the runs that were drawn, and the legend's entries for their marks.
 function drawCurve(host, source, splitKeys, styles) {
-  let { name, about } = source;
+  const { name, about } = source;
   const some = view.chosen.filter(source.has);
-  const panels = groupsOf(some, splitKeys).map((part) => ({ part, bands: linesOf(part, source) }));
-  const bands = panels.flatMap((panel) => panel.bands);
+  const parts = groupsOf(some, splitKeys).map((part) => ({ part, bands: linesOf(part, source) }));
+  const bands = parts.flatMap((panel) => panel.bands);
   const floors = (part) => (!LOSSES.includes(name) ? [] : name === "gap" ? [0] : part.map((run) => run.floor));
-  const ends = extent([...bands.flatMap(({ low, high }) => [low, high]), floors(some)], about.log);
-  if (LOSSES.includes(name)) {
-    // One run that blows up must not flatten the others. Alone, its spike is what there is to see.
-    const start =
-      extent([some.map((run) => run.firstLoss)])[1] - (name === "gap" ? extent([some.map((run) => run.floor)])[0] : 0);
-    if (ends[1] > (some.length > 1 ? 2 : 10) * start && ends[0] < start) {
-      about = { ...about, definition: `${about.definition} The axis is cut; values reach ${figure(ends[1])}.` };
-      ends[1] = 1.5 * start;
-    }
-  }
-  const xaxis = axis("Step", stepRange(some), false, 0.015);
-  const drawn = panels.map(({ part, bands }) => {
-    const traces = bands.map((one) => bandTraces(one, styles, about.log));
-    const failures = part.filter((run) => run.failure).map((run) => failureMark(run, source));
-    const interventions = part.flatMap((run) => interventionMarks(run, name));
+  const [low, high] = extent([...bands.flatMap((band) => [band.low, band.high]), floors(some)], about.log);
+  const ceiling = LOSSES.includes(name) ? lossCeiling(some, source) : Infinity;
+  const isCut = low < ceiling && ceiling < high;
+  const top = isCut ? ceiling : Infinity;
+  const xaxis = { ...axis("Step", stepRange(some), false, 0.015), whole: true };
+  const yaxis = axis(about.label, [low, Math.min(high, top)], about.log);
+  const centre = [about.smoothed && "smoothed", bands.some(({ seeds }) => seeds[1]) && "median of the seeds"];
+  const reading = centre.some(Boolean) && `Line: ${centre.filter(Boolean).join(" ")}. Band: lowest to highest.`;
+  const panels = parts.map(({ part, bands }) => {
+    const traces = bands.map((one) => bandTraces(one, styles, source));
+    const zeros = edgeMarks(traces.flatMap((one) => one.zeros));
+    const failed = part.filter((run) => run.failure);
+    const guards = unique(part.flatMap((run) => interventionsOf(run, name).map(([guard]) => guard)));
+    const marks = [
+      ...unique(failed.map((run) => FAILURES[run.failure.kind])),
+      ...guards.map((guard) => ({ ...GUARDS[guard], text: facts.interventions[guard] })),
+      ...zeros.legend,
+    ];
     return {
       id: describe(part[0], splitKeys),
-      title: titleOf(part[0], splitKeys),
+      title: groupTitle(part, splitKeys),
       traces: [
         ...traces.flatMap(({ shade }) => shade),
         ...traces.map(({ line }) => line),
-        ...markTraces("interventions", interventions, ends),
-        ...markTraces("failures", failures, ends),
+        ...zeros.traces,
+        ...markTraces(
+          "interventions",
+          part.flatMap((run) => interventionMarks(run, name)),
+          top,
+          about.log,
+        ),
+        ...markTraces(
+          "failures",
+          failed.map((run) => failureMark(run, source)),
+          top,
+          about.log,
+        ),
       ],
-      layout: { xaxis, yaxis: axis(about.label, ends, about.log), yaxis2: TOP_EDGE, shapes: floorLines(floors(part)) },
+      layout: { xaxis, yaxis, yaxis2: EDGES, shapes: floorLines(floors(part)) },
+      marks,
+      legend: [...styles.legend(part), ...floorLegend(floors(part)), ...marks, ...(reading ? [{ text: reading }] : [])],
     };
   });
-  const guards = unique(some.flatMap((run) => interventionsOf(run, name).map(([guard]) => guard)));
-  const legend = [
-    ...floorLegend(floors(some)),
-    ...unique(some.flatMap((run) => run.failure?.kind ?? [])).map((kind) => FAILURES[kind]),
-    ...guards.map((guard) => ({ ...GUARDS[guard], text: facts.interventions[guard] })),
-  ];
-  const centre = [about.smoothed && "smoothed", bands.some(({ seeds }) => seeds[1]) && "median of the seeds"];
-  const reading = centre.some(Boolean) && `Line: ${centre.filter(Boolean).join(" ")}. Band: lowest to highest.`;
-  const picture = {
-    title: `${about.label} over time`,
-    legend: [...styles.legend, ...legend, ...(reading ? [{ text: reading }] : [])],
-  };
-  drawPanels(host, about, drawn, { picture });
-  return legend;
+  const notes = [isCut && `The axis is cut; values reach ${figure(high)}.`, lackingNote(some)];
+  drawPanels(host, about, panels, { picture: { title: `${about.label} over time` }, notes });
+  return { some, marks: [...floorLegend(floors(some)), ...panels.flatMap((panel) => panel.marks)] };
 }
 
 // Another tool's log may begin late in its run.
@@ -224,10 +248,10 @@ function drawCurves() {
     statistic ? layerSource(statistic, layer) : other && metricSource(other),
   ];
   if (!sources.every(Boolean)) $("#curves .pair").classList.add("stacked");
-  const marks = [$("#loss-panels"), $("#other-panels")].flatMap((host, i) => {
+  const drawn = [$("#loss-panels"), $("#other-panels")].flatMap((host, i) => {
     host.hidden = !sources[i];
     return sources[i] ? drawCurve(host, sources[i], splitKeys, styles) : [];
   });
-  const once = [...groupBy(marks, (entry) => entry.text).values()].map(([entry]) => entry);
-  drawLegend($("#curves .legend"), [...styles.legend, ...once]);
+  const lines = styles.legend(unique(drawn.flatMap(({ some }) => some)));
+  drawLegend($("#curves .legend"), [...lines, ...drawn.flatMap(({ marks }) => marks)]);
 }

@@ -53,8 +53,21 @@ const shownSetting = (run, key) => displayName(key, setting(run, key)) ?? settin
 // As a filter has it: "placement=pre  depth=6".
 const describe = (run, keys) => keys.map((key) => `${key}=${setting(run, key)}`).join("  ");
 // As a paper has it: "Pre-LN, depth=6".
-const titleOf = (run, keys) =>
-  keys.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key])).join(", ");
+function titleOf(run, keys) {
+  const given = keys.filter((key) => setting(run, key) !== "-");
+  // Another tool's log has few of normlab's settings, so its own name stands for them.
+  const lacking = given.length < keys.length && !given.includes("name") && run.logName;
+  const parts = [lacking, ...given.map((key) => displayName(key, setting(run, key)) ?? describe(run, [key]))];
+  return parts.filter(Boolean).join(", ") || keys.map((key) => `no ${key}`).join(", ");
+}
+
+const valueTitle = (run, key) => (setting(run, key) === "-" ? titleOf(run, [key]) : shownSetting(run, key));
+
+// For a heading or a legend's entry that stands for several runs.
+const groupTitle = (some, keys) => {
+  const titles = unique(some.map((run) => titleOf(run, keys)));
+  return titles.length > 3 ? `${titles[0]} and ${titles.length - 1} more` : titles.join("; ");
+};
 const runTitle = (run) => titleOf(run, facts.keys) || run.label;
 const RECOVERED = "learned after a blow-up";
 const ending = (run) => (run.ended ? run.ending : run.status);

@@ -1,21 +1,28 @@
 // Per-layer statistics against depth, at the slider's step.
 
-// The run's latest row up to the step, or -1. The step that ends a diverged run may have nothing to draw.
+// The run's latest row up to the step, or -1. One with no finite value is drawn only if the reader chose its step.
 function rowAt(run, name, step) {
   const { steps, rows } = gridOf(run, name);
-  return rows.findLastIndex(
-    (row, i) => steps[i] <= step && row.some((value) => drawable(value, facts.statistics[name].log)),
-  );
+  const isChosen = (at) => at === +read("step") && !facts.statistics[name].sparse;
+  return rows.findLastIndex((row, i) => steps[i] <= step && (isChosen(steps[i]) || row.some(Number.isFinite)));
 }
 
-function profileTrace(run, name, step, relative, line) {
+// The line, and the values that it leaves out.
+function profile(run, name, step, relative, line) {
   const about = facts.statistics[name];
   const { steps, depth, rows } = gridOf(run, name);
   const row = rowAt(run, name, step);
   const layers = [...rows[row].keys()].filter((layer) => !about.sparse || !Number.isNaN(rows[row][layer]));
-  return {
+  const x = layers.map((layer) => (relative ? layer / Math.max(1, depth - 1) : layer));
+  const offTheAxis = layers.flatMap((layer, i) => {
+    const value = rows[row][layer];
+    if (drawable(value, about.log)) return [];
+    const lines = [runTitle(run), `step ${steps[row]}, layer ${layer}: ${figure(value)}`];
+    return { x: x[i], value, colour: line.color, lines };
+  });
+  const trace = {
     mode: layers.length <= 16 ? "lines+markers" : "lines",
-    x: layers.map((layer) => (relative ? layer / Math.max(1, depth - 1) : layer)),
+    x,
     y: layers.map((layer) => (drawable(rows[row][layer], about.log) ? rows[row][layer] : null)),
     line,
     marker: { size: 5 },
@@ -24,16 +31,17 @@ function profileTrace(run, name, step, relative, line) {
     meta: asText(runTitle(run)),
     hovertemplate: `%{meta}<br>step ${steps[row]}, layer %{customdata}: %{y:.${digitsOf(about)}~g}<extra></extra>`,
   };
+  return { trace, offTheAxis };
 }
 
 // The axis stands still while the slider moves, unless a rare extreme would squeeze what is on show.
 function steadyEnds(some, name, panels) {
   const { log } = facts.statistics[name];
   const size = ([low, high]) => (log ? Math.log10(high / low) : high - low);
-  const values = panels.flatMap((panel) => panel.traces.map((trace) => trace.y));
+  const values = panels.flatMap((panel) => panel.traces.flatMap((trace) => (trace.yaxis ? [] : [trace.y])));
   const ranges = some.map((run) => gridOf(run, name).range);
   const [now, ever] = [extent(values, log), extent(ranges, log)];
-  return !values.length || size(now) * 4 > size(ever) ? ever : now;
+  return !values.flat().some(Number.isFinite) || size(now) * 4 > size(ever) ? ever : now;
 }
 
 function profilePanel(part, name, step, splitKeys, styles) {
@@ -41,17 +49,23 @@ function profilePanel(part, name, step, splitKeys, styles) {
   const relative = depths.length > 1;
   const xaxis = relative
     ? axis("Relative depth (0: input side)", [0, 1], false, 0.02)
-    : { ...axis("Layer (0: input side)", [0, depths[0] - 1], false, 0.02), ...wholeTicks(depths[0]) };
+    : { ...axis("Layer (0: input side)", [0, depths[0] - 1], false, 0.02), whole: true };
   const measured = part.filter((run) => rowAt(run, name, step) >= 0);
   const steps = measured.map((run) => gridOf(run, name).steps[rowAt(run, name, step)]);
   const first = Math.min(...part.map((run) => gridOf(run, name).steps[0]));
-  const text = first > step ? `First measured at step ${first}` : `Zero or not finite up to step ${step}`;
+  const text = first > step ? `First measured at step ${first}` : `Not finite up to step ${step}`;
   const width = (run) => (run.id === read("run") ? 4 : part.length > 6 ? 1.4 : 2);
+  const profiles = measured.map((run) => profile(run, name, step, relative, styles.line(run, width(run))));
+  const edges = edgeMarks(profiles.flatMap((one) => one.offTheAxis));
+  const annotations = steps.length ? [] : [{ text, xref: "paper", yref: "paper", showarrow: false }];
   return {
     id: `${describe(part[0], splitKeys)}${relative ? "%" : ""}`,
-    title: [titleOf(part[0], splitKeys), stepsText(steps.length ? steps : [step])].filter(Boolean).join(", "),
-    traces: measured.map((run) => profileTrace(run, name, step, relative, styles.line(run, width(run)))),
-    layout: { xaxis, annotations: steps.length ? [] : [{ text, xref: "paper", yref: "paper", showarrow: false }] },
+    title: [groupTitle(part, splitKeys), stepsText(steps.length ? steps : [step])].filter(Boolean).join(", "),
+    traces: [...profiles.map((one) => one.trace), ...edges.traces],
+    layout: { xaxis, yaxis2: EDGES, annotations },
+    measured,
+    marks: edges.legend,
+    legend: [...styles.legend(measured), ...edges.legend],
   };
 }
 
@@ -61,30 +75,52 @@ function drawProfile(host, name, step, splitKeys, styles) {
   const panels = groupsOf(some, splitKeys).map((part) => profilePanel(part, name, step, splitKeys, styles));
   const yaxis = axis(about.label, steadyEnds(some, name, panels), about.log);
   for (const panel of panels) panel.layout.yaxis = yaxis;
-  drawPanels(host, about, panels, { picture: { title: `${about.label} against depth`, legend: styles.legend } });
+  const measured = panels.flatMap((panel) => panel.measured);
+  const behind = measured.filter((run) => run.steps < step);
+  const why = unique(behind.map((run) => (run.status === "running" ? "have yet to reach" : "ended before")));
+  const picked = measured.find((run) => run.id === read("run"));
+  const notes = [
+    lackingNote(some),
+    behind.length > 0 && `Faint lines are runs that ${why.join(" or ")} step ${step}.`,
+    picked && `The thick line is ${runTitle(picked)}.`,
+  ];
+  drawPanels(host, about, panels, { picture: { title: `${about.label} against depth` }, notes });
+  return panels;
+}
+
+const NEWEST = "newest";
+
+// New steps never move the slider under the reader's eyes, unless they have asked it to follow.
+function holdTheSlider() {
+  const shown = +$("#step-shown").value;
+  if (shown && !state.has("step") && isOnScreen($("#depth"))) updateInPlace({ step: shown });
 }
 
 function bindSlider(names) {
   const kept = view.chosen.flatMap((run) =>
     names.flatMap((name) => (run.grids[name] ? [...gridOf(run, name).steps] : [])),
   );
-  const stops = ascending(unique(kept));
-  // Until the slider is moved, or when it is at its end, it follows the newest step.
-  const wanted = +read("step") || Infinity;
-  const stop = Math.max(0, stops.filter((step) => step <= wanted).length - 1);
+  const [first, last] = kept.length ? extent([kept]) : [];
+  // A growing run is thinned anew, and may lose the chosen step.
+  const step = Math.max(first, Math.min(+read("step") || Infinity, last));
+  const stops = kept.length ? ascending(unique([...kept, step])) : [];
   Object.assign($("#step"), {
     max: stops.length - 1,
-    value: stop,
-    ariaValueText: `step ${stops[stop]}`,
+    value: stops.indexOf(step),
+    ariaValueText: `step ${step}`,
     // Browsers limit how often the address may change, so it waits until the slider is let go.
     oninput({ target }) {
-      change({ step: +target.value === stops.length - 1 ? null : stops[target.value] });
+      change({ step: +target.value === stops.length - 1 ? NEWEST : stops[target.value] });
       draw();
     },
-    onchange: () => writeAddress(),
+    onchange: () => addToHistory("step"),
   });
-  $("#step-shown").value = stops[stop] ?? "–";
-  return stops[stop];
+  $("#step-shown").value = step || "–";
+  Object.assign($("#newest-step"), {
+    hidden: !(step < last && view.chosen.some((run) => run.status === "running")),
+    onclick: () => update({ step: NEWEST }),
+  });
+  return step;
 }
 
 function drawDepth() {
@@ -93,14 +129,11 @@ function drawDepth() {
   const second = bindMenu($("#depth-second"), "second", statisticMenu(), "stream_grad_norm");
   const splitKeys = bindSplit($("#depth"));
   const step = bindSlider([first, second]);
-  const picked = view.chosen.find((run) => run.id === read("run"));
-  fill(
-    $("#depth-notes"),
-    view.chosen.some((run) => run.steps < step) && "Faint lines are runs that ended before this step. ",
-    picked && `The thick line is ${runTitle(picked)}.`,
-  );
   const styles = lineStyles(view.chosen, splitKeys);
-  drawLegend($("#depth .legend"), styles.legend);
-  drawProfile($("#depth-first-panels"), first, step, splitKeys, styles);
-  drawProfile($("#depth-second-panels"), second, step, splitKeys, styles);
+  const panels = [
+    ...drawProfile($("#depth-first-panels"), first, step, splitKeys, styles),
+    ...drawProfile($("#depth-second-panels"), second, step, splitKeys, styles),
+  ];
+  const lines = styles.legend(unique(panels.flatMap((panel) => panel.measured)));
+  drawLegend($("#depth .legend"), [...lines, ...panels.flatMap((panel) => panel.marks)]);
 }

@@ -1,15 +1,15 @@
 // Each run's explanation, command and configuration.
 
 function commandBox(command, id) {
-  const code = el("code", {}, command);
   const onclick = ({ target }) => {
-    getSelection().selectAllChildren(code);
-    navigator.clipboard?.writeText(command).then(
-      () => (target.textContent = "Copied"),
-      () => {},
-    );
+    getSelection().selectAllChildren(target.previousSibling);
+    const confirm = () => {
+      target.textContent = "Copied";
+      setTimeout(() => (target.textContent = "Copy"), 1500);
+    };
+    navigator.clipboard?.writeText(command).then(confirm, () => {});
   };
-  return el("div", { class: "command" }, code, el("button", { id, onclick }, "Copy"));
+  return el("div", { class: "command" }, el("code", {}, command), el("button", { id, onclick }, "Copy"));
 }
 
 function numbered(heading, items, id) {
@@ -35,11 +35,7 @@ function runDetails(run) {
   return disclosure(`run-${run.id}`, {}, summary, body, runs.length <= 3);
 }
 
-function showRun(run) {
-  const id = `run-${run.id}`;
-  const others = (name) => state.getAll(name).filter((one) => one !== id);
-  goTo(id, { open: [...others("open"), id], closed: others("closed") });
-}
+const showRun = (run) => goTo(`run-${run.id}`, toggled(`run-${run.id}`, true));
 
 function drawDetails() {
   showSection("details", runs.length);

@@ -43,16 +43,54 @@ function editDistance(a, b) {
   return row.at(-1);
 }
 
-function wordTerm(words) {
-  if (words.join() === "and") return {};
-  if (words.join() === "or") return { problem: "write alternatives with a comma, as in depth=2,6" };
-  const text = (run) =>
-    [run.name, run.label, runTitle(run), run.outcome, run.status, ending(run), ...run.findings.map(({ kind }) => kind)]
-      .join(" ")
-      .toLowerCase();
-  const test = (run) => words.some((word) => text(run).includes(word));
-  return { test, remark: !runs.some(test) && `No run has the word ${words.join(" or ")}.` };
+// Words that ask how a run ended.
+const ENDING_WORDS = new Map([
+  ...ENDINGS.filter((word) => word !== RECOVERED).map((word) => [word, [word]]),
+  ["learned", ["learned", RECOVERED]],
+  ["failed", ["stalled", "diverged", "crashed"]],
+  ["unfinished", ["running", "interrupted"]],
+]);
+
+function hasWord(run, word) {
+  if (ENDING_WORDS.has(word)) return ENDING_WORDS.get(word).includes(ending(run));
+  // A folder's name ends in a hash, in which any short word or number may turn up.
+  if (word.length >= 6 && run.name.toLowerCase().includes(word)) return true;
+  if (!Number.isNaN(asNumber(word))) return run.settings.some((value) => asNumber(value) === asNumber(word));
+  const name = run.name.replace(/-[\da-f]{8}$/, "");
+  const texts = [name, run.label, runTitle(run), run.status, pillText(run), ...run.findings.map(({ kind }) => kind)];
+  return texts.join(" ").toLowerCase().includes(word);
 }
+
+function wordTerm(words) {
+  if (["and", "not"].includes(words.join())) return {};
+  if (words.join() === "or") return { problem: "write alternatives with a comma, as in depth=2,6" };
+  const test = (run) => words.some((word) => hasWord(run, word));
+  if (runs.some(test)) return { test };
+  const endings = unique(runs.map(ending)).filter((word) => ENDING_WORDS.has(word));
+  const example = facts.keys.length ? `, or a setting, as in ${describe(runs[0], [facts.keys[0]])}` : "";
+  return { test, remark: `No run has the word ${words.join(" or ")}. Try ${endings.join(", ")}${example}.` };
+}
+
+// As people also write it: "depth 6" and "depth:6" are depth=6, and "not stalled" is -stalled.
+function inStandardForm(filter) {
+  const isValueOf = (key, typed) =>
+    runs.some((run) =>
+      fieldsOf(run).some(
+        ([name, value]) =>
+          name === key && (isNaN(asNumber(typed)) ? isSame(key, value, typed) : !isNaN(asNumber(value))),
+      ),
+    );
+  const pair = /"[^"]*"|(?<=^|[\s,])(?<![=<>≤≥≠]\s*)(-?)([a-z_][\w.]*)(\s*:\s*|\s+)(?=([^\s,]*))/gi;
+  const negated = filter.replace(/"[^"]*"|(?<=^|\s)(not\s+)(?=\w)/gi, (text, not) => (not ? "-" : text));
+  return negated.replace(pair, (text, minus, key = "", between = "", next) => {
+    const isPair = between.includes(":") || (next && isValueOf(key.toLowerCase(), next.toLowerCase()));
+    return isPair ? `${minus}${key}${/^[=<>!≤≥≠]/.test(next) ? "" : "="}` : text;
+  });
+}
+
+const isSame = (key, value, wanted) =>
+  [value, displayName(key, value), plainName(key, value)].some((text) => text?.toLowerCase() === wanted) ||
+  asNumber(value) === asNumber(wanted);
 
 function settingTerm(typed, operator, values) {
   const keys = unique([...runs.flatMap((run) => fieldsOf(run).map(([key]) => key)), "loss", "finding"]);
@@ -71,9 +109,7 @@ function settingTerm(typed, operator, values) {
     if (known.length && known.map(asNumber).every(Number.isNaN)) return { problem: `${key} is not a number` };
     return { test: (run) => held(run).some((value) => ORDERINGS[operator](asNumber(value), bound)) };
   }
-  const same = (value, wanted) =>
-    [value, displayName(key, value), plainName(key, value)].some((text) => text?.toLowerCase() === wanted) ||
-    asNumber(value) === asNumber(wanted);
+  const same = (value, wanted) => isSame(key, value, wanted);
   const has = (run) => held(run).some((value) => [values.join(), ...values].some((one) => same(value, one)));
   const absent = values.filter((one) => !known.some((value) => same(value, one) || same(value, values.join())));
   const choices = known.length && known.length <= 12 ? `; they have ${known.join(", ")}` : "";
@@ -85,7 +121,7 @@ function settingTerm(typed, operator, values) {
 
 // Each term has a `test`, or a `problem` for which it is left out.
 function termsOf(filter) {
-  return [...filter.matchAll(TERM)].map(([text, minus, key, operator, values, words]) => {
+  return [...inStandardForm(filter).matchAll(TERM)].map(([text, minus, key, operator, values, words]) => {
     const items = ((values ?? words)?.toLowerCase().match(new RegExp(`${LETTER}+`, "g")) ?? []).map(unquoted);
     const unreadable = { problem: "a term is a word, or a setting with = != < <= > or >= and a value" };
     const term = key ? settingTerm(unquoted(key), operator, items) : words ? wordTerm(items) : unreadable;
@@ -113,7 +149,7 @@ function drawChoices() {
     problem ? `“${text}” is not understood and is left out: ${problem}.` : remark || [],
   );
   $("#filter").ariaInvalid = String(view.terms.some((term) => term.problem));
-  if ($("#filter-messages").textContent !== messages.join(" ")) fill($("#filter-messages"), messages.join(" "));
+  fill($("#filter-messages"), messages.join(" "));
   const undo = (id, text, changes) => {
     const onclick = () => {
       update(changes);
@@ -128,6 +164,7 @@ function drawChoices() {
     $("#choices"),
     view.cell.length > 0 && undo("clear-cell", `Cell: ${view.cell.join(" ")}`, { cell: null }),
     unticked > 0 && undo("clear-ticks", `${unticked} unticked`, { hide: null }),
+    state.has("sort") && undo("clear-sort", `Sorted by ${state.get("sort")}`, UNSORTED),
     Object.keys(zooms).length > 0 && undo("clear-zoom", "Zoomed", zooms),
     view.chosen.length < runs.length && undo("clear-all", "Show all runs", { filter: null, cell: null, hide: null }),
   );

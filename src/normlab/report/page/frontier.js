@@ -4,7 +4,8 @@ const LETTER_WIDTH = 6.2;
 
 function drawFrontier() {
   const rows = facts.frontier.filter((row) => row.runs.some((index) => view.chosen.includes(runs[index])));
-  if (!showSection("frontier", rows.length)) return;
+  if (!showSection("frontier", facts.frontier.length)) return;
+  if (!rows.length) return drawPanels($("#frontier-panels"), null, [], {});
   const ratesOf = (row) => row.runs.map((index) => runs[index].lr);
   const marks = (pick, marker) => {
     const point = (row, y) => (x) => ({
@@ -44,13 +45,23 @@ function drawFrontier() {
   const longest = (part) => LETTER_WIDTH * Math.max(...rows.map((row) => row[part].length));
   let rowHeight = 24;
   if (host.clientWidth - longest("label") - longest("text") > 320) {
-    layout.yaxis2 = { ...side("text"), overlaying: "y", side: "right", showgrid: false, tickmode: "array" };
+    layout.yaxis2 = {
+      ...side("text"),
+      title: undefined,
+      overlaying: "y",
+      side: "right",
+      showgrid: false,
+      tickmode: "array",
+    };
     // Plotly draws an axis only if a trace uses it.
     traces.push({ x: [], y: [], yaxis: "y2" });
   } else {
     // With no room beside the plot, each row has its words above it.
     const letters = Math.floor(host.clientWidth / (LETTER_WIDTH + 1));
-    const words = rows.map((row) => [...wrapped(row.label, letters).map((line) => `<b>${line}</b>`), asText(row.text)]);
+    const words = rows.map((row) => [
+      ...wrapped(row.label, letters).map((line) => `<b>${line}</b>`),
+      ...wrapped(row.text, letters),
+    ]);
     rowHeight = 26 + 15 * Math.max(...words.map((lines) => lines.length));
     const place = {
       xref: "paper",
@@ -69,8 +80,7 @@ function drawFrontier() {
     { symbol: "circle", text: "highest rate that learned" },
     { symbol: "x", text: "lowest higher rate that collapsed" },
   ];
-  const picture = { title: "Learning-rate frontier", legend };
-  drawPanels(host, null, [{ traces, layout }], { height: 80 + rowHeight * rows.length, picture });
-  const covered = rows.flatMap((row) => runsAt(row.runs));
-  fill($("#frontier-covers"), outsideNote("row", covered, view.chosen));
+  const picture = { title: "Learning-rate frontier" };
+  const notes = [outsideNote("row", runsAt(rows.flatMap((row) => row.runs)), view.chosen)];
+  drawPanels(host, null, [{ traces, layout, legend }], { height: 80 + rowHeight * rows.length, picture, notes });
 }

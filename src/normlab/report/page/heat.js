@@ -45,7 +45,7 @@ function heatPanel(run, name, [low, high], [firstStep, lastStep]) {
   const about = facts.statistics[name];
   const grid = gridOf(run, name);
   const [rows, columns] = [heatRows(grid, about.sparse), heatColumns(grid)];
-  const scale = (value) => (about.log ? Math.log10(Math.max(value, low)) : value);
+  const scale = (value) => (about.log ? Math.log10(value) : value);
   const cells = (convert) =>
     rows.map((layers) => columns.map(({ row }) => (row == null ? null : convert(layers.values[row], row, layers))));
   const broken = (value) => !Number.isFinite(value) && !about.sparse;
@@ -62,7 +62,7 @@ function heatPanel(run, name, [low, high], [firstStep, lastStep]) {
   const traces = [
     {
       ...common,
-      z: cells((value) => (Number.isFinite(value) ? scale(value) : null)),
+      z: cells((value) => (drawable(value, about.log) ? scale(value) : null)),
       zmin: scale(low),
       zmax: scale(high) + (low === high),
       colorscale: facts.heat.map((colour, i) => [i / (facts.heat.length - 1), colour]),
@@ -70,9 +70,13 @@ function heatPanel(run, name, [low, high], [firstStep, lastStep]) {
       hoverinfo: "text",
     },
   ];
-  if (rows.some((row) => row.values.some(broken))) {
-    const colorscale = [0, 1].map((stop) => [stop, facts.notFinite]);
-    traces.push({ ...common, z: cells((value) => (broken(value) ? 1 : null)), colorscale, hoverinfo: "skip" });
+  const apart = [
+    { name: "not finite", text: "red: not finite", colour: facts.notFinite, holds: broken },
+    { name: "zero", text: "grey: exactly 0", colour: facts.zero, holds: (value) => about.log && value === 0 },
+  ].filter(({ holds }) => rows.some((row) => row.values.some(holds)));
+  for (const { name, colour, holds } of apart) {
+    const [z, colorscale] = [cells((value) => (holds(value) ? 1 : null)), [0, 1].map((stop) => [stop, colour])];
+    traces.push({ ...common, name, z, colorscale, hoverinfo: "skip" });
   }
   const marks = run.findings.map(({ step, text }) => ({ x: step, y: 1, colour: theme.ink, lines: [text] }));
   if (marks.length) {
@@ -82,9 +86,9 @@ function heatPanel(run, name, [low, high], [firstStep, lastStep]) {
   const end = own < lastStep / 4 ? own : Math.max(own, lastStep);
   const seenHere = run.findings.filter((found) => facts.findingStatistics[found.kind]?.includes(name));
   const layout = {
-    xaxis: { ...axis("Step", [firstStep + 0.5, end + 0.5], false, 0), ...wholeTicks(end), showgrid: false },
-    yaxis: { ...axis("Layer", [-0.5, grid.depth - 0.5], false, 0), ...wholeTicks(grid.depth), showgrid: false },
-    yaxis2: TOP_EDGE,
+    xaxis: { ...axis("Step", [firstStep + 0.5, end + 0.5], false, 0), whole: true, showgrid: false },
+    yaxis: { ...axis("Layer", [-0.5, grid.depth - 0.5], false, 0), whole: true, showgrid: false },
+    yaxis2: EDGES,
     shapes: seenHere.flatMap((found) => findingBoxes(found, Math.max(0.5, (end - firstStep) / 90))),
     plot_bgcolor: theme.wash,
   };
@@ -95,6 +99,7 @@ function heatPanel(run, name, [low, high], [firstStep, lastStep]) {
     caption: [dot(run), runTitle(run), pill(run), findings ? el("small", {}, `▼ ${findings}`) : null],
     traces,
     layout,
+    legend: apart.map(({ text }) => ({ text })),
   };
 }
 
@@ -140,7 +145,7 @@ function drawHeat() {
   };
   const host = $("#heat-panels");
   const across = shown.length === 4 || shown.length > 6 ? 4 : Math.min(shown.length, 3);
-  drawPanels(host, about, panels, { across, picture });
+  drawPanels(host, about, panels, { across, picture, notes: [lackingNote(some)] });
   $(".scale", host)?.remove();
   if (shown.length) $(".definition", host).after(colourBar(ends, about.log));
   Object.assign($("#more-heat"), {

@@ -1,22 +1,27 @@
 // Draw the sections from the state, and again when it, the data, the theme or the window changes.
 
 const SECTIONS = [
-  ...[drawSummary, drawTable, drawComparisons, drawMap, drawCurves],
+  ...[drawAnswers, drawSummary, drawTable, drawComparisons, drawMap, drawCurves],
   ...[drawDepth, drawHeat, drawAgainst, drawFrontier, drawDetails],
 ];
 // For each section, what it was last drawn from.
 const drawnFrom = new Map();
 
-// Drawing replaces elements and changes heights. The reader's focus and place on the page stay as they were.
+// Drawing changes heights. The reader's place on the page stays as it was.
 function keepingThePlace(action) {
   const focused = document.activeElement;
-  const { top } = focused.getBoundingClientRect();
-  const isInView = focused.id && focused.closest("main") && top >= 0 && top < innerHeight;
-  const anchors = [...(isInView ? [focused] : []), currentSection()];
-  const places = anchors.map((anchor) => [anchor.id, anchor.getBoundingClientRect().top]);
-  const boxes = [...document.querySelectorAll(".scroll")].map((box) => [box.id, box.scrollLeft, box.scrollTop]);
+  const startsInView = (element, share) => {
+    const { top } = element.getBoundingClientRect();
+    return top >= 0 && top < share * innerHeight;
+  };
+  const anchors = [
+    focused.id && focused.closest("main") && startsInView(focused, 1) && focused,
+    openOnScreen(),
+    [...document.querySelectorAll("section:not([hidden])")].find((section) => startsInView(section, 0.5)),
+    currentSection(),
+  ];
+  const places = anchors.filter(Boolean).map((anchor) => [anchor.id, anchor.getBoundingClientRect().top]);
   action();
-  for (const [id, x, y] of boxes) document.getElementById(id)?.scrollTo(x, y);
   if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
   const [id, before] = places.find(([id]) => document.getElementById(id)?.offsetParent) ?? [];
   if (!id) return;
@@ -27,6 +32,8 @@ function keepingThePlace(action) {
   const gap = anchor.closest("#happened") ? 0 : Math.max(0, -moved() - scrollY);
   $("#happened").style.paddingBottom = `${gap}px`;
   scrollBy(0, moved());
+  // A section may have shrunk away above the window.
+  if (anchor.matches("section") && !isOnScreen(anchor)) anchor.scrollIntoView();
 }
 
 function draw() {
@@ -65,5 +72,5 @@ addEventListener("popstate", followAddress);
 addEventListener("scroll", afterAPause(writeAddress, 150));
 addEventListener("resize", afterAPause(draw, 200));
 DARK.addEventListener("change", draw);
-if (watcher && !watcher.ended) watch();
+if (watcher) watch();
 document.body.dataset.ready = "true";

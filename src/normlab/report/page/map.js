@@ -33,7 +33,7 @@ function drawMap() {
   const columns = groupsOf(shown, [across]).map(([run]) => run);
   // A narrow screen breaks a label between its settings, and never inside one.
   const label = (run) =>
-    rowKeys.length === 1 ? [shownSetting(run, rowKeys[0])] : rowKeys.map((key) => titleOf(run, [key]));
+    rowKeys.length === 1 ? [valueTitle(run, rowKeys[0])] : unique(rowKeys.map((key) => titleOf(run, [key])));
   const row = (some) =>
     el(
       "tr",
@@ -52,7 +52,7 @@ function drawMap() {
     rowKeys.length === 1 && el("span", {}, `${rowKeys[0]} ↓`),
     el("span", {}, `${across} →`),
   );
-  const headings = columns.map((run) => el("th", { scope: "col" }, shownSetting(run, across)));
+  const headings = columns.map((run) => el("th", { scope: "col" }, valueTitle(run, across)));
   fill($("#map-grid"), el("tr", {}, corner, headings), rows.map(row));
   const pooled = distinguishing(runs, facts.keys, [...rowKeys, across]);
   const covered = groupsOf(runs, [...rowKeys, across]).filter((cell) => cell.some((run) => shown.includes(run)));

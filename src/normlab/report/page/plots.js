@@ -1,4 +1,4 @@
-// What all figures share: axes, panels and zooming.
+// What all figures share: panels, zooming and marks.
 
 const TOUCH = matchMedia("(pointer: coarse)");
 const PLOT_OPTIONS = {
@@ -19,57 +19,10 @@ const PLOT_OPTIONS = {
 
 // Plotly reads a subset of HTML in every label.
 const asText = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const drawable = (value, log) => Number.isFinite(value) && (!log || value > 0);
 const digitsOf = (about) => (about.log ? 2 : 3);
-const wholeTicks = (count) => (count <= 8 ? { dtick: 1 } : { tickformat: "d" });
 
-function extent(lists, log) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const list of lists) {
-    for (const value of list) {
-      if (drawable(value, log)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-    }
-  }
-  return low <= high ? [low, high] : [1, 1];
-}
-
-// Round values between two ends: decades on a log scale, with 2 and 5 where there is room.
-function ticks([low, high], log, most = 7) {
-  if (log && high / low > 4) {
-    const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
-    const decades = Math.log10(high / low);
-    const stride = Math.ceil(decades / most);
-    const factors = decades * 3 <= most ? [1, 2, 5] : decades * 2 <= most ? [1, 3] : [1];
-    const powers = Array.from({ length: last - first + 1 }, (_, i) => first + i).filter((p) => p % stride === 0);
-    return powers.flatMap((p) => factors.map((f) => +`${f}e${p}`)).filter((x) => x >= low && x <= high);
-  }
-  if (low === high) return [low];
-  const unit = 10 ** Math.floor(Math.log10((high - low) / most));
-  const stride = [1, 2, 5, 10].map((factor) => factor * unit).find((size) => (high - low) / size <= most);
-  const first = Math.ceil(low / stride);
-  return Array.from({ length: Math.floor(high / stride) - first + 1 }, (_, i) => (first + i) * stride);
-}
-
-function axis(title, ends, log = false, padding = 0.04) {
-  const [low, high] = log ? ends.map(Math.log10) : ends;
-  const room = (high - low) * padding || (padding ? Math.abs(log ? 1 : high || 1) * 0.1 : 0);
-  return {
-    title: { text: asText(title), standoff: 6, font: { size: 12 } },
-    type: log ? "log" : "linear",
-    range: [low - room, high + room],
-    ...(log && high - low > 2.5
-      ? { exponentformat: "power", dtick: Math.ceil((high - low) / 7) }
-      : { tickformat: "~g", minorloglabels: "complete", dtick: log && high - low > 0.6 ? "D2" : undefined }),
-    gridcolor: theme.grid,
-    linecolor: theme.axis,
-    tickcolor: theme.axis,
-    ticks: "outside",
-    ticklen: 3,
-    showline: true,
-    zeroline: false,
-    automargin: true,
-  };
-}
+const wrapped = (text, width) =>
+  (text.match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S{1,${width}}`, "gu")) ?? []).map(asText);
 
 const resetZoom = (plot) => update({ [plot.zoomName]: null });
 
@@ -90,18 +43,19 @@ function zoomed(layout, name) {
   const ends = read(name)?.split("_").map(parseFloat) ?? [];
   [layout.xaxis, layout.yaxis].forEach((one, i) => {
     const range = [ends[2 * i], ends[2 * i + 1]];
-    if (range.every(Number.isFinite)) one.range = range;
+    if (range.every(Number.isFinite) && range[0] < range[1]) one.range = range;
   });
   return layout;
 }
 
 // Draw panels under a one-line definition. Plots are reused, so sliding is quick.
-// A panel is {id, title, caption, traces, layout}: the title is text, and a caption may take its place on the page.
-// `picture` is what a saved picture needs besides: {title, legend, colourBar}.
-function drawPanels(host, about, panels, { across, height, picture }) {
+// A panel is {id, title, caption, traces, layout, legend}: the title is text, and a caption may take its place on the
+// page. The legend and `picture`, which is {title, colourBar}, are for a saved picture. Notes go on both.
+function drawPanels(host, about, panels, { across, height, picture, notes = [] }) {
   if (!host.firstChild) host.append(el("p", { class: "definition" }), el("div", { class: "panels" }));
   const [definition, grid] = [$(".definition", host), $(".panels", host)];
-  fill(definition, about && [el("b", {}, about.label), ` · ${about.definition}`]);
+  notes = notes.filter(Boolean);
+  fill(definition, about && [el("b", {}, about.label), ` · ${about.definition} `], notes.join(" "));
   $(".empty", grid)?.remove();
   for (const spare of [...grid.children].slice(panels.length)) {
     Plotly.purge(spare.lastChild);
@@ -113,13 +67,13 @@ function drawPanels(host, about, panels, { across, height, picture }) {
   grid.style.setProperty("--across", across);
   if (!panels.length) grid.append(el("p", { class: "empty" }, "None of the chosen runs has this on record."));
   height ??= across > 3 ? 265 : across > 1 || grid.clientWidth < 420 ? 300 : 350;
-  panels.forEach(({ id, title, caption, traces, layout }, index) => {
+  panels.forEach(({ id, title, caption, traces, layout, legend = [] }, index) => {
     const [heading, plot] = grid.children[index].children;
     fill(heading, caption ?? title);
     plot.style.height = `${height}px`;
     const isNew = !plot.data;
     plot.zoomName = `zoom.${host.closest("section").id}.${host.id}.${id ?? ""}`;
-    plot.picture = { ...picture, panel: title, yTitle: layout.yaxis.title };
+    plot.picture = { ...picture, panel: title, yTitle: layout.yaxis.title, legend, notes };
     const whole = {
       height,
       width: plot.clientWidth,
@@ -136,6 +90,8 @@ function drawPanels(host, about, panels, { across, height, picture }) {
       dragmode: plot.layout?.dragmode ?? (TOUCH.matches ? false : "zoom"),
       ...zoomed(structuredClone(layout), plot.zoomName),
     };
+    whole.xaxis = fitted(whole.xaxis, whole.width - 50, 60);
+    whole.yaxis = fitted(whole.yaxis, height - 72, 28);
     // The panels of a row share their y axis, so the first one names it.
     if (index % across) [whole.yaxis.title, whole.margin.l] = [undefined, 42];
     heading.style.paddingLeft = `${whole.margin.l}px`;
@@ -160,8 +116,31 @@ function markers(points, marker) {
   };
 }
 
-// For marks that have a step and no value: y = 1 on it is the plot's top edge.
-const TOP_EDGE = { overlaying: "y", range: [0, 1], fixedrange: true, visible: false };
+// Values that a log axis cannot show, as {x, value, colour, lines}.
+const OFF_THE_AXIS = [
+  { name: "zero", y: 0, symbol: "circle", sign: "●", text: "on the bottom edge: exactly 0", holds: (x) => x === 0 },
+  { name: "not finite", y: 1, symbol: "x", sign: "✕", text: "on the top edge: not finite", holds: (x) => !isFinite(x) },
+];
+
+// Their traces, and their entries for the legend.
+function edgeMarks(points) {
+  const held = (kind) => points.filter(({ value }) => kind.holds(value)).map((point) => ({ ...point, y: kind.y }));
+  const legend = OFF_THE_AXIS.filter((kind) => held(kind).length);
+  const trace = (kind) => ({
+    ...markers(held(kind), { size: 9, symbol: kind.symbol }),
+    ...(held(kind).length <= 16 && { mode: "markers+text", textposition: "top center" }),
+    text: held(kind).map(({ value }) => figure(value)),
+    name: kind.name,
+    yaxis: "y2",
+  });
+  return { traces: legend.map(trace), legend };
+}
+
+// For runs that are chosen and have nothing to draw.
+function lackingNote(drawn) {
+  const lacking = view.chosen.length - drawn.length;
+  return lacking > 0 && drawn.length > 0 && `It is not on record for ${lacking} of the ${view.chosen.length} runs.`;
+}
 
 const ONE_PANEL = "(one panel)";
 

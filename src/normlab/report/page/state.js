@@ -22,11 +22,24 @@ function change(changes) {
   state.sort();
 }
 
-function update(changes) {
+function update(changes, remember = addToHistory) {
+  // The entry that is left keeps the reader's place, for Back.
+  writeAddress();
   change(changes);
   draw();
-  writeAddress();
+  remember(Object.keys(changes).join());
 }
+
+let lastChange = {};
+
+// Each change is a step that Back undoes. Quick keystrokes in the filter or on the slider are one step.
+function addToHistory(name) {
+  const goesOn = ["filter", "step"].includes(name) && name === lastChange.name && Date.now() - lastChange.at < 1500;
+  lastChange = { name, at: Date.now() };
+  writeAddress(goesOn || addressParts().query === `${state}` ? "replaceState" : "pushState");
+}
+
+const updateInPlace = (changes) => update(changes, () => writeAddress());
 
 const without = (prefix) =>
   Object.fromEntries([...state.keys()].filter((name) => name.startsWith(prefix)).map((name) => [name, null]));
@@ -38,17 +51,31 @@ function currentSection() {
   return sections.findLast((section) => section.getBoundingClientRect().top <= line) ?? sections[0];
 }
 
-// The address names the section. The exact place in it means nothing on another screen, so the history keeps that.
+// The heading of what the reader has opened and is looking at, if anything.
+function openOnScreen() {
+  const isMeant = (summary) =>
+    summary &&
+    isOnScreen(summary.parentElement) &&
+    summary.offsetParent &&
+    (summary === document.activeElement || currentSection().contains(summary));
+  return state
+    .getAll("open")
+    .map((id) => document.getElementById(id))
+    .findLast(isMeant);
+}
+
+const addressParts = () => location.hash.match(/^#?(?<id>[^?]*)\??(?<query>.*)$/).groups;
+
+// The address names what is in view. The exact place means nothing on another screen, so the history keeps that.
 function writeAddress(method = "replaceState") {
-  const section = currentSection();
-  const hash = `#${section.id}${state.size ? `?${state}` : ""}`;
-  history[method]({ top: section.getBoundingClientRect().top }, "", hash);
+  const anchor = openOnScreen() ?? currentSection();
+  const hash = `#${anchor.id}${state.size ? `?${state}` : ""}`;
+  history[method]({ top: anchor.getBoundingClientRect().top }, "", hash);
 }
 
 function followAddress() {
-  const [, id, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
-  const top = history.state?.top;
-  state = new URLSearchParams(query);
+  const [{ id, query }, top] = [addressParts(), history.state?.top];
+  [state, lastChange] = [new URLSearchParams(query), {}];
   $("#filter").value = state.get("filter") ?? "";
   draw();
   const target = document.getElementById(id);
@@ -57,15 +84,19 @@ function followAddress() {
   else scrollBy(0, target.getBoundingClientRect().top - top);
 }
 
-// A step that the browser's Back button undoes.
 function goTo(id, changes = {}) {
-  writeAddress();
-  writeAddress("pushState");
-  update(changes);
-  const target = document.getElementById(id);
-  target.scrollIntoView();
-  target.focus({ preventScroll: true });
-  writeAddress();
+  update(changes, () => {
+    const target = document.getElementById(id);
+    target.scrollIntoView();
+    target.focus({ preventScroll: true });
+    writeAddress("pushState");
+  });
+}
+
+// The changes that open or close a disclosure.
+function toggled(id, open) {
+  const others = (name) => state.getAll(name).filter((one) => one !== id);
+  return { open: [...others("open"), open ? id : null], closed: [...others("closed"), open ? null : id] };
 }
 
 // Fill a menu with [value, label, heading] and return the value in force: the reader's, if it is on offer.
@@ -88,14 +119,16 @@ function bindMenu(menu, name, options, preferred) {
   return value;
 }
 
+// What was open when it first appeared. More runs or warnings must not close it under the reader's eyes.
+const openAtFirst = new Map();
+
 // A <details> that stays as the reader left it.
-function disclosure(id, properties, summary, body, openAtFirst = false) {
-  const name = openAtFirst ? "closed" : "open";
-  const open = readAll(name).includes(id) !== openAtFirst;
+function disclosure(id, properties, summary, body, startsOpen = false) {
+  if (!openAtFirst.has(id)) openAtFirst.set(id, startsOpen);
+  const [isOpened, isClosed] = ["open", "closed"].map((name) => readAll(name).includes(id));
+  const open = isOpened || (openAtFirst.get(id) && !isClosed);
   const ontoggle = ({ target }) => {
-    if (target.open === open || !target.isConnected) return;
-    const others = state.getAll(name).filter((one) => one !== id);
-    update({ [name]: target.open === openAtFirst ? others : [...others, id] });
+    if (target.open !== open && target.isConnected) updateInPlace(toggled(id, target.open));
   };
-  return el("details", { ...properties, open, ontoggle }, el("summary", { id }, summary), body);
+  return el("details", { ...properties, id: `box-${id}`, open, ontoggle }, el("summary", { id }, summary), body);
 }

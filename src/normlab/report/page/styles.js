@@ -24,11 +24,12 @@ function readTheme() {
 const themed = (colour) => (DARK.matches ? facts.onDark[colour] : colour);
 const faded = (colour, opacity) => `rgba(${colour.match(/\w\w/g).map((pair) => parseInt(pair, 16))},${opacity})`;
 const plotlyDash = (pattern) => pattern?.replace(/\d+/g, "$&px") || "solid";
+const pillText = (run) => [ending(run), run.call?.words, run.hasCollapsed && "collapsed"].filter(Boolean).join(": ");
 const pill = (run) =>
   el(
     "span",
     { class: `pill ${ending(run) === RECOVERED ? "recovered" : ending(run)}`, title: run.call?.text ?? run.reason },
-    run.call ? `${ending(run)}: ${run.call.words}` : ending(run),
+    pillText(run),
   );
 const dot = (run) => el("span", { class: "dot", style: `background: ${themed(run.colour)}` });
 
@@ -44,13 +45,16 @@ function lineStyles(some, shownElsewhere, colourKey = facts.colourKey) {
   // Beyond eight, colours alone are hard to tell apart.
   const byColour = (run) => (colourKey && valuesOf(colourKey).length > 8 ? rank(run) % 3 : 0);
   const pattern = (run) => DASHES[keys.length ? variants.indexOf(describe(run, keys)) : byColour(run)];
-  const entries = (by, look) =>
-    groupsOf(some, by).map(([run]) => ({
-      heading: by.join(", "),
-      text: by.map((key) => shownSetting(run, key)).join(", "),
-      title: titleOf(run, by),
-      ...look(run),
-    }));
+  const entries = (drawn, by, look) =>
+    groupsOf(drawn, by).map((alike) => {
+      const [values, title] = [by.map((key) => shownSetting(alike[0], key)), groupTitle(alike, by)];
+      return {
+        heading: by.join(", "),
+        text: values.includes("-") ? title : values.join(", "),
+        title,
+        ...look(alike[0]),
+      };
+    });
   const colourKeys = swept.filter(
     (key) => colourKey && (key === colourKey || !distinguishing(runs, [key], [colourKey]).length),
   );
@@ -58,13 +62,13 @@ function lineStyles(some, shownElsewhere, colourKey = facts.colourKey) {
   return {
     colour,
     line: (run, width = 2) => ({ color: colour(run), width, dash: plotlyDash(pattern(run)) }),
-    // An entry is a line {colour, pattern}, a mark {symbol, sign}, or only text.
-    legend: [
+    // Of the runs that are drawn. An entry is a line {colour, pattern}, a mark {symbol, sign}, or only text.
+    legend: (drawn) => [
       ...(colourKey
-        ? entries(colourKeys, (run) => ({ colour: colour(run), pattern: keys[0] ? "" : pattern(run) }))
+        ? entries(drawn, colourKeys, (run) => ({ colour: colour(run), pattern: keys[0] ? "" : pattern(run) }))
         : []),
-      ...(keys.length ? entries(keys, (run) => ({ colour: theme.soft, pattern: pattern(run) })) : []),
-      ...(unstyled.length ? [{ text: `Lines also differ in ${unstyled.join(", ")}.` }] : []),
+      ...(keys.length ? entries(drawn, keys, (run) => ({ colour: theme.soft, pattern: pattern(run) })) : []),
+      ...(kindsOf(drawn, unstyled) > 1 ? [{ text: `Lines also differ in ${unstyled.join(", ")}.` }] : []),
     ],
   };
 }
@@ -75,7 +79,8 @@ function stroke({ colour, pattern }) {
   return holder.firstChild;
 }
 
-function drawLegend(host, legend) {
+function drawLegend(host, entries) {
+  const legend = [...groupBy(entries, ({ heading, text }) => `${heading} ${text}`).values()].map(([entry]) => entry);
   const item = (entry) =>
     el("span", {}, entry.colour && stroke(entry), entry.sign && el("b", {}, `${entry.sign} `), entry.text);
   const groups = [...groupBy(legend, (entry) => entry.heading)];

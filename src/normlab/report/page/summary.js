@@ -17,13 +17,12 @@ function listedSentences() {
     `${some.length} of the ${runs.length} runs ${some[1] ? "have" : "has"} ${conditionText()}: ${outcomeCounts(some)}.`,
   ];
   if (some.length === 1) return [...lines, some[0].headline, ...some[0].notes];
-  const whole = facts.groups.filter((group) => group.rank != null && group.runs.every(isListed));
-  const [best] = whole.toSorted((a, b) => a.rank - b.rank);
-  // Losses on different texts have no best, and nor do seeds that were picked from their group.
-  const isOneTask = unique(some.map((run) => run.floor?.toFixed(6))).length === 1;
-  const isCut = facts.groups.some((group) => group.runs.some(isListed) && !group.runs.every(isListed));
-  if (whole.length > 1 && isOneTask && !isCut && best.runs.some((index) => runs[index].outcome === "learned")) {
-    lines.push(`Of these, the lowest loss is that of ${best.text}. Its lead may be chance.`);
+  // Losses on different texts have no best.
+  const isOneTask = unique(some.flatMap((run) => run.floor?.toFixed(6) ?? [])).length <= 1;
+  const [best, ...others] = facts.ranking.filter((group) => group.runs.some(isListed));
+  if (best?.text && others.length && isOneTask) {
+    const outside = best.runs.filter((index) => !isListed(index)).length;
+    lines.push(best.text + (outside ? ` Its loss also counts ${plural(outside, "run")} that you left out.` : ""));
   }
   const failed = some.filter((run) => run.failure && run.ended && run.findings.length);
   const firsts = failed.map((run) => run.findings.toSorted((a, b) => a.step - b.step)[0]);
@@ -61,23 +60,23 @@ function outsideNote(what, covered, some) {
     : "";
 }
 
-function comparisonTable(table, number) {
-  const rows = [...table.rows.keys()].filter((row) => table.runs[row].some(isListed));
+function plainTable({ header, rows, bold = [] }, id, shown = [...rows.keys()]) {
   const cell = (row) => (text, column) =>
-    el("td", {}, table.bold.some(([i, j]) => i === row && j === column) ? el("b", {}, text) : text);
-  const heading = el("tr", {}, ...table.header.map((name) => el("th", {}, name)));
-  const body = rows.map((row) => el("tr", {}, table.rows[row].map(cell(row))));
+    el("td", {}, bold.some(([i, j]) => i === row && j === column) ? el("b", {}, text) : text);
+  const heading = el("tr", {}, ...header.map((name) => el("th", {}, name)));
+  const body = shown.map((row) => el("tr", {}, rows[row].map(cell(row))));
+  return el("div", { class: "scroll card", id }, el("table", {}, el("thead", {}, heading), el("tbody", {}, body)));
+}
+
+function comparisonTable(table) {
+  const rows = [...table.rows.keys()].filter((row) => table.runs[row].some(isListed));
   const covered = rows.flatMap((row) => runsAt(table.runs[row]));
   const caption =
     view.listed.length < runs.length &&
     `${rows.length} of ${plural(table.rows.length, "row")}. ${outsideNote("row", covered, view.listed)}` +
       `The best is chosen among all ${runs.length} runs.`;
-  return disclosure(`table-${number}`, { class: "aside" }, table.title, [
-    el(
-      "div",
-      { class: "scroll card", id: `rows-${number}` },
-      el("table", {}, el("thead", {}, heading), el("tbody", {}, body)),
-    ),
+  return disclosure(`table-${table.name}`, { class: "aside" }, table.title, [
+    plainTable(table, `rows-${table.name}`, rows),
     caption && el("p", { class: "caption" }, caption),
   ]);
 }

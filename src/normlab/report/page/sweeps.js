@@ -2,15 +2,13 @@
 
 const SWEPT_AXES = new Map(Object.entries({ lr: "Learning rate", depth: "Depth (layers)", width: "Width" }));
 const MOST_SWEEP_PANELS = 24;
+const NOT_ALL_LEARNED = { sign: "○", symbol: "circle-open", text: "a seed did not learn, or blew up" };
 const numberOf = (run, key) => asNumber(setting(run, key));
 
 function sweptAxis(key, all) {
   const values = ascending(unique(all));
   const log = values[0] > 0;
-  const ends = extent([values], log);
-  const tickvals = values.length <= 8 ? values : ticks(ends, log, 6);
-  const ticktext = tickvals.map((value) => `${Number.isInteger(value) ? value : +value.toPrecision(3)}`);
-  return { ...axis(SWEPT_AXES.get(key) ?? key, ends, log, 0.07), dtick: undefined, tickvals, ticktext };
+  return { ...axis(SWEPT_AXES.get(key) ?? key, extent([values], log), log, 0.07), tried: values };
 }
 
 function lossLine(points, styles) {
@@ -68,7 +66,13 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
     .map((point) => {
       // Its first seed stands for its settings.
       const run = runs[point.seeds[0]];
-      const title = [titleOf(run, swept.filter((one) => one !== "lr")), point.rates && `lr=${point.rates}`];
+      const title = [
+        titleOf(
+          run,
+          swept.filter((one) => one !== "lr"),
+        ),
+        point.rates && `lr=${point.rates}`,
+      ];
       return { ...point, run, x: numberOf(run, key), title: title.filter(Boolean).join(", ") };
     })
     .filter((point) => Number.isFinite(point.x));
@@ -92,6 +96,18 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
   );
   const yaxis = axis(label, lossRange(points), false, 0.06);
   const rows = Math.max(...parts.map(({ lines }) => lines.filter((line) => line.some((one) => one.diverged)).length));
+  const legendOf = (points) => {
+    const drawn = points.map((point) => point.run);
+    const seeds = points.filter((point) => point.reach != null).map((point) => point.n);
+    return [
+      ...styles.legend(drawn),
+      ...floorLegend(drawn.map((run) => run.floor)),
+      seeds.length > 0 && { sign: "⌶", symbol: "line-ns", text: `mean ± 95% t interval over ${span(seeds)} seeds` },
+      points.some((one) => one.n && !one.allLearned) && NOT_ALL_LEARNED,
+      key === "lr" && points.some((one) => one.isBestRate) && { sign: "◇", symbol: "diamond-open", text: "best rate" },
+      points.some((one) => one.diverged) && { ...FAILURES.diverged, text: "diverged, so no loss" },
+    ].filter(Boolean);
+  };
   const panels = parts.map(({ part, lines }) => {
     const traces = lines.map((line) => lossLine(line, styles));
     const layout = { xaxis, yaxis, shapes: floorLines(part.map((run) => run.floor)) };
@@ -101,35 +117,22 @@ function drawLossAgainst(host, key, colourKey, atBestRate) {
       traces.push(trace);
       Object.assign(layout, { yaxis: { ...yaxis, domain }, yaxis2, shapes: [...layout.shapes, shape] });
     }
-    return { id: describe(part[0], panelKeys), title: titleOf(part[0], panelKeys), traces, layout };
+    const legend = legendOf(lines.flat());
+    return { id: describe(part[0], panelKeys), title: groupTitle(part, panelKeys), traces, layout, legend };
   });
-  const seeds = points.filter((point) => point.reach != null).map((point) => point.n);
-  const legend = [
-    ...styles.legend,
-    ...floorLegend(some.map((run) => run.floor)),
-    seeds.length > 0 && {
-      sign: "⌶",
-      symbol: "line-ns",
-      text: `mean ± 95% t interval over ${span(seeds)} seeds`,
-    },
-    points.some((one) => one.n && !one.allLearned) && {
-      sign: "○",
-      symbol: "circle-open",
-      text: "a seed did not learn, or blew up",
-    },
-    key === "lr" && { sign: "◇", symbol: "diamond-open", text: "best rate" },
-    rows > 0 && { ...FAILURES.diverged, text: "diverged, so no loss" },
-  ].filter(Boolean);
-  const note = outsideNote("point", runsAt(points.flatMap((point) => point.covers)), view.chosen);
-  if (note) legend.push({ text: note });
-  drawLegend($(".legend", host), legend);
+  drawLegend($(".legend", host), legendOf(points));
+  const notes = [
+    points.some(({ y, reach }) => y - reach < yaxis.range[0] || y + reach > yaxis.range[1]) &&
+      "A bar with no cap extends beyond the axis.",
+    outsideNote("point", runsAt(points.flatMap((point) => point.covers)), view.chosen),
+  ];
   // A setting with one value left has no panel and no dash to name it.
-  const fixed = rest.filter((other) => kindsOf(some, [other]) === 1);
+  const fixed = rest.filter((other) => kindsOf(some, [other]) === 1 && setting(some[0], other) !== "-");
   const title = [`${label} against ${(SWEPT_AXES.get(key) ?? key).toLowerCase()}`, titleOf(some[0], fixed)]
     .filter(Boolean)
     .join(": ");
   fill($("h3", host), title);
-  drawPanels($(".plots", host), null, panels, { picture: { title, legend } });
+  drawPanels($(".plots", host), null, panels, { picture: { title }, notes });
 }
 
 function bestRateMarks(points, styles) {
@@ -139,6 +142,7 @@ function bestRateMarks(points, styles) {
 }
 
 function drawAgainst() {
+  const wasShown = !$("#against").hidden;
   // Plots need a width, so the section is shown while they are drawn.
   showSection("against", true);
   const menu = (keys) => keys.map((key) => [key, key]);
@@ -161,7 +165,9 @@ function drawAgainst() {
   drawLossAgainst($("#against-depth"), x, method ?? null, rate === "best");
   const lines = bindMenu($("#against-lines"), "lines", swept.includes("lr") ? menu(besideRate) : [], scale);
   drawLossAgainst($("#against-lr"), "lr", lines ?? null, false);
-  // A menu stays in reach although its present choice has nothing to draw.
-  const hasChoice = ["x", "rate", "lines"].some(read);
-  showSection("against", !$("#against-depth").hidden || !$("#against-lr").hidden || (hasChoice && swept.length));
+  // A menu stays in reach although its choice has nothing to draw, and so does the section while a filter is typed.
+  const stays = (["x", "rate", "lines"].some(read) && swept.length) || (wasShown && view.chosen.length < runs.length);
+  const hasPlot = !$("#against-depth").hidden || !$("#against-lr").hidden;
+  $("#against > .empty").hidden = hasPlot;
+  showSection("against", hasPlot || stays);
 }

@@ -1,5 +1,6 @@
 // The table of runs.
 
+const UNSORTED = { sort: null, order: null };
 const gapOf = (run) => (run.loss == null || run.floor == null ? null : run.loss - run.floor);
 const ticked = (run) => !view.hidden.has(run.id);
 
@@ -42,7 +43,7 @@ function columns() {
       kind: "setting",
       cell: (run) => [
         key === (facts.colourKey ?? facts.keys[0]) && dot(run),
-        el("span", { class: "name" }, shownSetting(run, key)),
+        el("span", { class: "name" }, key === facts.colourKey ? valueTitle(run, key) : shownSetting(run, key)),
       ],
       rank: (run) => facts.values[index].indexOf(run.settings[index]),
     })),
@@ -82,23 +83,27 @@ function tickBox(id, some, label) {
     const others = [...view.hidden].filter((one) => !ids.includes(one));
     update({ hide: [...others, ...(target.checked ? [] : ids)].join(".") });
   };
-  const box = el("input", { id, type: "checkbox", "aria-label": label, checked: some.every(ticked), onchange });
-  return Object.assign(box, { indeterminate: some.some(ticked) && !some.every(ticked) });
+  const checked = some.every(ticked);
+  const indeterminate = some.some(ticked) && !checked;
+  return el("input", { id, type: "checkbox", "aria-label": label, checked, indeterminate, onchange });
 }
 
 function drawTable() {
   const [shown, all] = [sorted(view.listed), columns()];
   const heading = ({ title, kind }) => {
     const order = read("sort") === title && (read("order") ?? "ascending");
-    const onclick = () => update({ sort: title, order: order === "ascending" ? "descending" : null });
+    const onclick = () =>
+      update(order === "descending" ? UNSORTED : { sort: title, order: order ? "descending" : null });
     return el("th", { class: kind, "aria-sort": order }, el("button", { id: `sort-${title}`, onclick }, title));
   };
   const row = (run) =>
     el(
       "tr",
-      {},
+      { id: `row-${run.id}` },
       el("td", {}, tickBox(`tick-${run.id}`, [run], `Draw ${run.label}`)),
-      all.map(({ kind, cell }) => el("td", { class: kind, title: kind === "setting" && run.label }, cell(run))),
+      all.map(({ title, kind, cell }) =>
+        el("td", { class: kind, "data-heading": title, title: kind === "setting" && run.label }, cell(run)),
+      ),
       el("td", {}, el("button", { id: `explain-${run.id}`, class: "link", onclick: () => showRun(run) }, "explain")),
     );
   const why = view.matching.length ? "No run of the chosen cell matches the filter." : "No run matches the filter.";

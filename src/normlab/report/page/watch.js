@@ -23,11 +23,11 @@ function drawWatcher() {
   fill($("#written"), stamp.written);
   const isLive = watcher && !watcher.ended;
   const ended = watcher?.ended
-    ? "The watcher has ended, so this page no longer updates."
+    ? "The watcher has ended, so this page does not update until another starts."
     : isLive && watcherIsSilent() && `The watcher seems to have ended: the last page is of ${stamp.written}.`;
   // Who opens the last page later needs no alarm.
   wasLive ||= Boolean(isLive);
-  if ($("#watcher").textContent !== ((wasLive && ended) || "")) fill($("#watcher"), wasLive && ended);
+  fill($("#watcher"), wasLive && ended);
   fill($("#watched"), watcher && (ended ? " · the watcher has ended" : ` · updates every ${watcher.every} s`));
   $("#pause").hidden = !isLive;
   $("#live").checked = !state.has("paused");
@@ -36,7 +36,7 @@ function drawWatcher() {
 function lookForUpdates() {
   if ($("iframe")) lookedAt = Date.now() / 1000;
   $("iframe")?.remove();
-  if (!state.has("paused")) {
+  if (!state.has("paused") && !(watcher.ended && document.hidden)) {
     // A query that is new each time gets past every cache.
     const src = Object.assign(new URL(location.href), { hash: "" });
     src.searchParams.set("update", Date.now());
@@ -60,18 +60,19 @@ function watch() {
     $("iframe").remove();
     // Drawing would break off a drag or a click.
     if (!isPointerDown && !state.has("paused")) {
+      if (data.numbers !== packed.numbers) holdTheSlider();
       await load(data);
       takeStamp(data.stamp);
       lookedAt = Date.now() / 1000;
       draw();
     }
-    if (watcher.ended) clearTimeout(timer);
-    else lookIn(watcher.every);
+    // After the watcher's end too, since another may be started.
+    lookIn(watcher.ended ? Math.max(2, watcher.every) : watcher.every);
   });
   addEventListener("pointerdown", () => (isPointerDown = true), true);
   for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (isPointerDown = false), true);
   // An open menu swallows the release.
   addEventListener("pointermove", (event) => (isPointerDown = event.buttons > 0), true);
-  $("#live").onchange = ({ target }) => update({ paused: target.checked ? null : 1 });
+  $("#live").onchange = ({ target }) => updateInPlace({ paused: target.checked ? null : 1 });
   lookIn(watcher.every);
 }
