@@ -46,7 +46,8 @@ def test_muon_orthogonalises_each_grouped_matrix_alone():
     model(batch()[0]).sin().sum().backward()
     optimizer.step(0.1)
     old = dict(before.blocks[0].matrices())
-    for role, gradient in list(model.blocks[0].matrices(gradients=True))[:3]:
+    for matrix in layout_of(model).blocks[0].matrices[:3]:
+        role, gradient = matrix.role, matrix.cut(matrix.parameter.grad)
         step = dict(model.blocks[0].matrices())[role] - old[role]
         expected = -0.1 * 0.2 * 16**0.5 * orthogonalise(gradient[None])[0]
         assert (step - expected).norm() < 1e-3 * step.norm(), role

@@ -48,7 +48,7 @@ class Block(nn.Module):
             stream = connection.write(stream, torch.zeros_like(x, dtype=current(stream).dtype), memo)
         return stream
 
-    def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
-        """(role, matrix) pairs, or their gradients. SwiGLU has two of the role ffn_in."""
+    def matrices(self) -> Iterator[tuple[str, Tensor]]:
+        """(role, matrix) pairs. SwiGLU has two of the role ffn_in."""
         for _, branch in self.sublayers:
-            yield from branch.matrices(gradients)
+            yield from branch.matrices()

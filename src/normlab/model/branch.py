@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -28,9 +27,7 @@ class Branch(Component):
         """Each layer, with the roles of the equal matrices that its weight holds, one above the other."""
         raise NotImplementedError
 
-    def matrices(self, gradients: bool = False) -> Iterator[tuple[str, Tensor]]:
-        """(role, matrix) pairs, or their gradients, sharing their memory but outside autograd."""
+    def matrices(self) -> Iterator[tuple[str, Tensor]]:
+        """(role, matrix) pairs, sharing their memory but outside autograd."""
         for linear, roles in self.linears():
-            held = linear.weight.grad if gradients else linear.weight.detach()
-            held = torch.zeros_like(linear.weight) if held is None else held
-            yield from zip(roles, held.chunk(len(roles)), strict=True)
+            yield from zip(roles, linear.weight.detach().chunk(len(roles)), strict=True)
