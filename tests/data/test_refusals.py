@@ -24,6 +24,7 @@ BAD_FILES = [
     ("a.parquet", b"", "is empty"),
     ("a.csv", b"id,text\n", "is empty"),
     ("a.json", b"[]", "is empty"),
+    ("a.json", b"\n", "is empty"),
     ("a.txt", b"Hello.\n", "too short"),
     ("a.txt", b"again\n" * 500, "too short: it holds only one distinct document"),
     ("a.xlsx", b"PK\x03\x04\x14\0\0\0", "line 1: not valid UTF-8 text. The file is binary"),

@@ -27,7 +27,7 @@ def notes(run):
 
 
 def left_out(*runs):
-    """The notes of a file are repeated in each of its runs, and name no step."""
+    """A note on the file is repeated in each of its runs, and one on their steps is each run's own."""
     said = [
         (run.name * ("back from" in note or "alone" in note), note)
         for run in runs
@@ -61,6 +61,15 @@ def test_interleaved_runs_are_told_apart(column, labels, names, tmp_path, capsys
     assert main(["explain", str(path), "--run", names[1]]) == 0
     with pytest.raises(RunError, match="No log has a run named 'c'"):
         load_runs(path, run="c")
+
+
+@pytest.mark.parametrize(("column", "labels"), [("phase", ["warmup", "train"]), ("micro_batch", [0, 1])])
+def test_some_labels_part_no_run_and_cost_no_record(column, labels, tmp_path):
+    rows = [
+        (step // 2 if column != "phase" else step, labels[step % 2], loss)
+        for step, loss in enumerate(falling(40))
+    ]
+    assert list(pairs(one(csv(tmp_path, f"step,{column},loss", rows))).values()) == falling(40).tolist()
 
 
 def test_runs_that_no_column_tells_apart_keep_their_nans(tmp_path):

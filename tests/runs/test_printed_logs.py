@@ -61,6 +61,17 @@ LAYOUTS = {
         "Test set: Average loss: {v:.4f}, Accuracy: 9000/10000 (90%)",
         "lr",
     ),
+    "ImageNet": (
+        "Epoch: [0] batch {s}\tid 9f3c{s:04x}\tLoss {x:.4e} (9.0)",
+        "Test: [4/5]\tLoss {v:.4e} (9.0)",
+        "",
+    ),
+    "Keras": ("Epoch {s}/60\n100/100 - 3s - 30ms/step - loss: {x}", "val_loss: {v}", ""),
+    "a box": (
+        "------\n| loss      | {x}  |\n| step      | {s}  |",
+        "| val_loss  | {v} |\n| step      | {s}  |",
+        "",
+    ),
     "tqdm": (" 5%|█| {s}/60 [00:10<03:00, 9.1it/s, loss={x}]\r" * 2, "val_loss = {v}", ""),
     "JSON Lines": (
         '{{"current_steps": {s}, "loss": {x}, "time": "0:00:24"}}',

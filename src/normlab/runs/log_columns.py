@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 # A chart exported from W&B names its columns "run - metric".
 RUN_SEPARATOR = " - "
 PROGRESS_BAR = "progress bar"
 _VALIDATION = {"val", "valid", "validation", "validate", "validating", "eval", "evaluation", "dev"}
-SPLITS = ("train", "training", "test", "testing", *sorted(_VALIDATION))
+HELD_OUT = ("test", "testing", *sorted(_VALIDATION))
+SPLITS = ("train", "training", *HELD_OUT)
 _TRAINING = {"train", "training", "trainer", "tr", "metric", "metrics", "losses"}
 _POLICY = {"actor", "policy", "pg"}
 _LOSS = {"loss", "losses", "nll"}
@@ -41,6 +43,7 @@ class ColumnChoice:
         return tuple(filter(None, (self.loss, self.val_loss, self.step)))
 
 
+@lru_cache(4096)
 def plain(column: str) -> str:
     return " ".join(word for word in _words(column) if word not in _TRAINING - {"metric"})
 
@@ -59,6 +62,7 @@ def is_counter(column: str) -> bool:
     return plain(column) in (*_STEP_NAMES, *_OTHER_COUNTERS)
 
 
+@lru_cache(4096)
 def printed_counter(words: str) -> str | None:
     """The counter that a printed phrase ends with: "INFO step" is one, and "time per step" is none."""
     *rest, last = words.split(" ")
@@ -73,11 +77,13 @@ def names_runs(column: str) -> bool:
     return plain(column) in _RUN_NAMES
 
 
+@lru_cache(4096)
 def is_a_loss(column: str) -> bool:
     words = set(_words(column))
     return bool(words & _LOSS) and not words & _NO_LOSS
 
 
+@lru_cache(4096)
 def has_a_role(column: str) -> bool:
     finders = (step_columns, rate_columns, *OTHER_ROLES.values())
     return is_a_loss(column) or plain(column) == "seed" or any(find([column]) for find in finders)
@@ -87,7 +93,7 @@ def loss_columns(columns: Iterable[str], validation: bool = False) -> list[str]:
     words = {column: set(_words(column)) for column in columns}
     losses = list(filter(is_a_loss, words))
     if not validation:
-        return [column for column in losses if not words[column] & {*_VALIDATION, "test", "testing"}]
+        return [column for column in losses if not words[column] & set(HELD_OUT)]
     held_out = [column for column in losses if words[column] & _VALIDATION]
     return held_out or [column for column in losses if words[column] & {"test", "testing"}]
 

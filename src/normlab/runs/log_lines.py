@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
@@ -11,12 +12,14 @@ import numpy as np
 
 from normlab.runs import log_columns
 from normlab.runs.log_columns import ColumnChoice
-from normlab.runs.log_sheet import EMPTY, Sheet, SheetBuilder, joined
+from normlab.runs.log_sheet import EMPTY, Column, Rows, Sheet, SheetBuilder, joined
 
-_LONGEST_LINE = 100_000
+_LONGEST_LINE, _LONGEST_NAME = 100_000, 300
 _MOST_NAMES, _MOST_SETTINGS, _CACHE_CHARACTERS = 100, 30, 10**7
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+# A hash would give each line a form of its own.
+_HASH = re.compile(r"(?<![\w.])(?=[\de]*[a-df])[\da-f]{8,}\b")
 # Digits in a word, as in top5, belong to the word.
 _DIGITS = re.compile(r"(\d(?<!\w\d)\d*(?:[.,]\d+)*(?:\.?[eE][-+]?\d+)?)")
 # The patterns below read a line's form, in which NUL stands for each number.
@@ -29,7 +32,7 @@ _UNIT = re.compile(r"[\w%/.]*")
 _OUT_OF = re.compile(r"\s*(?:/|of)\s*\0")
 _PROGRESS_BAR = re.compile(r"\0/\0 \[")
 _SPLIT = re.compile(rf"(?<![\w./-])({'|'.join(log_columns.SPLITS)})(?![\w./-])", re.IGNORECASE)
-_HINT = re.compile("loss|nll|trl|tel|lr|rate|norm|rew|return|kl")
+_HINT = re.compile("loss|nll|step|iter|epoch|rate|norm|rew|return|(?<![a-z])(trl|tel|lr|kl)(?![a-z])")
 _RUN = re.compile(r"""\b(?:run|run_name|run_id|experiment)['"]?\s*[=:]\s*['"]?([^\s,|'"}]+)""")
 
 
@@ -73,7 +76,7 @@ def read_lines(lines: Iterable[str], choice: ColumnChoice) -> Sheet:
             continue
         # Most lines are laid out like an earlier one, and finding that out is far quicker than finding their numbers.
         if not (layout := layouts.get(key := line.encode().translate(_ZEROS))):
-            parts = _DIGITS.split(line)
+            parts = _DIGITS.split(_HASH.sub(lambda found: "x" * len(found[0]), line))
             text = "\0".join(parts[::2])
             if text not in forms:
                 if not line.endswith("\n") and f"{text}\n" not in forms and _starts_a_record(text, forms):
@@ -96,30 +99,53 @@ def read_lines(lines: Iterable[str], choice: ColumnChoice) -> Sheet:
         builder.add(form.names, cells + _RUN.findall(line)[:1] if form.names_a_run else cells)
         total = planned or total
     sheet = builder.sheet(planned_steps=int(total[:18]) if total.isdecimal() else None, is_printed=True)
-    _drop_settings(sheet, choice)
+    _tidy(sheet, choice)
     # For the message that lists what a user may choose from.
     sheet.numbers.update({name: EMPTY for name in spellings.values() if name not in sheet.numbers})
     return sheet
 
 
-def _drop_settings(sheet: Sheet, choice: ColumnChoice) -> None:
-    """Settings and source code name a loss or a rate too, above the first line with both a step and a loss."""
+def _spread(counter: Column, rows: Rows, first_loss: int) -> Column:
+    """A counter on a line of its own, as in "Epoch 3/10", holds for the lines below it, or else for those above."""
+    if len(counter.rows) < 2:
+        return EMPTY
+    is_above = counter.rows[0] < first_loss
+    places = (
+        np.searchsorted(counter.rows, rows, "right") - 1 if is_above else np.searchsorted(counter.rows, rows)
+    )
+    kept = (places >= 0) & (places < len(counter.rows)) & (is_above | (rows >= first_loss))
+    return Column(rows[kept], counter.values[places[kept]])
+
+
+def _tidy(sheet: Sheet, choice: ColumnChoice) -> None:
+    """Joins the lines of a record, and drops the settings and source code above the first record."""
     columns = sheet.numbers
     counters = [name for name in columns if log_columns.is_counter(name) or name == choice.step]
-    counted = joined([columns[name] for name in counters]).rows
-    losses = joined(
-        [columns[name] for name in columns if log_columns.is_a_loss(name) or name == choice.loss]
-    ).rows
+    named_loss = [name for name in columns if log_columns.is_a_loss(name) or name == choice.loss]
+
+    def rows_of(names: Iterable[str]) -> Rows:
+        return np.unique(joined([columns[name] for name in names]).rows)
+
+    counted, losses = rows_of(counters), rows_of(named_loss)
+    if len(counted) and not np.isin(losses, counted).any():
+        # Source code starts its sums at 0.
+        measured = joined([columns[name].where(columns[name].values != 0) for name in named_loss]).rows
+        rows = rows_of(columns)
+        first = int(measured.min(initial=rows[-1]))
+        columns.update({name: _spread(columns[name], rows, first) for name in counters})
+        counted = rows_of(counters)
     records = np.intersect1d(counted, losses)
     # One summary at the end does not make settings of all that came before it.
     if len(records) < 2 or np.count_nonzero(losses < records[0]) > _MOST_SETTINGS:
         return
     for name, column in columns.items():
         is_early = column.rows < records[0]
-        # llm.c prints each validation loss on a line of its own, and the first before any step.
-        if is_early.all() or np.isin(column.rows[~is_early], counted).all():
-            columns[name] = column.where(~is_early | (np.isin(column.rows, counted) & ~is_early.all()))
+        if is_early.all():
+            columns[name] = EMPTY
+        elif np.isin(column.rows[~is_early], counted).all():
+            columns[name] = column.where(np.isin(column.rows, counted))
         else:
+            # llm.c prints each validation loss on a line of its own, and the first before any step.
             columns[name] = column.where(~is_early | (column.values != 0))
 
 
@@ -148,16 +174,8 @@ def _form(text: str, choice: ColumnChoice, spellings: dict[str, str]) -> _Form |
     spans: dict[str, tuple[int, int]] = {}
     end, split, total = 0, "", None
     for value in _VALUE.finditer(text):
-        before, is_first, end = text[end : value.start()], not end, value.end()
-        if not is_first:
-            before = before[len(_UNIT.match(before)[0]) :]  # type: ignore[index]  # it matches anything
-        words = _BEFORE_A_VALUE.sub("", before[-80:], 1)
-        name = found[0] if (found := _NAME.search(words)) else ""
-        step = log_columns.printed_counter(name)
-        # In "valid | epoch 3 | loss 2.1" the first word holds for the line, and in "val acc 0.9, loss 2.1" it does not.
-        split = next(
-            reversed(_SPLIT.findall(before if step or not name else before.rpartition(name)[0])), split
-        )
+        name, step, own_split = _naming(text[end : value.start()][-_LONGEST_NAME:], not end, text[0] == "|")
+        end, split = value.end(), own_split or split
         if step and name not in choice.columns:
             name = step
             if total is None and log_columns.is_step(step) and (out_of := _OUT_OF.match(text, end)):
@@ -171,10 +189,25 @@ def _form(text: str, choice: ColumnChoice, spellings: dict[str, str]) -> _Form |
             name = spellings.setdefault(name.lower(), name)
         if is_of_use:
             spans.setdefault(name, value.span())
-    if all(log_columns.is_counter(name) and name not in choice.columns for name in spans):
+    if spans.keys() <= {log_columns.PROGRESS_BAR}:
         return None
     edges = [
         (place, text.count("\0", 0, place)) for span in (*spans.values(), total or (0, 0)) for place in span
     ]
     names_a_run = "run" not in spans and bool(_RUN.search(text))
     return _Form((*spans, *["run"] * names_a_run), edges, names_a_run)
+
+
+@lru_cache(4096)
+def _naming(before: str, is_first: bool, is_boxed: bool) -> tuple[str, str | None, str]:
+    """From the text before a value: its name, the counter that it is, and a word such as "valid" that it follows."""
+    if not is_first:
+        before = _UNIT.sub("", before, 1)
+    elif is_boxed:
+        # Some loggers draw a table with a line for each name: "| loss | 0.3 |".
+        before = before.rstrip("| ")
+    name = found[0] if (found := _NAME.search(_BEFORE_A_VALUE.sub("", before[-80:], 1))) else ""
+    step = log_columns.printed_counter(name)
+    # In "valid | epoch 3 | loss 2.1" the first word holds for the line, and in "val acc 0.9, loss 2.1" it does not.
+    outside = before if step or not name or _SPLIT.fullmatch(name) else before.rpartition(name)[0]
+    return name, step, next(reversed(_SPLIT.findall(outside)), "")

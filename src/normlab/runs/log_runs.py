@@ -1,5 +1,6 @@
 """One sheet for each run in a log, with one column for each thing that was measured."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ _VALUES = {"value", "metric value", "val", "scalar", "y"}
 # A chart exported from W&B adds each line's range.
 _RANGES = ("__MIN", "__MAX")
 _MOST_LABELS = 1000
+_WITHIN_A_RUN = re.compile("step|iter|epoch|micro|accum|batch$|batch.id|rank|update", re.IGNORECASE)
 
 
 def runs_of(sheet: Sheet, choice: ColumnChoice) -> list[Sheet]:
@@ -31,12 +33,16 @@ def _by_key(sheet: Sheet) -> Sheet:
 
 def _by_split(sheet: Sheet) -> Sheet:
     """In `step,split,loss` they say whose loss it is."""
-    for name, column in sheet.texts.items():
-        labels = set(column.values)
-        splits = [label for label in labels if label.lower() in log_columns.SPLITS]
-        # Beside "val" a row may say anything, such as "warmup". A single other label may be cut short.
-        if 2 * len(splits) >= len(labels):
-            return _spread(sheet, name, list(filter(log_columns.is_a_loss, sheet.numbers)), "{label}/{name}")
+    for name, (rows, labels) in sheet.texts.items():
+        kinds = set(labels)
+        held_out = {label for label in kinds if label.lower() in log_columns.HELD_OUT}
+        if held_out and any(label.lower() in log_columns.SPLITS for label in kinds - held_out or kinds):
+            # Any other label, such as "warmup", is training too.
+            splits = np.array([label if label in held_out else "train" for label in labels], object)
+            relabelled = replace(sheet, texts=sheet.texts | {name: Column(rows, splits)})
+            return _spread(
+                relabelled, name, list(filter(log_columns.is_a_loss, sheet.numbers)), "{label}/{name}"
+            )
     return sheet
 
 
@@ -107,7 +113,12 @@ def _by_label(sheet: Sheet, choice: ColumnChoice) -> list[Sheet]:
     repeats = steps is not None and len(np.unique(steps)) < 0.9 * len(steps)
     for name in sorted(sheet.numbers, key=lambda name: not log_columns.names_runs(name)):
         is_named = log_columns.names_runs(name)
-        if not (is_named or repeats) or log_columns.is_counter(name) or log_columns.is_a_loss(name):
+        if (
+            not (is_named or repeats)
+            or name in counters
+            or _WITHIN_A_RUN.search(name)
+            or log_columns.is_a_loss(name)
+        ):
             continue
         numbers = sheet.numbers[name].where(np.isfinite(sheet.numbers[name].values))
         labels = joined([numbers, sheet.texts[name]]) if name in sheet.texts else numbers

@@ -48,6 +48,8 @@ def _lines(file: TextFile) -> Iterator[tuple[int, Any]]:
 def read_json(path: Path, context: ReadContext) -> Iterator[str]:
     """A list of records, an object that wraps such a list, or records one after another."""
     file = context.open(path)
+    if not any(map(str.strip, file.blocks())):
+        return iter(())
     wrapper = _wrapper(file, columns.wanted(context))
     if wrapper and columns.fold(wrapper[-1]) == columns.wanted(context):
         columns.note_column(".".join(wrapper), context)
@@ -122,8 +124,9 @@ def _events(file: TextFile) -> Iterator[tuple[_Keys, str, Any]]:
             # Raised through the parser, it would leave that to print a traceback when it is collected.
             faults.append(fault)
             rest = "?"
+        if rest:
+            yield rest.encode()
         at_end = True
-        yield rest.encode()
 
     try:
         for event, value in _PARSER.basic_parse(ijson.from_iter(pieces()), multiple_values=True):
