@@ -238,4 +238,6 @@ def test_a_comparison_of_logs_speaks_of_no_seeds_and_ranks_no_policy(tmp_path, c
     for form in ("terminal", "markdown", "latex"):
         assert main(["compare", str(tmp_path), "--format", form]) == 0
         said = "".join(capsys.readouterr()).replace(tmp_path.name, "")
-        assert "higher loss" in said and "seed" not in said and "pair" not in said
+        assert (
+            "higher loss" in said and "Only some logs" in said and "seed" not in said and "pair" not in said
+        )

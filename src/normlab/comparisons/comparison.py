@@ -102,7 +102,11 @@ def compare(runs: Iterable[Run], pool_code: bool = False, baseline: Sequence[str
             )
     else:
         family = against_best(blocks)
-    notes = [*factors.consequences(table, keys), *remarks.counting_notes(groups), *remarks.log_notes(runs)]
+    notes = [
+        *factors.consequences(table, keys),
+        *remarks.counting_notes(groups),
+        *remarks.log_notes(runs, metric),
+    ]
     return Comparison(
         keys,
         metric,

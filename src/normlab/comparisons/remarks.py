@@ -63,10 +63,12 @@ def confounds(groups: list[Group], keys: list[str]) -> Iterator[str]:
             yield "Each group ran at a single rate, and the rates differ, so a difference may be due to the rate."
 
 
-def log_notes(runs: Sequence[Run]) -> Iterator[str]:
+def log_notes(runs: Sequence[Run], metric: str) -> Iterator[str]:
     logs = [run for run in runs if run.is_log]
     if logs and len(runs) > 1:
         yield "A log is a single run, so a difference from it may be chance, or come from other data or another loss."
+    if metric != "val_loss" and any(run.summary["val_loss"] is not None for run in logs):
+        yield "Only some logs have a validation loss, so training losses are compared, which overfitting lowers."
     if policies := [run.name for run in logs if not Record(run).loss_should_fall]:
         yield f"A policy's training loss says nothing of how good it is, and is left out: {', '.join(policies)}."
 

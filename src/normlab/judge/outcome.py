@@ -144,13 +144,7 @@ def divergence(record: Record) -> str | None:
     ended = record.run.summary["status"] == "finished" and record.is_whole
     if ended and len(steps) and steps[-1] >= record.last and not np.isfinite(losses[-1]):
         return f"The validation loss is not finite at step {steps[-1]}."
-    if record.is_sampled and record.curve:
-        now, is_blown = record.curve.end, record.blown()[-1]
-    else:
-        recent = record.recent(record.loss)
-        now = float(np.median(recent)) if len(recent) else -np.inf
-        is_blown = len(recent) and min(now, np.median(recent[-_NOW:])) > record.blow_up_level()
-    if is_blown:
+    if (now := record.blown_end()) is not None:
         return f"The loss blew up from {figure(record.starting_loss() or 0)} to {figure(now)} and did not come back."
     return None
 

@@ -45,13 +45,16 @@ def thresholds_of(run: Run, overrides: Iterable[str] = ()) -> Thresholds:
 
 
 class Record:
+    is_sampled = False
+
+    def __new__(cls, run: Run, *_: Any, **__: Any) -> "Record":
+        return super().__new__(SampledRecord if run.is_log else cls)
+
     def __init__(
         self, run: Run, thresholds: Thresholds | None = None, upto: int | None = None, after: int = 0
     ) -> None:
         """With `after`, the earlier steps are not read, so that a look at a live run does not slow as it grows."""
         self.run, self._after = run, after
-        self.is_sampled = run.is_log
-        """Another tool's log may start late, skip steps and hold any kind of loss, so single records prove less."""
         self.limits = thresholds or thresholds_of(run)
         self.steps, self.loss = run.series("loss", after)
         kept = self.steps <= (math.inf if upto is None else upto)
@@ -59,7 +62,7 @@ class Record:
         self.steps, self.loss = self.steps[kept], self.loss[kept]
         self.last = int(self.steps[-1]) if len(self.steps) else 0
         self.floor = number(run.summary.get("floor_loss"))
-        self.skipped = self._overflows() if self.is_sampled else self._along_loss("skipped", 0.0) > 0
+        self.skipped = self._skips()
 
     def setting(self, key: str) -> float | None:
         return number(self.run.config.get(key))
@@ -81,7 +84,7 @@ class Record:
 
     def series(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
         steps, values = self.run.series(column, max(after, self._after))
-        end = len(steps) if self.is_sampled and self.is_whole else np.searchsorted(steps, self.last, "right")
+        end = np.searchsorted(steps, self.last, "right")
         return steps[:end], values[:end]
 
     def grid(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
@@ -98,9 +101,11 @@ class Record:
 
     @cached_property
     def curve(self) -> Curve | None:
-        """The finite losses. Some scripts log a mean of 0 before they have any."""
-        start = int((self.loss != 0).argmax()) if self.is_sampled else 0
-        return Curve(self.steps[start:], self.loss[start:]) if np.isfinite(self.loss[start:]).any() else None
+        return self.curve_of("loss")
+
+    @cached_property
+    def loss_should_fall(self) -> bool:
+        return True
 
     @cached_property
     def spikes(self) -> list[Spike]:
@@ -110,23 +115,9 @@ class Record:
     def rise(self) -> float:
         return self.curve.rise() if self.curve and self.loss_should_fall else 0.0
 
-    @cached_property
-    def loss_should_fall(self) -> bool:
-        """A policy's loss, as under GRPO and PPO, starts at 0 or is noise around it."""
-        if not (self.is_sampled and self.curve):
-            return True
-        values = self.curve.values
-        starts_at_zero = self.loss[0] == 0 and np.median(np.abs(values)) < _NEAR_ZERO
-        # A density's loss may fall through 0, but does so once.
-        crossings = np.count_nonzero(np.diff(np.sign(values[values != 0])))
-        is_noise = crossings >= max(len(values) / 8, 2)
-        return not (
-            len(self.series("reward")[0]) or starts_at_zero or (is_noise and not self.curve.progresses())
-        )
-
     def since(self, step: int) -> int:
         """The first step at which what was recorded at `step` may have set in."""
-        return int(self.steps[self.steps < step].max(initial=0)) + 1 if self.is_sampled else step
+        return step
 
     def recent(self, values: Floats, windows_ago: int = 0) -> Floats:
         """The last window, or an earlier one, of values that run along the loss."""
@@ -159,9 +150,7 @@ class Record:
         return np.logical_and(self.skipped, np.convolve(crowded, stretch, "valid") > 0)
 
     def starting_loss(self) -> float | None:
-        """What a blow-up is measured from. A log's best level stands in for a start that it may lack."""
-        if self.is_sampled:
-            return self.curve.best[1] if self.curve and self.loss_should_fall else None
+        """What a blow-up is measured from."""
         losses = self.run.first_losses if self._after else self.loss
         return next(iter(losses[np.isfinite(losses)][:1].tolist()), None)
 
@@ -172,20 +161,16 @@ class Record:
 
     def blown(self) -> NDArray[np.bool_]:
         """The steps whose loss is far past the start, or not finite."""
-        high = self.loss > (level := self.blow_up_level())
-        if self.is_sampled and self.curve:
-            # A loss is above its best level on the way down and in a spike too, so it must end there.
-            ends_high = self.rise > level - self.curve.best[1]
-            high = ends_high & (self.steps >= self.curve.steps[self.curve.above_for_good(level)])
-        return np.where(np.isfinite(self.loss), high, self.broken())
+        return np.where(np.isfinite(self.loss), self.loss > self.blow_up_level(), self.broken())
 
-    def _overflows(self) -> NDArray[np.bool_]:
-        """A log does not say which steps its loss scaler skipped. One overflows by design, but not for long."""
-        steps, norms = self.series("grad_norm")
-        overflows = ~np.isfinite(norms)
-        if (stretch := final_stretch(overflows)) >= LASTING:
-            overflows[-stretch:] = False
-        return np.logical_and(np.isin(self.steps, steps[overflows]), np.isfinite(self.loss))
+    def blown_end(self) -> float | None:
+        """The loss at the end, if it has blown up and has not come back."""
+        recent = self.recent(self.loss)
+        is_blown = len(recent) and min(np.median(recent), np.median(recent[-LASTING:])) > self.blow_up_level()
+        return float(np.median(recent)) if is_blown else None
+
+    def _skips(self) -> NDArray[np.bool_]:
+        return self._along_loss("skipped", 0.0) > 0
 
     def _along_loss(self, column: str, absent: float) -> Floats:
         steps, values = self.series(column)
@@ -193,3 +178,57 @@ class Record:
         known = np.isin(steps, self.steps) & np.isfinite(values)
         filled[np.searchsorted(self.steps, steps[known])] = values[known]
         return filled
+
+
+class SampledRecord(Record):
+    """Another tool's log. It may start late, skip steps and hold any kind of loss, so single records prove less."""
+
+    is_sampled = True
+
+    def series(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
+        # Other columns may go on after the last loss.
+        return self.run.series(column, after) if self.is_whole else super().series(column, after)
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        # Some scripts log a mean of 0 before they have any loss.
+        start = int((self.loss != 0).argmax())
+        return Curve(self.steps[start:], self.loss[start:]) if np.isfinite(self.loss[start:]).any() else None
+
+    @cached_property
+    def loss_should_fall(self) -> bool:
+        """A policy's loss, as under GRPO and PPO, starts at 0 or is noise around it."""
+        if not self.curve:
+            return True
+        values = self.curve.values
+        starts_at_zero = self.loss[0] == 0 and np.median(np.abs(values)) < _NEAR_ZERO
+        # A density's loss may fall through 0, but does so once.
+        crossings = np.count_nonzero(np.diff(np.sign(values[values != 0])))
+        is_noise = crossings >= max(len(values) / 8, 2) and not self.curve.progresses()
+        return not (len(self.series("reward")[0]) or starts_at_zero or is_noise)
+
+    def since(self, step: int) -> int:
+        return int(self.steps[self.steps < step].max(initial=0)) + 1
+
+    def starting_loss(self) -> float | None:
+        """The best level stands in for a start that the log may lack."""
+        return self.curve.best[1] if self.curve and self.loss_should_fall else None
+
+    def blown(self) -> NDArray[np.bool_]:
+        """A loss is above its best level on the way down and in a spike too, so only the last stretch counts."""
+        high = np.zeros(len(self.steps), bool)
+        if self.curve and self.blown_end() is not None:
+            high = self.steps >= self.curve.steps[self.curve.above_for_good(self.blow_up_level())]
+        return np.where(np.isfinite(self.loss), high, self.broken())
+
+    def blown_end(self) -> float | None:
+        curve = self.curve
+        return curve.end if curve and self.rise > self.blow_up_level() - curve.best[1] else None
+
+    def _skips(self) -> NDArray[np.bool_]:
+        """A log does not say which steps its loss scaler skipped. One overflows by design, but not for long."""
+        steps, norms = self.series("grad_norm")
+        overflows = ~np.isfinite(norms)
+        if (stretch := final_stretch(overflows)) >= LASTING:
+            overflows[-stretch:] = False
+        return np.logical_and(np.isin(self.steps, steps[overflows]), np.isfinite(self.loss))

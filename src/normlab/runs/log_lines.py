@@ -12,7 +12,7 @@ import numpy as np
 
 from normlab.runs import log_columns
 from normlab.runs.log_columns import ColumnChoice
-from normlab.runs.log_sheet import EMPTY, Column, Rows, Sheet, SheetBuilder, joined
+from normlab.runs.log_sheet import EMPTY, Rows, Sheet, SheetBuilder, SheetColumn, joined
 
 _LONGEST_LINE, _LONGEST_NAME = 100_000, 300
 _MOST_NAMES, _MOST_SETTINGS, _CACHE_CHARACTERS = 100, 30, 10**7
@@ -105,7 +105,7 @@ def read_lines(lines: Iterable[str], choice: ColumnChoice) -> Sheet:
     return sheet
 
 
-def _spread(counter: Column, rows: Rows, first_loss: int) -> Column:
+def _spread(counter: SheetColumn, rows: Rows, first_loss: int) -> SheetColumn:
     """A counter on a line of its own, as in "Epoch 3/10", holds for the lines below it, or else for those above."""
     if len(counter.rows) < 2:
         return EMPTY
@@ -114,7 +114,7 @@ def _spread(counter: Column, rows: Rows, first_loss: int) -> Column:
         np.searchsorted(counter.rows, rows, "right") - 1 if is_above else np.searchsorted(counter.rows, rows)
     )
     kept = (places >= 0) & (places < len(counter.rows)) & (is_above | (rows >= first_loss))
-    return Column(rows[kept], counter.values[places[kept]])
+    return SheetColumn(rows[kept], counter.values[places[kept]])
 
 
 def _tidy(sheet: Sheet, choice: ColumnChoice) -> None:

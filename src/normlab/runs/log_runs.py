@@ -39,7 +39,7 @@ def _by_split(sheet: Sheet) -> Sheet:
         if held_out and any(label.lower() in log_columns.SPLITS for label in kinds - held_out or kinds):
             # Any other label, such as "warmup", is training too.
             splits = np.array([label if label in held_out else "train" for label in labels], object)
-            relabelled = replace(sheet, texts=sheet.texts | {name: Column(rows, splits)})
+            relabelled = replace(sheet, texts=sheet.texts | {name: SheetColumn(rows, splits)})
             return _spread(
                 relabelled, name, list(filter(log_columns.is_a_loss, sheet.numbers)), "{label}/{name}"
             )
