@@ -9,6 +9,7 @@ import torch
 import normlab
 from methods import batch, scrambled, small
 from normlab.errors import Refused
+from normlab.model.declared import layout_of
 from stepping import plain_loss, set_up, take
 from stored_runs import train
 from support import QUICK, configure
@@ -139,10 +140,12 @@ def test_muon_takes_each_expert_as_a_matrix():
     stepper, batches = set_up("recipe=classic", "lr=0.01", "clip=0", *settings)
     ffn, plain = stepper.model.blocks[0].ffn, copy.deepcopy(stepper.model)
     (plain_loss(plain, batches.train(1), [])[0] + plain.auxiliary_loss).backward()
-    gradients = plain.blocks[0].ffn.matrices(gradients=True)
+    gradients = [
+        m.cut(m.parameter.grad) for m in layout_of(plain).blocks[0].matrices if m.role.startswith("ffn")
+    ]
     expected = [torch.nn.Parameter(matrix.clone()) for _, matrix in ffn.matrices()]
     before = [matrix.detach().clone() for matrix in expected]
-    for matrix, (_, gradient) in zip(expected, gradients, strict=True):
+    for matrix, gradient in zip(expected, gradients, strict=True):
         matrix.grad = gradient
     torch.optim.Muon(expected, lr=0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw").step()
     take(stepper, batches)

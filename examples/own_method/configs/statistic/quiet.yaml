@@ -1,2 +1,4 @@
 _target_: my_statistic.QuietShare
 below: 0.1
+about:
+  formula: mean(|x| < below * RMS(x))
