@@ -66,6 +66,9 @@ def vanish(metrics, layers):
 def write_sweep(folder):
     for (placement, depth, lr, seed), outcome in OUTCOMES.items():
         summary = {"labels": {"placement": NAMES[placement]}}
+        summary["statistics"] = {
+            "acc": {"label": "Accuracy", "definition": "Share right.", "log_scale": True}
+        }
         if outcome == "stalled":
             summary["findings"] = [{"kind": "vanishing", "step": 11, "layers": [0, 1, 2, 3], "evidence": ""}]
         settings = {"placement": placement, "depth": depth, "lr": lr, "seed": seed, "judge.min_steps": 1000}

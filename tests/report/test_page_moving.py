@@ -9,6 +9,7 @@ import pytest
 from normlab.ablations import write_up
 from normlab.ablations.design import design_of
 from normlab.ablations.verdict import ablate
+from normlab.report import write_report
 from normlab.report.dashboard import Dashboard, Watcher
 from normlab.runs import RunWriter
 from pages import apply_filter, go, is_on_screen, report, texts, top_of
@@ -147,3 +148,12 @@ def test_an_ablations_verdict_leads_the_page_of_its_runs_and_names_no_folder(tmp
     assert write_up.sentences(found)[1] in said and is_on_screen(page, "#answers")
     assert texts(page, "#answers td:last-child") == [check.standing for check in found.checks] != []
     assert len(Dashboard([tmp_path]).skipped) == 1 and not Dashboard([run]).skipped
+
+
+def test_logs_are_not_asked_for_more_seeds(tmp_path, show):
+    for name, end in {"a": 2, "b": 3}.items():
+        rows = "".join(f"{step},{end + 50 / step}\n" for step in range(10, 400, 10))
+        (tmp_path / f"{name}.csv").write_text("step,loss\n" + rows)
+    page = show(write_report(sorted(tmp_path.iterdir()), tmp_path / "page.html"))
+    said = page.text_content("#answers")
+    assert "Not shown: higher loss. Its loss differs by +1.000." in said and "more seed" not in said

@@ -91,6 +91,8 @@ def test_interventions_are_marked_and_a_users_own_columns_are_offered(page, swee
     legend = page.text_content("#curves .legend")
     assert "skipped" in legend and "ZClip" in legend and "QK-clip" not in legend
     assert named(plots(page, "#other-panels")[0], "median")[0]["y"][-1] == pytest.approx(299.75, rel=2e-4)
+    assert page.text_content("#other-panels .definition").startswith("Accuracy · Share right.")
+    assert layout(page, "#other-panels")["yaxis"]["type"] == "log"
     # A layer that does not report is blank, and not red.
     assert [trace["z"] for trace in plots(page, "#heat")[0]] == [[[1, None, 3], [None, None, None]]]
     assert page.text_content("#heat .definition b") == "gate <b>"

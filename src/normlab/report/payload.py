@@ -57,7 +57,7 @@ def payload(
             if name in curves
         },
         "statistics": {
-            name: {**_about(traces.about_layers(name)), "sparse": traces.is_sparse(name)}
+            name: {**_about(traces.about_layers(name, run_set.runs)), "sparse": traces.is_sparse(name)}
             for name in [*LAYERS, *sorted(grids - set(LAYERS))]
             if name in grids
         },
@@ -163,8 +163,10 @@ def _about_curve(run_set: RunSet, name: str) -> Column:
     """normlab's definition does not hold for a number that other code computed."""
     is_logged = any(entry.run.summary.get("source") == "log" for entry in run_set.entries)
     if is_logged or (name in ("loss", "val_loss") and not run_set.comparison.is_in_nats):
-        return replace(traces.about_curve(name), definition="As the run's own code computed it.")
-    return traces.about_curve(name)
+        return replace(
+            traces.about_curve(name, run_set.runs), definition="As the run's own code computed it."
+        )
+    return traces.about_curve(name, run_set.runs)
 
 
 def _about(column: Column) -> dict[str, Any]:

@@ -125,6 +125,6 @@ def _grids(run: Run, rows: int, findings: list[ShownFinding]) -> dict[str, Layer
                 one.step for one in findings if name in (*_MAIN_STATISTICS, *STATISTICS.get(one.kind, ()))
             ]
             if found := grid(name, records["step"], np.ascontiguousarray(values), most, keep):
-                bits = _LOG_BITS if traces.about_layers(name).log_scale else _LINEAR_BITS
+                bits = _LOG_BITS if traces.about_layers(name, [run]).log_scale else _LINEAR_BITS
                 grids[name] = replace(found, values=rounded(found.values, bits))
     return grids

@@ -99,6 +99,7 @@ class RunSet:
         # A copy of a run is not another seed; the comparison's warnings name it.
         counted = {run for group in self.comparison.groups for run in group.runs}
         runs = [run for run in runs if run in counted]
+        self.runs = runs
         self.loss_label = "Validation loss" if self.comparison.metric == "val_loss" else "Final training loss"
         self.unit = " (nats)" * self.comparison.is_in_nats
         keys, table = differing_keys(runs), settings_table(runs)

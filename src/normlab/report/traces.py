@@ -1,6 +1,6 @@
 """A run's history, thinned for drawing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,12 +69,23 @@ class Failure:
     text: str
 
 
-def about_curve(name: str) -> Column:
-    return CURVES.get(name) or Column(name, "Recorded under this name; normlab has no definition of it.")
+def about_curve(name: str, runs: Iterable[Run]) -> Column:
+    unknown = Column(name, "Recorded under this name; normlab has no definition of it.")
+    return CURVES.get(name) or _defined_in(runs, name) or unknown
 
 
-def about_layers(name: str) -> Column:
-    return LAYERS.get(name) or Column(name, "Recorded for each layer under this name.")
+def about_layers(name: str, runs: Iterable[Run]) -> Column:
+    return (
+        LAYERS.get(name)
+        or _defined_in(runs, name)
+        or Column(name, "Recorded for each layer under this name.")
+    )
+
+
+def _defined_in(runs: Iterable[Run], name: str) -> Column | None:
+    """A user's own statistic brings its definition."""
+    found: Iterable[Any] = (run.summary.get("statistics", {}).get(name) for run in runs)
+    return next((Column(**fields) for fields in found if fields), None)
 
 
 def is_sparse(name: str) -> bool:

@@ -33,7 +33,7 @@ def over_time(runs: Runs, column: str = "loss", split: str | None = None, layer:
             for entry in run_set.entries
             if (curve := traces.layer_curve(entry.run, column, layer))
         }
-        about = traces.about_layers(column)
+        about = traces.about_layers(column, run_set.runs)
         about = replace(
             about, label=f"{about.label}, {'mean of layers' if layer is None else f'layer {layer}'}"
         )
@@ -63,7 +63,7 @@ def draw_curves(
     entries: list[Entry],
     per_layer: Column | None = None,
 ) -> Rows:
-    about, rows = per_layer or traces.about_curve(column), []
+    about, rows = per_layer or traces.about_curve(column, run_set.runs), []
     smoothed = column in traces.SMOOTHED and not per_layer
     centre = "smoothed_median" if smoothed else "median"
     seeds_are_pooled = len(run_set.by(run_set.swept, curves)) < len(curves)

@@ -70,7 +70,10 @@ def when(profiles: Profiles) -> str:
 
 
 def draw_profiles(axes: Axes, run_set: RunSet, styles: Styles, column: str, profiles: Profiles) -> Rows:
-    about, depths = traces.about_layers(column), {len(values) for _, values in profiles.values()}
+    about, depths = (
+        traces.about_layers(column, run_set.runs),
+        {len(values) for _, values in profiles.values()},
+    )
     relative = len(depths) > 1
     log = about.log_scale and any((values > 0).any() for _, values in profiles.values())
     canvas.label_axes(
@@ -107,7 +110,8 @@ def heat_maps(runs: Runs, column: str = "grad_norm", part: slice = slice(None)) 
 
     Red is not finite, and grey is 0 on a log scale.
     """
-    run_set, about = canvas.run_set_of(runs), traces.about_layers(column)
+    run_set = canvas.run_set_of(runs)
+    about = traces.about_layers(column, run_set.runs)
     grids = {
         entry: grid
         for entry in run_set.entries

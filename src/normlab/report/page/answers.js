@@ -12,7 +12,7 @@ function comparisonAnswers() {
   const listed = facts.differences.filter((one) => one.runs.some(isListed));
   if (!listed.length) return [];
   const real = listed.filter((one) => one.isApart).length;
-  const count = listed[1] && `The loss differs by more than chance in ${real || "none"} of ${listed.length} pairs. `;
+  const count = listed[1] && `A difference in loss is shown for ${real || "none"} of the ${listed.length} pairs. `;
   const item = ({ pair, verdict, evidence }) => el("li", {}, `${pair}. `, el("b", {}, `${verdict}.`), ` ${evidence}`);
   const onclick = () => goTo("table-differences", toggled("table-differences", true));
   const more = listed.length - MOST_ANSWERS;
