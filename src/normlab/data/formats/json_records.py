@@ -19,6 +19,7 @@ _MAX_NESTING, _MAX_KEYS = 200, 5
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 # ijson refuses the NaN that Python writes. Only the quote that closes a key matches, so no text is changed.
 _NOT_FINITE = re.compile(r'":(?<=[^\s,:\[{\\]":) ?(?:NaN|-?Infinity)')
+_STRING_END = re.compile(r'("(?<!\\")\s*[,}\]])')
 # The compiled parser refuses half an emoji, which texts that were cut to a length often end on.
 _PARSER = ijson.get_backend("python")
 
@@ -118,7 +119,9 @@ def _events(file: TextFile) -> Iterator[tuple[_Keys, str, Any]]:
                 # A cut after a comma or a brace never parts a NaN from its key.
                 text = rest + block
                 if cut := max(text.rfind(","), text.rfind("}")) + 1:
-                    yield _NOT_FINITE.sub('":null', text[:cut]).encode()
+                    piece = _NOT_FINITE.sub('":null', text[:cut])
+                    # The parser lets go of its text only when a piece ends outside a string.
+                    yield from (part.encode() for part in _STRING_END.split(piece, 1) if part)
                 rest = text[cut:]
         except DataError as fault:
             # Raised through the parser, it would leave that to print a traceback when it is collected.
