@@ -9,10 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from methods import SHIPPED, VARIANTS, VOCAB, scrambled, small
+from methods import PINNED, SHIPPED, VARIANTS, VOCAB, scrambled, small
 from normlab.kernels import library, onednn
+from normlab.kernels.program import Call
 from normlab.kernels.swap import accelerate
-from normlab.model.block import Block
 from normlab.model.declared import layout_of
 from normlab.optim.muon import orthogonalise
 from normlab.probe.batch import DeviceBatch
@@ -25,23 +25,6 @@ from normlab.trainer import machine
 from support import configure
 
 FITS = "width=32 heads=2 depth=2 seq_len=80"
-
-
-# A CPU with AVX-512 also checks the narrower vectors that most others use.
-@pytest.fixture(params=["AVX512", "AVX2"] if library.INSTRUCTIONS == "AVX512" else [library.INSTRUCTIONS])
-def calls(request, monkeypatch, c_compiler):
-    """The kernels are on, and each call is noted with whether it had the branch's matrices."""
-    seen, run = set(), library.Call.run
-
-    def noting(call, *arguments):
-        seen.add("heads" if call.kernel == "attention" and call.parameters[0] is None else call.kernel)
-        run(call, *arguments)
-
-    monkeypatch.setattr(library.Call, "run", noting)
-    threads = torch.get_num_threads()
-    with library.using(library.load(request.param)):
-        yield seen
-    torch.set_num_threads(threads)
 
 
 def accelerated(settings):
@@ -58,7 +41,7 @@ def results(model, tokens, real):
     }
 
 
-def assert_like_float64(calls, settings, rows=3, length=7, padded=False, seed=0, whole_blocks=True):
+def assert_like_float64(calls, settings, rows=3, length=7, padded=False, seed=0, one_process=True):
     exact = scrambled(small(settings), seed)
     generator = torch.Generator().manual_seed(seed)
     tokens = torch.randint(VOCAB, (rows, length), generator=generator)
@@ -69,7 +52,7 @@ def assert_like_float64(calls, settings, rows=3, length=7, padded=False, seed=0,
     )
     single = copy.deepcopy(exact).float()
     calls.clear()
-    accelerate(single, one_process=whole_blocks)
+    accelerate(single, one_process=one_process)
     ours, theirs = (results(model, tokens, real) for model in (single, exact))
     assert ours.keys() == theirs.keys()
     for name, value in theirs.items():
@@ -80,12 +63,21 @@ def assert_like_float64(calls, settings, rows=3, length=7, padded=False, seed=0,
 @pytest.mark.parametrize("settings", [s for s in (*SHIPPED, *VARIANTS) if "dropout" not in s])
 def test_every_method_agrees_with_float64(settings, calls):
     assert_like_float64(calls, f"{FITS} {settings}", padded=True)
-    assert calls or "ngpt" in settings
+    assert calls
 
 
-@pytest.mark.parametrize("whole_blocks", [False, True])
+@pytest.mark.parametrize("placement", [s for s in SHIPPED if s.startswith("placement=") and s in PINNED])
+def test_a_block_is_one_call_unless_it_mixes_streams_or_states_token_by_token(placement, calls):
+    options = "attention.gate=true attention.value_residual=true attention.kv_heads=1"
+    assert_like_float64(
+        calls, f"{FITS} recipe=llama ffn_mult=3 recompute=true {options} {placement}", length=19
+    )
+    assert ("Block" in calls) == (placement.partition("=")[2] not in ("hyper", "mhc", "attnres"))
+
+
+@pytest.mark.parametrize("one_process", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_any_shape_agrees_with_float64(seed, whole_blocks, calls):
+def test_any_shape_agrees_with_float64(seed, one_process, calls):
     pick = random.Random(seed).choice
     heads, head_width = pick([1, 2, 3]), pick([16, 32])
     choices = {
@@ -108,19 +100,18 @@ def test_any_shape_agrees_with_float64(seed, whole_blocks, calls):
         length=pick([1, 2, 15, 16, 17, 32, 45, 80]),
         padded=pick([True, False]),
         seed=seed,
-        whole_blocks=whole_blocks,
+        one_process=one_process,
     )
-    assert calls - {"norm"} == ({"block"} if whole_blocks else {"attention", "ffn"})
+    assert calls - {"LayerNorm", "RMSNorm"} == {"Block"}
 
 
 @pytest.mark.parametrize(
     ("settings", "used"),
     [
-        ("width=144 heads=3 depth=1 attention.qk_norm=true", {"norm", "heads"}),
-        (f"{FITS} placement=subln", {"norm", "heads"}),
-        (f"{FITS} activation=gelu attention=realformer", {"norm"}),
-        (f"{FITS} recompute=true", {"norm", "block"}),
-        (f"{FITS} shortcut=scaled", {"norm", "attention", "ffn"}),
+        ("width=144 heads=3 depth=1 attention.qk_norm=true", {"LayerNorm", "GainOnlyLayerNorm", "heads"}),
+        (f"{FITS} activation=gelu", {"LayerNorm", "AttentionBranch"}),
+        (f"{FITS} attention=realformer", {"LayerNorm", "FeedForward"}),
+        (f"{FITS} norm=derf", {"AttentionBranch", "FeedForward"}),
         ("width=20 heads=2", set()),
     ],
 )
@@ -155,13 +146,13 @@ def test_a_blocks_kernel_measures_the_stream_as_pytorch_does_in_float64(settings
     exact = scrambled(small(f"{FITS} depth=3 {settings}"))
     single = copy.deepcopy(exact).float()
     accelerate(single)
-    single.blocks[1].__class__ = Block
+    del single.blocks[1].forward
     tokens, tables = torch.randint(VOCAB, (3, 7), generator=torch.Generator().manual_seed(0)), []
     for model in (single, exact):
         watch = StreamWatch(model.placement.view, None)
         (scale * model(tokens, watch=watch).square().mean()).backward()
         tables.append(watch.measure(Notes()))
-        assert sum(isinstance(one, library.Call) for one in watch._layers) == 2 * (model is single)
+        assert sum(isinstance(one, Call) for one in watch._layers) == 2 * (model is single)
     torch.testing.assert_close(*tables, rtol=1e-4, atol=0)
 
 
@@ -188,7 +179,7 @@ def test_a_blocks_kernel_measures_its_inside_as_the_hooks_do_in_float64(seed, ca
     )
     assert {"attn_entropy", "token_similarity", "ffn_branch_ratio", "attn_norm_input_rms"} <= set(ours)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-6)
-    assert calls == {"block"}
+    assert calls == {"Block"}
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (64, 256), (256, 64), (48, 80), (128, 512)])
@@ -217,18 +208,16 @@ def test_the_head_stays_out_of_onednn_whose_memory_grows_with_each_number_of_tar
     assert not isinstance(accelerated(FITS).head, onednn.OneDNNLinear)
 
 
-def heads(qkv):
-    return library.Call("attention", {"width": 16, "heads": 1, "logit_scale": 0.25}, [None] * 6)(qkv)
-
-
 def test_the_gradient_stays_exact_under_logits_of_a_billion(calls):
     qkv = torch.randn(2, 20, 48, generator=torch.Generator().manual_seed(0))
     qkv[..., :32] *= 3e4
     ours, exact = qkv.clone().requires_grad_(), qkv.double().requires_grad_()
     q, k, v = exact.chunk(3, -1)
     ((q @ k.mT / 4).softmax(-1) @ v).square().sum().backward()
-    heads(ours).square().sum().backward()
+    branch = accelerated("width=16 heads=1 objective=mlm").blocks[0].attn
+    branch.mix(ours.view(2, 20, 3, 1, 16), None, None, None)[0].square().sum().backward()
     torch.testing.assert_close(ours.grad, exact.grad.float())
+    assert calls == {"heads"}
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
@@ -240,7 +229,7 @@ def test_a_value_that_is_not_finite_reaches_its_own_sequence_and_no_other(poison
     for y in (block.attn_link.norm(x), block.ffn(x), block.attn(x, None, None, None, None)[0]):
         assert not y[0, 2].isfinite().any()
         assert y[1:].isfinite().all()
-    assert calls == {"norm", "attention", "ffn"}
+    assert calls == {"LayerNorm", "AttentionBranch", "FeedForward"}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
-"""Fused CPU kernels for the norms, the two branches and whole blocks, each with its backward pass written out.
+"""Fused CPU kernels. A narrow model spends half of a PyTorch step outside its matrix products.
 
-A narrow model spends half of a PyTorch step outside its matrix products. The PyTorch code in model/ is the
-definition. Each module here subclasses one of its classes, and falls back on it wherever the kernel does not fit.
+The PyTorch code in model/, or a user's own, is the definition. `swap.accelerate` has a module's `forward` traced into
+a program of simple steps, which one C function runs forward and backward. What cannot be traced runs on PyTorch.
 """

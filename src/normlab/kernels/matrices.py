@@ -1,20 +1,29 @@
 """Muon's iteration and the spectral norm, on a stack of matrices [count, rows, columns]."""
 
+import struct
+
 from torch import Tensor
 
-from normlab.kernels.library import Call, takes
-from normlab.kernels.sizes import can_multiply
+from normlab.kernels import library
+
+# Past these sizes the work outgrows the cache, and PyTorch's blocked routines are faster.
+_NARROW_SIDE, _WIDE_SIDE = 128, 512
 
 
 def fits(stack: Tensor) -> bool:
-    return takes(stack) and can_multiply(*sorted(stack.shape[1:]))
+    narrow, wide = sorted(stack.shape[1:])
+    whole_tiles = narrow % library.TILE == wide % library.TILE == 0
+    return library.takes(stack) and whole_tiles and narrow <= _NARROW_SIDE and wide <= _WIDE_SIDE
 
 
 def newton_schulz(stack: Tensor) -> Tensor:
-    return Call("newton_schulz", {"width": stack.shape[2]}, ())(stack)
+    return _run("newton_schulz", stack.contiguous(), stack.new_empty(stack.shape))
 
 
 def spectral_norms(stack: Tensor) -> Tensor:
-    found = stack.new_empty(len(stack))
-    Call("spectral", {"width": stack.shape[2]}, ()).run((stack.contiguous(), None, found, None, None), ())
-    return found
+    return _run("spectral", stack.contiguous(), stack.new_empty(len(stack)))
+
+
+def _run(kernel: str, stack: Tensor, results: Tensor) -> Tensor:
+    library.run(kernel, struct.pack("2P3l", stack.data_ptr(), results.data_ptr(), *stack.shape))
+    return results

@@ -61,6 +61,13 @@ class AttentionBranch(Branch):
         self, x: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None, kept: Kept
     ) -> tuple[Tensor, Tensor | None, Kept]:
         qkv, kept = self.inputs(x, kept)
+        mixed, carried = self.mix(qkv, rotation, allowed, carried)
+        return self.output(mixed, x), carried, kept
+
+    def mix(
+        self, qkv: Tensor, rotation: Tensor | None, allowed: Tensor | None, carried: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The heads' output, [B, T, heads, d_h]."""
         q, k, v = (qkv if rotation is None else rotate(qkv, rotation)).unbind(2)
         if self.qk_scale is not None:
             q, k = self.qk_scale(q, k)
@@ -68,7 +75,7 @@ class AttentionBranch(Branch):
         mixed, carried = self.attend(
             q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), allowed, carried
         )
-        return self.output(mixed.transpose(1, 2), x), carried, kept
+        return mixed.transpose(1, 2), carried
 
     def inputs(self, x: Tensor, kept: Kept) -> tuple[Tensor, Kept]:
         """Queries, keys and values before the rotation, [B, T, 3, heads, d_h]."""

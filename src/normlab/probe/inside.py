@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from normlab.kernels.block import FusedBlock
+from normlab.kernels.inside import can_look_inside, look_inside
 from normlab.model.attention import AttentionBranch
 from normlab.model.attentions.base import Attention
 from normlab.model.layout import BlockLayout, Layout
@@ -86,13 +86,9 @@ class InsidePass:
             len(self._blocks),
             self._tokens.device,
         )
-        fused = [
-            block
-            for block in (watched.block for watched in self._blocks)
-            if isinstance(block, FusedBlock) and block.fits(flow.stream, flow.context)
-        ]
-        if len(fused) == depth and kernel_sees_all(self._view, flow.real):
-            by_sublayer = self._through_kernels(fused, flow)
+        can_look = (can_look_inside(watched.block, flow.stream, flow.context) for watched in self._blocks)
+        if kernel_sees_all(self._view, flow.real) and all(can_look):
+            by_sublayer = self._through_kernels(flow)
         else:
             by_sublayer = self._through_hooks(flow)
         return {
@@ -120,16 +116,16 @@ class InsidePass:
             without_norms | self._norm_inputs.columns(count, device) | self._branches.columns(count, device)
         )
 
-    def _through_kernels(self, blocks: list[FusedBlock], flow: Flow) -> Columns:
-        """Where all blocks are fused, their kernel reports what the hooks would see, and sooner."""
-        entering, squares = flow.stream, []
-        for layer, block in enumerate(blocks):
-            inside = block.inside(entering, flow.context.rotation)
+    def _through_kernels(self, flow: Flow) -> Columns:
+        """Where all blocks are plain, their kernel reports what the hooks would see, and sooner."""
+        entering, norms = flow.stream, []
+        for layer, watched in enumerate(self._blocks):
+            inside = look_inside(watched.block, entering, flow.context)
             self._streams.add(layer, entering, inside.leaving)
             self._attention.add(layer, inside.logits)
-            squares.append(inside.squares)
+            norms.append(inside.norms)
             entering = inside.leaving
-        norm_inputs, skips, branches = torch.stack(squares).sqrt().unbind(1)
+        norm_inputs, skips, branches = torch.stack(norms).unbind(1)
         return {
             "norm_input_rms": norm_inputs.float() / math.sqrt(entering.numel()),
             "branch_ratio": (branches / skips.where(skips > 0, math.nan)).float(),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from normlab.kernels.library import Call, block_that_made
+from normlab.kernels.program import Call, block_that_made
 from normlab.model.placements.base import Placement
 from normlab.model.stream import Stream, current
 from normlab.probe.norms import norms, short_norm

@@ -1,4 +1,5 @@
-/* Matrix products that fit the cache, and a linear layer made of them. Columns come in multiples of TILE. */
+/* Matrix products that fit the cache. Columns come in multiples of TILE. */
+#pragma once
 #include "pass.h"
 
 #define TILE 16
@@ -72,41 +73,5 @@ static void transpose(const float *x, long rows, long columns, float *turned, lo
     }
 }
 
-/* `weight` is [out, in], and `bias` may be null. */
-typedef struct {
-    const float *weight, *bias;
-    long in, out;
-    float *copy, *d_weight, *d_bias;
-} Linear;
-
-/* Rows a power of two apart would compete for the same few places in the cache. */
-INLINE long padded_row(long width) { return width / TILE % 2 ? width : width + TILE; }
-INLINE long linear_scratch(Linear layer) { return padded_row(layer.in) * padded_row(layer.out); }
-
-/* Gives a thread its copy of the weight, laid out for forward or backward, and its place for the gradients. */
-static Linear prepared(Linear layer, int backward, float **scratch, float **gradients) {
-    layer.copy = take(scratch, linear_scratch(layer));
-    if (!backward) transpose(layer.weight, layer.out, layer.in, layer.copy, padded_row(layer.out));
-    else {
-        for (long i = 0; i < layer.out; i++) EACH_VECTOR(j, layer.in)
-            AT(layer.copy + i * padded_row(layer.in) + j) = AT(layer.weight + i * layer.in + j);
-        layer.d_weight = take(gradients, layer.out * layer.in);
-        layer.d_bias = layer.bias ? take(gradients, layer.out) : NULL;
-    }
-    return layer;
-}
-
-INLINE void linear(Linear layer, long rows, Matrix x, float *y, long y_row) {
-    product(rows, layer.out, layer.in, x, ROWS(layer.copy, padded_row(layer.out)), ROWS(layer.bias, 0), y, y_row);
-}
-
-INLINE void input_gradient(Linear layer, long rows, Matrix dy, float *dx, long dx_row) {
-    product(rows, layer.in, layer.out, dy, ROWS(layer.copy, padded_row(layer.in)), NOTHING, dx, dx_row);
-}
-
-INLINE void add_parameter_gradients(Linear layer, long rows, Matrix x, Matrix dy) {
-    product(layer.out, layer.in, rows, TRANSPOSED(dy.at, dy.row), x, ROWS(layer.d_weight, layer.in), layer.d_weight,
-            layer.in);
-    for (long i = 0; layer.bias && i < rows; i++) EACH_VECTOR(j, layer.out)
-        AT(layer.d_bias + j) += AT(dy.at + i * dy.row + j);
-}
+/* Long rows a power of two apart would compete for the same few places in the cache. */
+INLINE long padded_row(long width) { return width <= 64 || width / TILE % 2 ? width : width + TILE; }

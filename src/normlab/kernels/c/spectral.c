@@ -1,4 +1,4 @@
-/* The largest singular value of each matrix of a stack, [batch, length, width], by probe/spectral.py's method. */
+/* The largest singular value of each matrix of a stack, by probe/spectral.py's method. */
 #include "linear.h"
 
 #define SQUARINGS 12
@@ -13,13 +13,13 @@ static float to_unit_trace(long n, float *x) {
     return trace;
 }
 
-static void work(const Pass *pass, const void *job, long first, long last, float *scratch, float *gradients) {
-    const Settings *s = job;
-    int wide = s->length < s->width;
-    long rows = wide ? s->width : s->length, n = wide ? s->length : s->width, size = rows * n;
+static void work(const void *job, long first, long last, float *scratch) {
+    const Matrices *s = job;
+    int wide = s->rows < s->columns;
+    long rows = wide ? s->columns : s->rows, n = wide ? s->rows : s->columns, size = rows * n;
     float *tall = take(&scratch, size), *gram = take(&scratch, n * n), *turns = scratch;
     for (long matrix = first; matrix < last; matrix++) {
-        const float *x = pass->x + matrix * size, *power = gram;
+        const float *x = s->x + matrix * size, *power = gram;
         if (wide) transpose(x, n, rows, tall, n), x = tall;
         floats top = all(TINY), mean = {0};
         EACH_VECTOR(i, size) top = larger(top, larger(AT(x + i), -AT(x + i)));
@@ -35,10 +35,10 @@ static void work(const Pass *pass, const void *job, long first, long last, float
             if (to_unit_trace(n, next) > RANK_ONE) break;
         }
         EACH_VECTOR(i, n * n) mean += AT(gram + i) * AT(power + i);
-        pass->y[matrix] = top[0] * sqrtf(trace * total(mean)[0]);
+        s->y[matrix] = top[0] * sqrtf(trace * total(mean)[0]);
     }
 }
 
-int spectral(const Pass *pass, const Settings *s) {
-    return share(pass, 0, work, s, s->batch, 4 * s->length * s->width);
+int spectral(long threads, const Matrices *s) {
+    return share(threads, s->count, 4 * s->rows * s->columns, work, NULL, s);
 }

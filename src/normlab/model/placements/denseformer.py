@@ -33,8 +33,9 @@ class DenseConnection(Connection):
             return (*states, states[-1]) if self.ends_block else states
         self.record("own_output_weight", self.weights[-1])
         # One by one, since backward would keep a stack of the sources for every block.
-        mixed = torch.zeros_like(update)
-        for weight, source in zip(self.weights, states[self.sources], strict=True):
+        (first_weight, first), *others = zip(self.weights, states[self.sources], strict=True)
+        mixed = first_weight * first
+        for weight, source in others:
             mixed = torch.addcmul(mixed, weight, source)
         return (*states, mixed)
 

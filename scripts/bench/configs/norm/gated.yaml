@@ -1,0 +1,3 @@
+_target_: gated_norm.GatedNorm
+rank: 16
+eps: 1.0e-6
