@@ -19,7 +19,7 @@ from normlab.model.stream import Flow, Stream
 from normlab.probe.activations import Stacked, first_rows, relative_change, rms, sampled_queries, wide
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.measuring import Statistics
-from normlab.probe.recorded import Recorded, recorders
+from normlab.probe.recorded import MethodColumns, recorders
 from normlab.probe.streams import kernel_sees_all
 from normlab.probe.tensors import Columns
 
@@ -76,7 +76,7 @@ class InsidePass:
         self._attention = Stacked(lambda rows, x: statistics.of_logits(modules(rows), x, real_queries))
         self._norm_inputs = Stacked(lambda _, x: {"norm_input_rms": rms(x, real)})
         self._branches = Stacked(lambda _, x, y: {"branch_ratio": relative_change(x, y, real)})
-        self._recorded = Recorded(tokens, real)
+        self._recorded = MethodColumns(tokens, real)
         self._sublayer = 0
         self._norm_calls: list[tuple[Tensor, Tensor]] = []
 

@@ -14,7 +14,7 @@ def recorders(block: nn.Module) -> list[nn.Module]:
     return [module for module in block.modules() if getattr(type(module), "record", None) is Component.record]
 
 
-class Recorded:
+class MethodColumns:
     def __init__(self, tokens: Tensor, real: Tensor | None) -> None:
         self._tokens, self._real = tokens, real
         self._found: dict[str, dict[int, list[Tensor]]] = {}
