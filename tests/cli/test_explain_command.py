@@ -48,8 +48,8 @@ def test_damaged_or_missing_run(folder, capsys):
 
 
 def test_a_glob_that_matches_several_runs_lists_them(tmp_path, capsys):
-    folders = [str(tmp_path / name) for name in ("first", "second")]
+    folders = [tmp_path / name for name in ("first", "second")]
     for path in folders:
         write_run(path, curve(FLOOR - 0.05))
-    assert main(["explain", *folders]) == 2
-    assert "\n  ".join(["Name one of these:", *folders]) in capsys.readouterr().err
+    assert main(["explain", *map(str, folders)]) == 2
+    assert "\n  ".join(["Name one of these:", *map(str, folders)]) in capsys.readouterr().err

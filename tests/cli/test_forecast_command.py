@@ -29,7 +29,7 @@ def test_each_configuration_gets_a_forecast_or_a_refusal_without_torch(folder, t
     command = [sys.executable, "-c", script, "forecast", folder, "depth=64"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert re.search(r"placement=post +2, 4, 8 +no rate will learn", done.stdout)
-    assert re.search(r"placement=pre +2, 4, 8 +0\.0034 \(\S+ to \S+\) +0\.00088 \(.*-0\.50", done.stdout)
+    assert re.search(r"placement=pre +2, 4, 8 +0\.0034 \(\S+ to \S+\) +0\.00088 \(", done.stdout)
     assert "This is 8 times the deepest search" in done.stdout
     assert "No forecast for placement=deep" in done.stderr
     assert (tmp_path / "forecast.png").exists()

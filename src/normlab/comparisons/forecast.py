@@ -49,11 +49,6 @@ class Forecast:
     to_locate_best: list[str] = field(default_factory=list)
 
     @property
-    def exponent(self) -> float:
-        """A parametrisation for depth lowers the blocks' rates itself, so that `lr` can stay."""
-        return 0.0 if "parametrization.base_depth" in self.series.settings else EXPONENT
-
-    @property
     def too_slow(self) -> float | None:
         """The highest rate under all that learned, of those tried at depths that can learn."""
         runs = [run for cell in self.cells if cell.learned for run in cell.runs]
@@ -124,10 +119,10 @@ def forecast(series: DepthSeries, depth: int) -> Forecast:
     if failures:
         found.notes.append(f"At depth {last} no rate learned{which}, so a deeper model may learn at none.")
     _refuse_open_brackets(series, deepest)
-    found.highest = extended(by_depth(cells, highest_rate), depth, found.exponent)
+    found.highest = extended(by_depth(cells, highest_rate), depth)
     found.to_locate_best = [series.search(cell) for cell in deepest if cell.learned and not best_rate(cell)]
     if not found.to_locate_best:
-        best = extended(by_depth(cells, best_rate), depth, found.exponent)
+        best = extended(by_depth(cells, best_rate), depth)
         found.best = replace(best, high=min(best.high, found.highest.high))
     return found
 

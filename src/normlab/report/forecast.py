@@ -17,8 +17,8 @@ from normlab.report.tables import TextTable
 
 READING = (
     "The highest rate is the edge between the rates that learn and those that fail, so train under it. A forecast "
-    "holds for the steps, width and text of the searches. It is a rule of thumb: the deepest search's rate, times "
-    "the ratio of the depths to the given exponent. docs/forecast.md says how well forecasts have held."
+    "holds for the steps, width and text of the searches. It is a rule of thumb: the deepest search's rate, divided by "
+    "the square root of the ratio of the depths. docs/forecast.md says how well forecasts have held."
 )
 # results/forecast scores the forecast at this multiple of the deepest search.
 _SCORED_REACH = 4
@@ -34,12 +34,11 @@ def table(forecasts: list[Forecast]) -> TextTable:
             ", ".join(dict.fromkeys(str(depth_of(cell)) for cell in found.cells)),
             str(found.highest or "no rate will learn"),
             str(found.best or "-"),
-            f"{found.exponent:+.2f}" if found.highest else "-",
         ]
         for found in forecasts
     ]
     title = f"Forecast for depth {forecasts[0].depth}, with ranges"
-    return TextTable(title, [*["configuration"] * labelled, "from depths", _HIGHEST, _BEST, "exponent"], rows)
+    return TextTable(title, [*["configuration"] * labelled, "from depths", _HIGHEST, _BEST], rows)
 
 
 def remarks(found: Forecast) -> Iterator[str]:
@@ -48,9 +47,9 @@ def remarks(found: Forecast) -> Iterator[str]:
     yield from found.notes
     if found.highest and found.too_slow and found.highest.low <= found.too_slow:
         yield f"The window of rates may close: {found.too_slow:g} was already too low to learn in these steps."
-    if found.highest and not found.exponent:
-        yield "The parametrisation adapts to the depth, so the rates are kept. That case has not been scored."
-    elif found.highest and (reach := found.depth / depth_of(found.cells[-1])) > _SCORED_REACH:
+    if found.highest and "parametrization.base_depth" in found.series.settings:
+        yield "The parametrisation lowers some rates with depth, so lr may need to fall less. That has not been scored."
+    if found.highest and (reach := found.depth / depth_of(found.cells[-1])) > _SCORED_REACH:
         yield f"This is {reach:.3g} times the deepest search. Forecasts were scored only up to {_SCORED_REACH} times."
     if found.to_locate_best:
         yield "The best rate is left out, as a search did best at the lowest rate that it tried. Go lower:"
