@@ -82,7 +82,7 @@ class StreamWatch:
         if len(streams) == len(self._layers):
             return self._measure(list(streams.values()), notes)
         squares = b"".join(one.squares if isinstance(one, Call) else bytes(16) for one in self._layers)
-        table = torch.from_numpy(np.sqrt(np.frombuffer(squares)).astype(np.float32).reshape(-1, 2))
+        table = torch.from_numpy(np.sqrt(np.frombuffer(squares))).float().view(-1, 2)
         if streams:
             table[list(streams)] = self._measure(list(streams.values()), notes)
         return table
