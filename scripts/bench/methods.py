@@ -1,9 +1,11 @@
-"""The step time and peak memory of the newer methods against Pre-LN's, on one CPU thread. It needs Linux."""
+"""The step time and peak memory of each placement and some other methods over Pre-LN's, on one CPU thread of Linux."""
 
 import argparse
 import multiprocessing
+import os
 import resource
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,6 +14,7 @@ import torch._dynamo  # The optimiser imports it, which must not count as a meth
 from contenders import configure
 from lockstep import print_table
 
+from normlab.config import search_path
 from normlab.data import Batch
 from normlab.kernels import library
 from normlab.model import factory
@@ -21,17 +24,16 @@ from normlab.trainer.world import World
 
 VOCAB, MB = 259, 1e6
 PRE, BLOCK_FORM = "placement=pre", "placement=attnres"
-METHODS = [
-    *("placement=mhc", BLOCK_FORM, "placement=attnres placement.groups=0", "placement=denseformer"),
-    *("placement=hybridnorm", "placement=spannorm", "placement=siamesenorm", "placement=prores"),
-    *("placement=gpas", "attention.gate=true", "attention.value_residual=true", "attention.soft_cap=50"),
-    *("attention.kv_heads=1", "logit_soft_cap=30", "tie_embeddings=true", "activation=relu2"),
+PLACEMENTS = [f"placement={name}" for name in sorted(search_path.shipped("placement"))]
+OTHERS = [
+    *("norm=gated", "attention.gate=true", "attention.value_residual=true", "attention.kv_heads=1"),
+    *("attention.qk_norm=true", "attention.soft_cap=50", "placement=attnres placement.groups=0"),
 ]
 
 
-def stepping(settings, depth):
+def stepping(settings, base):
     """A function that takes one step and returns its CPU seconds."""
-    config = configure([*settings.split(), f"depth={depth}", "objective=clm"])
+    config = configure([*base, *settings.split()])
     tokens = np.random.default_rng(0).integers(VOCAB, size=(config.batch_size, config.seq_len))
     stepper = Stepper(factory.build(config, VOCAB), config, World(torch.device("cpu")))
 
@@ -44,24 +46,27 @@ def stepping(settings, depth):
     return step
 
 
-def measure(settings, depth, turns):
+def measure(settings, base, turns):
     """How far two steps raise the process's peak memory, and the step time over Pre-LN's in each turn."""
     before = psutil.Process().memory_info().rss
     with machine.cpu_for_training(1), library.using(library.load()):
-        step = stepping(settings, depth)
+        step = stepping(settings, base)
         step(), step()
         peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
         if not turns:
             return peak, []
-        plain = stepping(PRE, depth)
+        plain = stepping(PRE, base)
         plain()
         return peak, [step() / plain() for _ in range(turns)]
 
 
-def compare(methods, depth, turns):
+def compare(methods, base, turns):
     """Each in a process of its own. Pre-LN against itself shows the noise."""
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        found = {settings: pool.apply(measure, (settings, depth, turns)) for settings in (PRE, *methods)}
+        found = {
+            settings: pool.apply(measure, (settings, base, turns))
+            for settings in dict.fromkeys([PRE, *methods])
+        }
     rows = [
         [
             f"`{name}`",
@@ -71,17 +76,26 @@ def compare(methods, depth, turns):
         ]
         for name, (peak, times) in found.items()
     ]
-    print_table([f"Depth {depth}", "Step time over Pre-LN's", "Peak MB", "Memory over Pre-LN's"], rows)
+    print_table([" ".join(base), "Step time over Pre-LN's", "Peak MB", "Memory over Pre-LN's"], rows)
+    if set(PLACEMENTS) <= set(found):
+        median = np.median([np.median(found[name][1]) for name in PLACEMENTS])
+        print(f"\nThe median of the {len(PLACEMENTS)} placements takes {median:.2f}x Pre-LN's time.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="of every model, such as recipe=llama depth=12")
     parser.add_argument("--quick", action="store_true", help="two layers: checks the script, not the speed")
-    parser.add_argument("--only", nargs="*", choices=METHODS, default=METHODS)
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--only", nargs="*", default=[*PLACEMENTS, *OTHERS])
     options = parser.parse_args()
-    compare(options.only, 2 if options.quick else 48, turns=3)
-    if BLOCK_FORM in options.only:
-        compare([BLOCK_FORM], 4 if options.quick else 200, turns=0)
+    # norm=gated is a user's own, in configs/ beside this file.
+    os.chdir(Path(__file__).parent)
+    base = dict(setting.split("=", 1) for setting in ["depth=48", "objective=clm", *options.settings])
+    base |= {"depth": 2} if options.quick else {}
+    compare(options.only, [f"{key}={value}" for key, value in base.items()], options.turns)
+    if BLOCK_FORM in options.only and not options.settings:
+        compare([BLOCK_FORM], [f"depth={4 if options.quick else 200}", "objective=clm"], turns=0)
 
 
 if __name__ == "__main__":
