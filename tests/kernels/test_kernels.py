@@ -82,7 +82,7 @@ def test_any_shape_agrees_with_float64(seed, one_process, calls):
     heads, head_width = pick([1, 2, 3]), pick([16, 32])
     choices = {
         "ffn_mult": [1, 2, 3],
-        "activation": ["relu", "relu2", "swiglu"],
+        "activation": ["relu", "relu2", "gelu", "swiglu"],
         "bias": ["true", "false"],
         "objective": ["mlm", "clm"],
         "positions": ["rope", "learned"],
@@ -109,9 +109,9 @@ def test_any_shape_agrees_with_float64(seed, one_process, calls):
     ("settings", "used"),
     [
         ("width=144 heads=3 depth=1 attention.qk_norm=true", {"LayerNorm", "GainOnlyLayerNorm", "heads"}),
-        (f"{FITS} activation=gelu", {"LayerNorm", "AttentionBranch"}),
+        (f"{FITS} ffn=moe", {"LayerNorm", "AttentionBranch"}),
         (f"{FITS} attention=realformer", {"LayerNorm", "FeedForward"}),
-        (f"{FITS} norm=derf", {"AttentionBranch", "FeedForward"}),
+        (f"{FITS} placement=mhc", {"LayerNorm", "AttentionBranch", "FeedForward"}),
         ("width=20 heads=2", set()),
     ],
 )

@@ -102,9 +102,10 @@ def test_a_traced_formula_agrees_with_float64(formula, calls):
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1e-3, 0.2, 30])
-@pytest.mark.parametrize("formula", [lambda m, x: x.tanh(), lambda m, x: F.silu(x), lambda m, x: x.sigmoid()])
+@pytest.mark.parametrize("formula", [torch.tanh, torch.sigmoid, torch.erf, F.silu, F.gelu])
 def test_squashing_functions_keep_their_relative_precision_at_any_scale(formula, scale, calls):
-    assert_same_over_steps(Formula(formula), scale, steps=1)
+    assert_same_over_steps(Formula(lambda m, x: formula(x)), scale, steps=1)
+    assert calls == {"Formula"}
 
 
 class Reversal(torch.autograd.Function):
@@ -125,7 +126,7 @@ def without_gradient(m, x):
 
 def counts_in_a_buffer(m, x):
     m.share.add_(1)
-    return m.share * x.erf()
+    return m.share * x.sin()
 
 
 def in_place(m, x):

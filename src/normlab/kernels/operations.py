@@ -93,8 +93,15 @@ def _function(kind: Kind, x: Traced, inplace: bool = False) -> Traced:
     return x.then(kind)
 
 
-for _kind in (Kind.DETACH, Kind.SIGMOID, Kind.TANH, Kind.RELU, Kind.RSQRT, Kind.SILU, Kind.ABS):
+for _kind in (Kind.DETACH, Kind.SIGMOID, Kind.TANH, Kind.RELU, Kind.RSQRT, Kind.SILU, Kind.ERF, Kind.ABS):
     OPERATIONS[_kind.name.lower()] = partial(_function, _kind)
+
+
+@_called("gelu")
+def gelu(x: Traced, approximate: str = "none") -> Traced:
+    require(approximate == "none")
+    return x.then(Kind.GELU)
+
 
 OPERATIONS.update(
     neg=lambda x: _affine(x, -1, 0),

@@ -47,6 +47,8 @@ class Kind(IntEnum):
     SQRT = auto()  # with no gradient where the root is p or less
     RSQRT = auto()
     SILU = auto()
+    ERF = auto()
+    GELU = auto()
     ABS = auto()
     CLAMP = auto()  # between p and q
 

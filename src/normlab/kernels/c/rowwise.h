@@ -21,6 +21,17 @@ INLINE floats hyperbolic_tangent(floats x) {
     return where(magnitude(x) < 0.25f, near, where(x < 0, -far, far));
 }
 
+/* Near 0 by its series, and elsewhere by Abramowitz and Stegun 1964, 7.1.26, which is within 1.5e-7. */
+INLINE floats error_function(floats x) {
+    floats xx = x * x, t = 1 / (1 + 0.3275911f * magnitude(x));
+    floats tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    floats far = 1 - tail * exp_of_negative(-xx);
+    floats near = 1 + xx * (-1.0f / 3 + xx * (1.0f / 10 + xx * (-1.0f / 42 + xx * (1.0f / 216 + xx * (-1.0f / 1320)))));
+    return where(magnitude(x) < 0.5f, 1.128379167f * x * near, where(x < 0, -far, far));
+}
+
+INLINE floats normal_below(floats x) { return 0.5f + 0.5f * error_function(0.707106781f * x); }
+
 /* A function of one entry: its value y from x, and what it makes of the gradient d. */
 #define FUNCTION(kind, value, gradient)                                                            \
     case kind:                                                                                     \
@@ -45,6 +56,8 @@ static void function(const Step s, long rows, Value a, Value result, int backwar
         FUNCTION(SQRT, root(x), where(y <= s.p, zero, d / (2 * y)))
         FUNCTION(RSQRT, 1 / root(x), -0.5f * d * y * y * y)
         FUNCTION(SILU, x * sigmoid(x), (open = sigmoid(x), d * (open + y * (1 - open))))
+        FUNCTION(ERF, error_function(x), d * 1.128379167f * exp_of_negative(-x * x))
+        FUNCTION(GELU, x * normal_below(x), d * (normal_below(x) + x * 0.398942280f * exp_of_negative(-0.5f * x * x)))
         FUNCTION(ABS, magnitude(x), where(x > 0, d, where(x < 0, -d, zero)))
         FUNCTION(CLAMP, where(x < s.p, all(s.p), where(x > s.q, all(s.q), x)), where((x >= s.p) & (x <= s.q), d, zero))
     }

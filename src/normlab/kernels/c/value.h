@@ -6,7 +6,7 @@ enum {
     TOKENS, VECTOR, MATRIX, OUTPUT, /* these four stand for a tensor */
     COLUMNS, REPEAT, ROTATE, SUM, ADD, AFFINE,
     DETACH, MULTIPLY, DIVIDE, SWIGLU, NORM, UNIT, LINEAR, HEADS,
-    SIGMOID, TANH, RELU, SQRT, RSQRT, SILU, ABS, CLAMP
+    SIGMOID, TANH, RELU, SQRT, RSQRT, SILU, ERF, GELU, ABS, CLAMP
 };
 
 /* program.py says what each kind makes of the fields. */
