@@ -77,7 +77,7 @@ def compare(methods, base, turns):
         for name, (peak, times) in found.items()
     ]
     print_table([" ".join(base), "Step time over Pre-LN's", "Peak MB", "Memory over Pre-LN's"], rows)
-    if set(PLACEMENTS) <= set(found):
+    if turns and set(PLACEMENTS) <= set(found):
         median = np.median([np.median(found[name][1]) for name in PLACEMENTS])
         print(f"\nThe median of the {len(PLACEMENTS)} placements takes {median:.2f}x Pre-LN's time.")
 

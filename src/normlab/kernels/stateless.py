@@ -82,7 +82,11 @@ def _reachable(thing: Any) -> list[Any] | None:
 
 
 def _used_by(function: FunctionType) -> list[Any] | None:
-    found = [cell.cell_contents for cell in function.__closure__ or ()]
+    try:
+        found = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:
+        # One of its variables has no value yet.
+        return None
     found += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     codes = [function.__code__]
     for code in codes:
