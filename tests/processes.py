@@ -18,7 +18,7 @@ import psutil
 from normlab import load_runs
 from normlab.cli.main import main
 from normlab.runs import Run
-from normlab.sweeps.worker import process_context
+from normlab.sweeps.processes import process_context
 from support import ROOT, child_env
 
 PATIENCE_S = 240

@@ -10,6 +10,7 @@ from support import ROOT
 PACKAGE = ROOT / "src" / "normlab"
 LAYERS = (
     "progress",
+    "display",
     *(
         "errors",
         "reading",

@@ -15,7 +15,7 @@ import torch
 from lockstep import print_table
 
 from normlab.loggers.console import Listener
-from normlab.sweeps.worker import process_context
+from normlab.sweeps.processes import process_context
 from normlab.trainer.launch import launch
 
 # Few tokens, so that the weights and not the activations fill the memory.

@@ -1,12 +1,19 @@
 """Will this Transformer train at this depth, and if not, which layer failed, when and why?"""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+# Under private names, so that an editor's completion offers only what is public.
+import importlib as _importlib
+import typing as _typing
 
 from normlab.errors import NormlabError
 
-if TYPE_CHECKING:
-    from normlab.api import build_model, load_model
+if _typing.TYPE_CHECKING:
+    from normlab.api.ablating import ablate
+    from normlab.api.comparing import compare
+    from normlab.api.explaining import explain
+    from normlab.api.models import build_model, load_model
+    from normlab.api.scanning import scan
+    from normlab.api.searching import frontier
+    from normlab.api.training import sweep, train
     from normlab.external.probe import Probe
     from normlab.judge.loading import load_runs
     from normlab.model.attentions.base import Attention
@@ -34,10 +41,17 @@ __all__ = [
     "Shortcut",
     "Site",
     "Statistic",
+    "ablate",
     "build_model",
+    "compare",
+    "explain",
     "fold_norms",
+    "frontier",
     "load_model",
     "load_runs",
+    "scan",
+    "sweep",
+    "train",
 ]
 
 # Resolved on first use, so that importing normlab does not import torch.
@@ -54,16 +68,30 @@ _HOMES = {
     "Shortcut": "normlab.model.shortcuts.base",
     "Site": "normlab.model.placements.base",
     "Statistic": "normlab.probe.statistic",
-    "build_model": "normlab.api",
+    "build_model": "normlab.api.models",
     "fold_norms": "normlab.model.folding",
-    "load_model": "normlab.api",
+    "load_model": "normlab.api.models",
     "load_runs": "normlab.judge.loading",
+    "ablate": "normlab.api.ablating",
+    "compare": "normlab.api.comparing",
+    "explain": "normlab.api.explaining",
+    "frontier": "normlab.api.searching",
+    "scan": "normlab.api.scanning",
+    "sweep": "normlab.api.training",
+    "train": "normlab.api.training",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def __getattr__(name: str) -> _typing.Any:
     if name == "integrations":
-        return import_module("normlab.integrations")
+        return _importlib.import_module("normlab.integrations")
     if name not in _HOMES:
         raise AttributeError(f"module 'normlab' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    if _HOMES[name].startswith("normlab.api."):
+        with _importlib.import_module("normlab.api").leaving_no_trace():
+            _importlib.import_module(_HOMES[name])
+    return getattr(_importlib.import_module(_HOMES[name]), name)

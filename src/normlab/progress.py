@@ -23,6 +23,21 @@ _QUICK_S = 0.5
 _PACE_S = 300
 
 
+def plain_console(stderr: bool = False) -> Console:
+    """Users' names and paths are text, not markup, and a path is never broken over lines."""
+    # A notebook claims to be a terminal, but cannot move the cursor. It gets plain lines, as a pipe does.
+    terminal = False if Console().is_jupyter else None
+    return Console(
+        stderr=stderr,
+        force_terminal=terminal,
+        force_jupyter=False,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+    )
+
+
 class Progress:
     def __init__(self, console: Console, every_s: float) -> None:
         """A pipe gets a line after `every_s` seconds without one."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+import normlab
 from normlab import NormlabError, load_runs
 from normlab.ablations import agreement, controls, write_up
 from normlab.ablations.design import design_of
@@ -98,7 +99,10 @@ def test_the_command_plans_judges_resumes_and_reuses_the_baseline(tmp_path, caps
         found["verdict"] == "worse" and 0 < found["interval"][0] < found["difference"] < found["interval"][1]
     )
     assert "has not been measured" in found["agreement"]
-    assert answer("steps=40") == found and len(load_runs(out)) == len(runs)
+    again = normlab.ablate(steps=40, on=on[1:-3], out=out)
+    assert again.to_dict() == found and len(load_runs(out)) == len(runs)
+    assert (again.verdict, again.to_pandas()["difference"][0]) == ("worse", found["difference"])
+    assert "steps=40: worse" in again._repr_html_() and again.plot().rows
     baseline, change, *_ = answer("placement=deep", "--plan")["stages"]
     assert (baseline["finished"], change["finished"]) == (baseline["runs"], 0)
 

@@ -29,7 +29,7 @@ class Runner:
             raise Refused(
                 "ablate does not run under torchrun. Without it, each GPU trains one run at a time."
             )
-        self._design, self._sides = design, [config_of(design.change), config_of(design.baseline)]
+        self.design, self._sides = design, [config_of(design.change), config_of(design.baseline)]
         self._results: dict[Trial, TrialResult] = {}
         self.name = sweep_name(self._sides, "ablate")
 
@@ -58,7 +58,7 @@ class Runner:
             if len(rates := {trial.rate for trial in configs}) == 1:
                 # The progress names only the settings in which its runs differ.
                 leader_console().print(f"At lr={rates.pop():g}:")
-            swept = sweep.run_configs(list(configs.values()), self._design.hydra, self.name, notes)
+            swept = sweep.run_configs(list(configs.values()), self.design.hydra, self.name, notes)
             if refused := next((job for job in swept.jobs if job.refused), None):
                 raise Refused(refused.error)
             if exit_code := sweep.conclude(swept):

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from functools import partial
 
 from normlab.cli.log_flags import add_log_flags, chosen_columns
 from normlab.cli.warnings import printed_once
@@ -41,24 +40,24 @@ def main(argv: list[str]) -> int:
     add_baseline(parser)
     arguments = parser.parse_intermixed_args(argv)
 
-    from normlab.comparisons import compare
+    from normlab.api import comparing
     from normlab.comparisons.more_seeds import seed_advice
     from normlab.judge.formatting import printable
     from normlab.judge.loading import survey
     from normlab.report import latex, tables
-    from normlab.runs.private import shareable
 
     runs, skipped = survey(*arguments.folders, columns=chosen_columns(arguments))
     for note in skipped:
         print(f"Skipped: {printable(note)}", file=sys.stderr)
     if not runs:
         raise RunError(f"There are no runs in {', '.join(arguments.folders)}. `normlab train` makes some.")
-    compared = partial(compare, pool_code=arguments.pool_code, baseline=arguments.baseline)
     if arguments.format == "terminal":
-        tables.print_comparison(compared(runs))
+        tables.print_comparison(
+            comparing.compare(runs, baseline=arguments.baseline, pool_code=arguments.pool_code).comparison
+        )
         return 0
     render = {"csv": tables.to_csv, "markdown": tables.to_markdown, "latex": latex.to_latex}[arguments.format]
-    shared = compared(list(map(shareable, runs)))
+    shared = comparing.shared(runs, arguments.pool_code, arguments.baseline)
     with printed_once():
         print(render(shared), end="")
     if arguments.format != "markdown":

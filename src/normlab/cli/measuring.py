@@ -52,24 +52,11 @@ def _own_files(stem: Path) -> OwnFiles:
 def measure_and_show(grid: "Grid", measure: Callable[..., Any], report: Any, stem: Path) -> None:
     """`report` is a module with `table`, `figure` and `READING` for what `measure` returns."""
     from rich.console import Console
-    from rich.text import Text
 
-    from normlab.judge.formatting import printable
+    from normlab.api.scanning import measured
     from normlab.report.tables import print_table
 
-    errors, said, configs = Console(stderr=True), set(), grid.configs
-
-    def note(line: str) -> None:
-        if line not in said:
-            said.add(line)
-            errors.print(Text(printable(line)), soft_wrap=True)
-
-    for line in [*grid.notes, *(line for config in configs for line in config.notes)]:
-        note(line)
-    with errors.status(f"Measuring: 0 of {len(configs)} done") as status:
-        found = measure(
-            configs, note, lambda done: status.update(f"Measuring: {done} of {len(configs)} done")
-        )
+    found = measured(grid, measure)
     print_table(report.table(found), Console())
     print(textwrap.fill(report.READING, 100))
     save(report.figure(found), stem)

@@ -1,10 +1,15 @@
 """`normlab train`: one run, or a sweep."""
 
 import argparse
+import shlex
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from normlab.config import GROUPS, Config, search_path
-from normlab.errors import Refused
+
+if TYPE_CHECKING:
+    from normlab.sweeps.grid import Grid
 
 _DESCRIPTION = """\
 Train an encoder and record its gradients layer by layer.
@@ -45,13 +50,12 @@ def main(argv: list[str]) -> int:
         # Hydra spells it `--cfg job`.
         overrides = [override for override in overrides if override != "job"]
 
+    from normlab.api.training import refuse_jobs
     from normlab.sweeps.grid import expand
 
     grid = expand(overrides, sweep=flags.multirun)
-    jobs = grid.configs[0].jobs
-    # With -m or an experiment it is a limit, which holds however few the runs are.
-    if jobs not in ("auto", 1) and grid.is_one_run and not (flags.multirun or grid.experiment):
-        raise Refused(f"jobs={jobs} has no effect on a single run. For its CPU threads, use threads={jobs}.")
+    if grid.is_one_run and not flags.multirun:
+        refuse_jobs(grid)
     if flags.cfg:
         import yaml
 
@@ -63,36 +67,30 @@ def main(argv: list[str]) -> int:
         from normlab.experiments.run import run_study
 
         return run_study(grid, grid.experiment, overrides)
-    if grid.is_one_run:
-        return run_one(grid.configs[0])
-    from normlab.sweeps.run import run_grid
-
-    return run_grid(grid)
+    return _one(grid.configs[0]) if grid.is_one_run else _several(grid)
 
 
-def run_one(config: Config) -> int:
-    import shlex
-
+def _one(config: Config) -> int:
+    from normlab.api.training import train_one
     from normlab.loggers.console import Terminal
     from normlab.runs import Run
     from normlab.trainer.launch import launch
     from normlab.trainer.plan import rank
-    from normlab.trainer.stop import StopRequest
 
-    stop = StopRequest()
-    if rank() > 0:
-        launch(config, stop=stop)
-        return 0
     terminal = Terminal()
-    launched = launch(config, terminal, stop)
-    run = Run(launched.path)
-    if run.summary["status"] == "interrupted":
-        same = "The same command" + ", without fresh=true," * config.fresh
-        terminal.note(f"Interrupted after step {run.last_step}. {same} resumes the run.\nRun: {run.path}")
-        return 128 + (stop.signal or 2)
-    if not launched.trained:
-        terminal.note("This run has already finished; here is its result. Add fresh=true to train it again.")
-    terminal.result(run)
-    if run.summary["outcome"] in ("stalled", "diverged"):
-        terminal.note(f"To see why: normlab explain {shlex.quote(str(run.path))}")
-    return 0
+    launched, exit_code = train_one(config, terminal, launch)
+    if not exit_code and rank() == 0:
+        terminal.result(run := Run(launched.path))
+        if run.summary["outcome"] in ("stalled", "diverged"):
+            terminal.note(f"To see why: normlab explain {shlex.quote(str(run.path))}")
+    return exit_code
+
+
+def _several(grid: "Grid") -> int:
+    from normlab.sweeps.jobs import sweep_name
+    from normlab.sweeps.run import conclude, run_grid, show_results
+
+    swept = run_grid(grid)
+    if not swept.signal:
+        show_results(swept.runs, Path(grid.configs[0].out).expanduser() / f"{sweep_name(grid.configs)}.html")
+    return conclude(swept)

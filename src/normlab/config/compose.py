@@ -148,6 +148,7 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any], pinned: Mapping[s
             "params": params,
             "about": about[group],
             "own": own,
+            "code": search_path.given_code(target),
         }
     return tree
 

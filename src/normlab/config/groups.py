@@ -40,7 +40,7 @@ def _tree_of(choices: tuple[tuple[str, str], ...]) -> dict[str, Any]:
     names = dict(choices)
     files = {group: search_path.options(group) for group in GROUPS}
     paths = {group: files[group][search_path.choose(group, names[group], files[group])] for group in GROUPS}
-    chosen = {group: (group, path, path.stat().st_mtime_ns) for group, path in paths.items()}
+    chosen = {group: (group, path, search_path.modified(path)) for group, path in paths.items()}
     # The size preset sets keys at the top, and every other option only its own group's. So Hydra composes each
     # option once, and not each of a grid's combinations.
     usual = {group: _shipped_file(group, _DEFAULT_OPTIONS[group]) for group in GROUPS} | {
@@ -65,7 +65,7 @@ def _hydra_name(group: str, path: Path) -> str:
     # Under a name of its own, since a shipped file of the same name would win.
     package = "_global_" if group == "size" else group
     ConfigStore.instance().store("own_option", search_path.read_yaml(path), group=group, package=package)
-    if str(Path.cwd()) not in sys.path:
+    if str(Path.cwd()) not in sys.path and not search_path.given(path):
         # The method's Python file lies beside ./configs.
         sys.path.append(str(Path.cwd()))
     return "own_option"

@@ -89,6 +89,16 @@ class About(Section):
     optimizer: OptimizerTraits = Field(default_factory=OptimizerTraits)
 
 
+class FrozenCode(Section):
+    """A class or function from a notebook or script, as runs/freezing.py took it."""
+
+    pickled: bytes
+    fingerprint: str
+    source: str
+    cells: dict[str, list[str]]
+    """The lines of its files that are on no disk."""
+
+
 class Method(Section):
     group: str
     name: str
@@ -97,6 +107,8 @@ class Method(Section):
     about: About
     own: bool = False
     """Whether it runs other code than the shipped method of its name does, if there is one."""
+    code: FrozenCode | None = Field(default=None, exclude=True, repr=False)
+    """In place of importing `target`."""
 
     @model_validator(mode="after")
     def _check_params(self) -> Self:

@@ -1,12 +1,14 @@
 """Where configs and experiments lie: those that ship with normlab, and the user's own."""
 
 import difflib
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from copy import deepcopy
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -14,7 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from normlab.config import METHOD_GROUPS
-from normlab.config.method import About
+from normlab.config.method import About, FrozenCode
 from normlab.errors import ConfigError, DataError
 from normlab.reading.text import TextFile
 
@@ -52,6 +54,53 @@ def remembered(read: Callable[[Key], Value]) -> Callable[[Key], Value]:
     return recall
 
 
+class GivenMethod(NamedTuple):
+    """An option that has no file, as it was given from Python."""
+
+    group: str
+    name: str
+    content: dict[str, Any]
+    code: FrozenCode | None
+
+    @property
+    def path(self) -> Path:
+        version = hashlib.sha256(ascii(self.content).encode()).hexdigest()[:16]
+        return Path("<python>", version, self.group, f"{self.name}.yaml")
+
+
+_offered: ContextVar[tuple[GivenMethod, ...]] = ContextVar("offered", default=())
+
+
+@contextmanager
+def offering(methods: Iterable[GivenMethod]) -> Iterator[None]:
+    """Inside, these are options too, and so are those that `offer` adds."""
+    token = _offered.set((*_offered.get(), *methods))
+    try:
+        # What was remembered may be about another version under the same name.
+        with reading_once() if _offered.get() and _remembered.get() is not None else nullcontext():
+            yield
+    finally:
+        _offered.reset(token)
+
+
+def offer(method: GivenMethod) -> None:
+    _offered.set((*_offered.get(), method))
+
+
+def given(path: Path) -> GivenMethod | None:
+    return next(
+        (method for method in _offered.get() if method.name == path.stem and method.path == path), None
+    )
+
+
+def given_code(target: str) -> FrozenCode | None:
+    return next((method.code for method in _offered.get() if method.content["_target_"] == target), None)
+
+
+def modified(path: Path) -> int:
+    return 0 if given(path) else path.stat().st_mtime_ns
+
+
 @remembered
 def options(group: str) -> dict[str, Path]:
     """The YAML files of a config group by name. One in ./configs replaces a shipped one of its name."""
@@ -59,7 +108,7 @@ def options(group: str) -> dict[str, Path]:
     for name, own in ({} if Path.cwd() == ROOT else _yaml_files(Path.cwd() / "configs" / group)).items():
         if name not in found or own.read_bytes() != found[name].read_bytes():
             found[name] = own
-    return found
+    return found | {method.name: method.path for method in _offered.get() if method.group == group}
 
 
 @cache
@@ -108,6 +157,8 @@ def about(content: dict[str, Any], path: Path) -> About:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML mapping as OmegaConf reads it (1e-3 is a number), with interpolations left in place."""
+    if method := given(path):
+        return deepcopy(method.content)
     try:
         node = OmegaConf.create("".join(TextFile(path).blocks()))
     except DataError as error:

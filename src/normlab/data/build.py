@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
 
 from normlab.config.data import DataConfig
 from normlab.data.corpus import MANIFEST, Split
@@ -18,7 +17,7 @@ from normlab.data.source import Documents, ReadContext, Source
 from normlab.data.spool import Spool
 from normlab.data.tokenizer import Tokenizer, TokenizerSpec
 from normlab.errors import DataError
-from normlab.progress import Progress
+from normlab.progress import Progress, plain_console
 
 _NO_EFFECT = {
     "data.column": "has no table or record to choose from. A table in a .txt file needs the ending .tsv",
@@ -92,7 +91,7 @@ def _progress(stage: str, total: int | None = None) -> Iterator[Callable[[int], 
         done += amount
         progress.show((done, total, f"{stage}: {done / 1e6:,.0f}{of_total} MB" if done else stage))
 
-    with closing(Progress(Console(stderr=True, highlight=False), every_s=10)) as progress:
+    with closing(Progress(plain_console(stderr=True), every_s=10)) as progress:
         advance(0)
         yield advance
 

@@ -21,7 +21,7 @@ from normlab.experiments.tuning import TuningRun, best_rates, cell_of, search
 from normlab.experiments.verdicts import conclude
 from normlab.experiments.writeup import CONCLUSION, Exhibits, listed, write_study
 from normlab.judge.formatting import count
-from normlab.loggers.console import plain_console
+from normlab.progress import plain_console
 from normlab.sweeps import run as sweep
 from normlab.sweeps.grid import Grid, expand, varied
 from normlab.sweeps.jobs import sweep_name

@@ -1,11 +1,10 @@
 """What the terminal shows of one run."""
 
 import numpy as np
-from rich.console import Console
 from rich.text import Text
 
 from normlab.judge import judge, name_layers
-from normlab.progress import Progress
+from normlab.progress import Progress, plain_console
 from normlab.runs import Run
 
 OUTCOME_STYLES = {
@@ -35,11 +34,6 @@ class Listener:
 
     def end(self) -> None:
         pass
-
-
-def plain_console() -> Console:
-    """Users' names and paths are text, not markup, and a path is never broken over lines."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class Terminal(Listener):

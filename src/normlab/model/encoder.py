@@ -76,8 +76,12 @@ class Encoder(nn.Module):
     @cached_property
     def stream_norms(self) -> set[Norm]:
         """The blocks' norms that the stream itself passes through. Ask before the blocks are compiled."""
-        with frozen(self):
-            return norms_on_the_stream(self.blocks, self._any_flow(), self.placement.view)
+        try:
+            with frozen(self):
+                return norms_on_the_stream(self.blocks, self._any_flow(), self.placement.view)
+        except AttributeError as error:
+            # nn.Module would report a method's typo as a missing `stream_norms`.
+            raise RuntimeError(str(error)) from error
 
     def stream_grows(self) -> bool:
         with frozen(self):

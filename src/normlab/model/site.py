@@ -1,6 +1,5 @@
 """A place in the stack, with the factory for what a method builds there."""
 
-import pkgutil
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -14,6 +13,7 @@ from normlab.model.norms.base import CurrentBatch, Norm
 from normlab.model.parametrizations.base import Parametrization
 from normlab.model.place import BRANCHES, Place
 from normlab.model.shortcuts.base import Shortcut
+from normlab.runs.given import resolve
 
 Built = TypeVar("Built")
 
@@ -22,7 +22,7 @@ def load_class(method: Method, base: type[Built]) -> type[Built]:
     """With `object` for the base, a function will do too."""
     label = f"{method.group}={method.name}"
     try:
-        kind = pkgutil.resolve_name(method.target)
+        kind = resolve(method)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise ConfigError(f"{label}: cannot load _target_ {method.target}: {error}") from error
     if base is not object and not (isinstance(kind, type) and issubclass(kind, base)):

@@ -1,10 +1,10 @@
 """The learning rate's share of its peak after the warm-up. `step` counts from 1."""
 
 import math
-import pkgutil
 
 from normlab.config import Config
 from normlab.config.schema import Handover
+from normlab.runs.given import resolve
 
 
 def learning_rate(config: Config, step: int) -> float:
@@ -27,7 +27,7 @@ def _scheduled(config: Config, step: int) -> float:
     warmup = config.warmup_steps
     if step <= warmup:
         return config.lr * step / warmup
-    shape = pkgutil.resolve_name(config.schedule.target)
+    shape = resolve(config.schedule)
     return config.lr * float(shape(step, warmup, config.steps, **config.schedule.params))
 
 

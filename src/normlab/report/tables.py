@@ -203,7 +203,11 @@ def markdown_table(table: TextTable) -> str:
 
 
 def to_csv(comparison: Comparison) -> str:
-    """One row per group, with numbers in full. An empty cell is a number that does not exist."""
+    return csv_text(comparison_rows(comparison))
+
+
+def comparison_rows(comparison: Comparison) -> list[list[Any]]:
+    """A header, and one row per group with numbers in full. None is a number that does not exist."""
     differences = {one.group.tuned or one.group: one for one in comparison.differences}
     sweeps = {group: sweep for sweep in comparison.rates for group in sweep.groups}
     header = [*comparison.keys, "runs", *ENDINGS, comparison.metric, "ci95", "n", "floor_loss"]
@@ -230,7 +234,7 @@ def to_csv(comparison: Comparison) -> str:
             sweep.judged.loss if sweep and group is sweep.best and not sweep.judged.chose_rate else None
         )
         rows.append([*row, group_label(group.settings, group.runs, names)])
-    return csv_text([header, *rows])
+    return [header, *rows]
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:

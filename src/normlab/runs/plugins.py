@@ -42,7 +42,8 @@ def is_library(path: str) -> bool:
 
 
 def _package(method: Method) -> str:
-    return re.split(r"[.:]", method.target)[0]
+    """Empty for frozen code, which is imported from nowhere."""
+    return "" if method.code else re.split(r"[.:]", method.target)[0]
 
 
 def _plugin(method: Method) -> Plugin:
@@ -52,6 +53,8 @@ def _plugin(method: Method) -> Plugin:
         for name in ("/".join(names[:length]) + ending for ending in (".py", "/__init__.py")):
             if home and (home.parent / name).is_file():
                 sources[name] = (home.parent / name).read_bytes()
+    if method.code:
+        sources[f"{method.name}.py"] = method.code.source.encode(errors="backslashreplace")
     traits = method.about.optimizer.model_dump_json(exclude_defaults=True, exclude={"rate_scale"})
     parts = [method.target, traits, *(hashlib.sha256(source).hexdigest() for source in sources.values())]
     # An installed package is not watched, so it counts whole.

@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
+from normlab import display
 from normlab.errors import Damaged, RunError
 from normlab.runs import folder as names
 from normlab.runs import history
@@ -60,6 +61,21 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({self.name!r}, status={self.summary['status']}, outcome={self.summary['outcome']})"
+
+    def _repr_html_(self) -> str:
+        summary = self.summary
+        losses = {"validation loss": "val_loss", "training loss": "train_loss", "floor": "floor_loss"}
+        facts = {"status": summary["status"], "steps": str(summary["steps_done"])}
+        facts |= {
+            name: f"{loss:.3f}" for name, key in losses.items() if isinstance(loss := summary.get(key), float)
+        }
+        findings = [[one["kind"], str(one["step"]), one["evidence"]] for one in summary["findings"]]
+        return display.block(
+            display.paragraph(f"{self.name}: {summary['outcome']}", bold=True),
+            display.paragraph(summary.get("reason") or ""),
+            display.table(list(facts), [list(facts.values())]),
+            display.table(["finding", "from step", "evidence"], findings),
+        )
 
     @property
     def name(self) -> str:

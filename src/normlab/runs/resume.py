@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from normlab.config import GROUPS, Config, meaning_of, rules
+from normlab.config import GROUPS, Config, meaning_of, rules, search_path
 from normlab.config.compose import cautions, compose
 from normlab.config.derived import companions
 from normlab.config.keys import recorded_by
 from normlab.config.overrides import spell
 from normlab.errors import ConfigError, Damaged, Refused
 from normlab.runs import Run
+from normlab.runs.given import recalled
 
 
 def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Config:
@@ -34,7 +35,8 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
         for key, value in run.config.items()
         if meaning_of(key).inherited and key.partition(".")[0] not in replaced and key not in prescribed
     }
-    config = compose({**inherited, **changes}, collapse=True)
+    with search_path.offering(recalled(run, apart=changes)):
+        config = compose({**inherited, **changes}, collapse=True)
     for group, plugin in run.summary.get("plugins", {}).items():
         if group not in replaced and not getattr(config, group).own:
             raise ConfigError(

@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from normlab.config import Config
 from normlab.runs.folder import write_json
+from normlab.runs.given import LOADED
 from normlab.runs.loaded import FILE, Loaded, digest, module_digest, relative
 from normlab.runs.plugins import NORMLAB, has_own_code, is_library, plugins_of
 from normlab.runs.reader import Run
@@ -117,7 +118,11 @@ class LoadWatch:
             file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
             if file.startswith(NORMLAB + os.sep):
                 return "normlab"
-            if file.startswith(self._homes) or not (file.startswith("<") or is_library(file)):
+            if (
+                file.startswith(self._homes)
+                or module == "__main__"
+                or not (file.startswith("<") or is_library(file))
+            ):
                 return "method"
             if module.startswith(_HOUSEKEEPERS) or (frame.f_code.co_name == "<module>" and file[0] != "<"):
                 return "library"
@@ -176,6 +181,7 @@ def watching(config: Config) -> Iterator[LoadWatch | None]:
     _listen()
     search_path, earlier = sys.path.copy(), _take_own_modules()
     importlib.invalidate_caches()
+    LOADED.clear()
     LoadWatch.active = watch = LoadWatch(config)
     sys.meta_path.insert(0, watch)
     try:

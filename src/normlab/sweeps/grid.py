@@ -36,6 +36,11 @@ class Grid:
         """One cell was asked for, and no launcher."""
         return len(self.parts) == 1 and not (self.swept or self.hydra)
 
+    @property
+    def cause(self) -> str:
+        """What makes it more than one run."""
+        return ", ".join([*self.swept, *self.hydra]) or "the experiment's parts"
+
     @cached_property
     def configs(self) -> list[Config]:
         """Every run once, even if several parts hold it."""
@@ -103,12 +108,11 @@ def _combinations(part: Axes) -> Iterator[tuple[Any, ...]]:
     if count < _MANY_CELLS:
         yield from combinations
         return
-    from rich.console import Console
 
-    from normlab.progress import Progress
+    from normlab.progress import Progress, plain_console
 
     # Not on stdout, where --cfg and `scan --format csv` write their results.
-    with closing(Progress(Console(stderr=True, highlight=False), every_s=2)) as progress:
+    with closing(Progress(plain_console(stderr=True), every_s=2)) as progress:
         yield from progress.over(combinations, count, "Checking the settings of each run")
 
 

@@ -25,7 +25,7 @@ _TICK_S = 0.25
 
 
 @dataclass(frozen=True)
-class _Died:
+class Died:
     """In place of the last message of a worker that ended without one."""
 
     exit_code: int
@@ -47,11 +47,11 @@ def map_configs(
     # A long one that began last would leave the other cores idle.
     waiting = sorted(range(len(configs)), key=lambda index: -step_cost(configs[index]))
     call = partial(_call, task)
-    with closing(_schedule(call, waiting, configs.__getitem__, free, memory, StopRequest())) as ticks:
+    with closing(schedule(call, waiting, configs.__getitem__, free, memory, StopRequest())) as ticks:
         for index, message in chain.from_iterable(ticks):
             if isinstance(message, str):
                 notify(message)
-            elif isinstance(message, _Died):
+            elif isinstance(message, Died):
                 killed = message.exit_code < 0
                 cause = "It may have run out of memory: try jobs=1." if killed else "Its traceback is above."
                 which = f"placement={configs[index].placement.name} depth={configs[index].depth}"
@@ -71,7 +71,7 @@ def _call(
         connection.send(Done(str(error), result=error))
 
 
-def _schedule(
+def schedule(
     task: Callable[..., None],
     waiting: list[T],
     config_of: Callable[[T], Config],
@@ -81,7 +81,7 @@ def _schedule(
 ) -> Generator[list[tuple[T, Any]], None, None]:
     """Start workers while slots and memory allow, and yield their messages several times a second.
 
-    A worker's last message is Done or _Died. The caller may add to `waiting` meanwhile.
+    A worker's last message is Done or Died. The caller may add to `waiting` meanwhile.
     """
     busy: dict[Any, tuple[T, Slot, Worker]] = {}
     available = usable_memory()
@@ -105,7 +105,7 @@ def _schedule(
                 if message is None or isinstance(message, Done):
                     del busy[connection]
                     free.append(slot)
-                    died = _Died(worker.close())
+                    died = Died(worker.close())
                 messages.append((item, died if message is None else message))
             yield messages
     finally:
@@ -123,7 +123,7 @@ def train_jobs(queue: JobQueue) -> Swept:
         gpus = {slot.gpu for slot in free} - {None}
         where = f"on {count(len(gpus), 'GPU')}" if gpus else f"with {count(free[0].threads, 'thread')} each"
         progress.use(f"up to {len(free)} at once {where}")
-        with closing(_schedule(train, queue.waiting, lambda job: job.config, free, _memory, stop)) as ticks:
+        with closing(schedule(train, queue.waiting, lambda job: job.config, free, _memory, stop)) as ticks:
             for messages in ticks:
                 if stop.signal:
                     progress.note("Saving the runs in progress. A second Ctrl-C does not wait for that.")
@@ -141,7 +141,7 @@ def _memory(config: Config) -> float:
 def _receive(queue: JobQueue, job: Job, message: object, stopping: bool) -> None:
     if isinstance(message, Done):
         job.error, job.refused = message.error, message.refused
-    elif not isinstance(message, _Died):
+    elif not isinstance(message, Died):
         return queue.progress.receive(job, message)
     elif not stopping:
         job.record_death(message.exit_code)

@@ -15,11 +15,13 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
-_PACKAGES = ("model", "probe", "optim", "trainer", "judge")
+# The trainer comes first, as it sets a variable that torch reads.
+_PACKAGES = ("trainer", "model", "probe", "optim", "judge")
 _MODULES = (
     # Compiling, `recompute` and DDP import it.
     "torch._dynamo",
     "normlab.sweeps.worker",
+    "normlab.sweeps.alone",
     "normlab.loggers.tensorboard",
     "normlab.loggers.heat_map",
 )

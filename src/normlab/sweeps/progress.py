@@ -13,8 +13,8 @@ from normlab.comparisons.factors import label
 from normlab.comparisons.groups import RECOVERED, shown_ending
 from normlab.config import Config
 from normlab.judge.formatting import count, printable
-from normlab.loggers.console import OUTCOME_STYLES, plain_console
-from normlab.progress import Bar, Progress
+from normlab.loggers.console import OUTCOME_STYLES
+from normlab.progress import Bar, Progress, plain_console
 from normlab.runs import Run
 from normlab.sweeps.jobs import Job
 from normlab.sweeps.slots import step_cost

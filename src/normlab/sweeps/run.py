@@ -20,13 +20,10 @@ from normlab.trainer.plan import rank, ranks
 _MOST_NAMED = 5
 
 
-def run_grid(grid: Grid) -> int:
+def run_grid(grid: Grid) -> Swept:
     configs = grid.configs
     announce(f"{count(len(configs), 'run')}{' over ' * bool(grid.swept)}{', '.join(grid.swept)}.", grid.notes)
-    swept = run_configs(configs, grid.hydra, said=grid.notes)
-    if not swept.signal:
-        show_results(swept.runs, Path(configs[0].out).expanduser() / f"{sweep_name(configs)}.html")
-    return conclude(swept)
+    return run_configs(configs, grid.hydra, said=grid.notes)
 
 
 def announce(headline: str, notes: Sequence[str] = ()) -> None:

@@ -30,15 +30,17 @@ def scan(
     configs: Sequence[Config],
     notify: Notify = lambda line: None,
     progress: Callable[[int], None] = lambda done: None,
+    in_workers: bool = False,
 ) -> pd.DataFrame:
     """One row for each configuration: the settings that tell them apart, then SCAN and SCAN_PROFILE.
 
     `progress` hears how many are done. A configuration whose model refuses to be built is left out.
+    Without `in_workers`, a small scan runs in this process.
     """
     if any(config.device == "mps" for config in configs):
         raise ConfigError("device=mps has no float64, which the scan needs. Use device=cpu.")
     results: dict[int, ScanRow] = {}
-    with closing(_results(configs, notify)) as coming:
+    with closing(_results(configs, notify, in_workers)) as coming:
         for index, result in coming:
             results[index] = result
             progress(len(results))
@@ -65,8 +67,10 @@ def _telling_keys(configs: Sequence[Config]) -> list[str]:
     return ["placement", *others, "depth", "seed"]
 
 
-def _results(configs: Sequence[Config], notify: Notify) -> Generator[tuple[int, ScanRow], None, None]:
-    if sum(map(step_cost, configs)) < _WORTH_WORKERS:
+def _results(
+    configs: Sequence[Config], notify: Notify, in_workers: bool
+) -> Generator[tuple[int, ScanRow], None, None]:
+    if not in_workers and sum(map(step_cost, configs)) < _WORTH_WORKERS:
         for index, config in enumerate(configs):
             yield index, _measure(config, None if config.threads == "auto" else config.threads, notify)
         return

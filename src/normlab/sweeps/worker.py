@@ -2,11 +2,9 @@
 
 import contextlib
 import faulthandler
-import multiprocessing
 import os
 import signal
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable
@@ -20,14 +18,14 @@ from normlab.data.files import DIGESTS
 from normlab.errors import NormlabError, Refused
 from normlab.loggers.console import Listener
 from normlab.runs import Run
+from normlab.runs.given import KNOWN
+from normlab.sweeps.processes import process_context, start_apart
 from normlab.sweeps.slots import Hardware, Slot, usable_cores, visible_gpus
 from normlab.trainer.launch import launch_plan
 from normlab.trainer.plan import make_plan
 from normlab.trainer.stop import StopRequest, listening
 
 _EXIT_PATIENCE_S = 30
-# The fork server's socket lies in the temporary folder, and its whole path may have 107 bytes.
-_LONGEST_SOCKET_FOLDER = 70
 
 
 @dataclass(frozen=True)
@@ -49,39 +47,20 @@ Message = Path | int | str | Done | Hardware
 """The run's folder, the step that it has reached, a note, or the result."""
 
 
-def process_context(on_gpu: bool = False) -> Any:
-    """Forking from a server that has imported torch, where that is safe, and else starting afresh."""
-    # Neither a GPU's driver nor the libraries of other systems are sure to survive a fork.
-    if sys.platform != "linux" or on_gpu or len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_FOLDER:
-        return multiprocessing.get_context("spawn")
-    from multiprocessing import forkserver
-
-    forkserver.set_forkserver_preload(["normlab.sweeps.preload"])
-    # The server must import the normlab of this process, and older Pythons do not hand it our sys.path.
-    ours = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
-    before = {name: os.environ[name] for name in ours if name in os.environ}
-    os.environ.update(ours)
-    try:
-        forkserver.ensure_running()
-    finally:
-        for name in ours:
-            del os.environ[name]
-        os.environ.update(before)
-    return multiprocessing.get_context("forkserver")
-
-
 class Worker:
     def __init__(self, task: Callable[..., None], config: Config, slot: Slot) -> None:
         """Calls `task(connection, stop, config, slot)` in a new process, which sees only the slot's GPU."""
         context = process_context(on_gpu=slot.gpu is not None)
         environment = dict(os.environ) | ({} if slot.gpu is None else {"CUDA_VISIBLE_DEVICES": slot.gpu})
         self.connection, theirs = context.Pipe()
+        # A branch may have to replay its parent's steps, with its parent's methods.
+        known = KNOWN if config.resume else {}
         self._process = context.Process(
-            target=_serve, args=(theirs, environment, DIGESTS, task, config, slot)
+            target=_serve, args=(theirs, environment, DIGESTS, known, task, config, slot)
         )
         self._asked_to_stop = False
         with theirs:
-            self._process.start()
+            start_apart(self._process)
 
     def receive(self) -> Message | None:
         """None once the process has gone."""
@@ -112,10 +91,12 @@ def _serve(
     connection: Connection,
     environment: dict[str, str],
     digests: Any,
+    known: Any,
     task: Callable[..., None],
     *arguments: Any,
 ) -> None:
     DIGESTS.update(digests)
+    KNOWN.update(known)
     # A forked worker has the environment of the moment at which the first one was started.
     os.environ.clear()
     os.environ.update(environment)
@@ -169,8 +150,12 @@ def train(connection: Connection, stop: StopRequest, config: Config, slot: Slot)
         send(Done.of(error))
     else:
         send(Done())
+    end_services()
+
+
+def end_services() -> None:
+    """A worker ends without the exit handlers that would stop W&B's service."""
     if "wandb" in sys.modules:
-        # A worker ends without the exit handlers that would stop W&B's service.
         sys.modules["wandb"].teardown()
 
 

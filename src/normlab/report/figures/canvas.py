@@ -1,5 +1,6 @@
 """What the printed figures share: style, panels, legends and saving."""
 
+import io
 import math
 import re
 import textwrap
@@ -101,6 +102,15 @@ class Plot:
                 # Laying out is the slow part, and once serves every format.
                 self.figure.set_layout_engine("none")
         return paths
+
+    def __repr__(self) -> str:
+        return f"Plot({len(self.figure.axes)} axes, {len(self.rows)} rows)"
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        """Twice as fine as it is shown, for sharp screens."""
+        with style(), _naming_missing_letters():
+            self.figure.savefig(picture := io.BytesIO(), format="png", dpi=200)
+        return picture.getvalue(), {"width": round(100 * self.figure.get_figwidth())}
 
 
 def save_rows(rows: Rows, path: Path) -> None:

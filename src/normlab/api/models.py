@@ -1,10 +1,12 @@
 """Models for use outside the harness."""
 
 import os
-from collections.abc import Iterable
+from typing import Any
 
 import torch
 
+from normlab.api.calls import Arguments, calling
+from normlab.config.parse import single_values
 from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
 from normlab.model.factory import new_model
@@ -16,12 +18,12 @@ from normlab.trainer import checkpoints
 from normlab.trainer.limits import check_room
 
 
-def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
-    """A fresh encoder from command-line overrides: token ids [B, T] to logits [B, T, V]."""
-    grid = expand([overrides] if isinstance(overrides, str) else overrides)
+def build_model(overrides: Arguments = (), *, vocab_size: int, **settings: Any) -> Encoder:
+    """A fresh encoder with the settings of `normlab.train`: token ids [B, T] to logits [B, T, V]."""
+    with calling() as call:
+        grid = expand(call.overrides(overrides, settings))
     if not grid.is_one_run:
-        several = ", ".join([*grid.swept, *grid.hydra]) or "the experiment's parts"
-        raise ConfigError(f"build_model makes one model, but these settings make a sweep: {several}.")
+        raise ConfigError(f"build_model makes one model, but these settings make a sweep: {grid.cause}.")
     [config] = grid.configs
     if config.resume is not None:
         raise Refused("resume= has no effect on build_model, whose weights are new. Use normlab.load_model.")
@@ -30,16 +32,21 @@ def build_model(overrides: Iterable[str] = (), *, vocab_size: int) -> Encoder:
     return new_model(config, vocab_size)
 
 
-def load_model(run_folder: str | os.PathLike[str], step: int | None = None) -> Encoder:
-    """A run's model from a kept checkpoint, the latest by default, on the CPU and in evaluation mode."""
-    run = Run(run_folder)
+def load_model(run_folder: Run | str | os.PathLike[str], step: int | None = None, **methods: Any) -> Encoder:
+    """A run's model from a kept checkpoint, the latest by default, on the CPU and in evaluation mode.
+
+    `methods`, such as `norm=MyNorm`, stand in for classes that have been edited since they trained it.
+    """
+    run = Run(run_folder.path if isinstance(run_folder, Run) else run_folder)
     kept = run.checkpoints
     chosen = max(kept, default=0) if step is None else step
     if chosen not in kept:
         raise RunError(
             f"{run.path} has no such checkpoint. Kept steps: {', '.join(map(str, kept)) or 'none'}."
         )
-    config = continued(recorded_config(run), handover_of(run))
+    with calling() as call:
+        changes = single_values(call.overrides(methods))
+        config = continued(recorded_config(run, changes), handover_of(run))
     check_room(config, run.summary["vocab_size"], "load", copies=2)
     model = new_model(config, run.summary["vocab_size"])
     model.config = for_model(config, chosen)
