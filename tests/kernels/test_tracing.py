@@ -66,6 +66,7 @@ def gated(m, x):
 
 def clamped_swiglu(m, x):
     value, gate = x.chunk(2, dim=-1)
+    m.record("clamped_share", value.abs() > 1)
     gate = gate.clamp(max=1)
     return (value.clamp(-1, 1) + 1) * gate * torch.sigmoid(1.702 * gate)
 
@@ -146,6 +147,7 @@ def in_place(m, x):
         lambda m, x: 2 * x if m.share > 0.5 else x * m.gain,
         lambda m, x: F.rms_norm(x, (WIDTH,), eps=m.share[0]),
         lambda m, x: x * torch.rand(1),
+        lambda m, x: (x > 0).float() * x,
         lambda m, x: x * random.random(),
         lambda m, x: x - x.mean(1, keepdim=True),
         lambda m, x: x.mean(-1, keepdim=True),

@@ -97,6 +97,11 @@ for _kind in (Kind.DETACH, Kind.SIGMOID, Kind.TANH, Kind.RELU, Kind.RSQRT, Kind.
     OPERATIONS[_kind.name.lower()] = partial(_function, _kind)
 
 
+@_called("gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__")
+def compare(x: Traced, other: Any) -> StandIn:
+    return x.tape.unusable()
+
+
 @_called("gelu")
 def gelu(x: Traced, approximate: str = "none") -> Traced:
     require(approximate == "none")

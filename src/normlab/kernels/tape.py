@@ -97,6 +97,12 @@ class TracedStack(StandIn):
     axis: int
 
 
+class _Unusable(StandIn):
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        raise Untraceable
+
+
 class Number(NamedTuple):
     """Stands for a tensor in nested tuples; with an `axis`, for several that are to be stacked."""
 
@@ -180,6 +186,10 @@ class Tape(TorchFunctionMode):
         value.tape, value.step, value.token_shape, value.columns = self, step, token_shape, columns
         value.shape = torch.Size((*token_shape, *columns[:-1], last or columns[-1]))
         return value
+
+    def unusable(self) -> StandIn:
+        """For a value that only `record` may want, which does nothing in training."""
+        return Tensor._make_subclass(_Unusable, _NO_DATA)
 
     def stack(self, parts: Sequence[Traced], axis: int) -> TracedStack:
         stacked, shape = Tensor._make_subclass(TracedStack, _NO_DATA), parts[0].shape
