@@ -2,6 +2,7 @@ defaults:
   - _self_
   - size: tiny
   - recipe: stable
+  - model: normlab
   - norm: layernorm
   - placement: pre
   - shortcut: identity

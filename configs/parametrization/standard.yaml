@@ -3,3 +3,4 @@ about:
   label: Standard
   formula: no multiplier, and one rate at every width and depth
   any_optimizer: true
+  any_model: true

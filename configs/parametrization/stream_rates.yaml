@@ -10,6 +10,7 @@ about:
     the blocks' output matrices and biases take lr * sum_depth / N
   origin: derived for normlab; see docs/parametrizations.md
   any_optimizer: true
+  any_model: true
   limits:
     base_depth: {min: 1, whole: true}
     full_rate_depth: {min: 1, whole: true}

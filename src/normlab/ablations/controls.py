@@ -33,6 +33,8 @@ def _control(design: Design, name: str, factor: str, settings: Sequence[str]) ->
 
 def _small_branches(design: Design, train: Train, ours: TrialResult, theirs: TrialResult) -> Variant | str:
     sizes = f"{ours.branch_size:.2g} of the stream, against the baseline's {theirs.branch_size:.2g}"
+    if math.isnan(ours.branch_size + theirs.branch_size):
+        return "The size of the branches could not be measured, so there is no control for it."
     if not ours.branch_size * _AS_SMALL < theirs.branch_size:
         return f"The change's branches start at {sizes}, so they need no control."
     scaled = [
@@ -58,6 +60,8 @@ def _parameters(design: Design, train: Train, ours: TrialResult, theirs: TrialRe
     if ours.parameters <= theirs.parameters * _AS_MANY:
         return f"The change has {counts}, so they need no control."
     baseline = config_of(design.baseline)
+    if not baseline.has("ffn_mult"):
+        return f"The change has {counts}. normlab cannot widen this baseline's FFN, so there is no control."
     half = max(1, baseline.ffn_width // 2)
     [narrower] = _starts(train, [(*design.baseline, f"ffn_mult={half / baseline.width}")])
     per_unit = (theirs.parameters - narrower.parameters) / max(1, baseline.ffn_width - half)

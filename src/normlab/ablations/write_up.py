@@ -27,8 +27,9 @@ def command(design: Design) -> str:
 
 def set_up(design: Design) -> str:
     config = config_of(design.baseline)
+    model = f"model={config.model.name}" if config.is_foreign else f"placement={config.placement.name}"
     return (
-        f"recipe={config.recipe} with placement={config.placement.name}, {config.depth} layers of width "
+        f"recipe={config.recipe} with {model}, {config.depth} layers of width "
         f"{config.width}, and {config.steps:,} steps of {config.batch_size} x {config.seq_len} tokens"
     )
 

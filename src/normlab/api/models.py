@@ -4,12 +4,13 @@ import os
 from typing import Any
 
 import torch
+from torch import nn
 
 from normlab.api.calls import Arguments, calling
 from normlab.config.parse import single_values
 from normlab.errors import ConfigError, Refused, RunError
 from normlab.model.encoder import Encoder
-from normlab.model.factory import new_model
+from normlab.model.factory import model_of_run, new_model
 from normlab.runs import Run
 from normlab.runs.handover import continued, for_model, handover_of
 from normlab.runs.resume import recorded_config
@@ -18,8 +19,8 @@ from normlab.trainer import checkpoints
 from normlab.trainer.limits import check_room
 
 
-def build_model(overrides: Arguments = (), *, vocab_size: int, **settings: Any) -> Encoder:
-    """A fresh encoder with the settings of `normlab.train`: token ids [B, T] to logits [B, T, V]."""
+def build_model(overrides: Arguments = (), *, vocab_size: int, **settings: Any) -> nn.Module:
+    """A fresh model with the settings of `normlab.train`."""
     with calling() as call:
         grid = expand(call.overrides(overrides, settings))
     if not grid.is_one_run:
@@ -32,7 +33,13 @@ def build_model(overrides: Arguments = (), *, vocab_size: int, **settings: Any) 
     return new_model(config, vocab_size)
 
 
-def load_model(run_folder: Run | str | os.PathLike[str], step: int | None = None, **methods: Any) -> Encoder:
+def load_model(
+    run_folder: Run | str | os.PathLike[str],
+    step: int | None = None,
+    *,
+    trust_remote_code: bool = False,
+    **methods: Any,
+) -> nn.Module:
     """A run's model from a kept checkpoint, the latest by default, on the CPU and in evaluation mode.
 
     `methods`, such as `norm=MyNorm`, stand in for classes that have been edited since they trained it.
@@ -46,9 +53,12 @@ def load_model(run_folder: Run | str | os.PathLike[str], step: int | None = None
         )
     with calling() as call:
         changes = single_values(call.overrides(methods))
+        if trust_remote_code and "model.trust_remote_code" in run.config:
+            changes["model.trust_remote_code"] = True
         config = continued(recorded_config(run, changes), handover_of(run))
     check_room(config, run.summary["vocab_size"], "load", copies=2)
-    model = new_model(config, run.summary["vocab_size"])
-    model.config = for_model(config, chosen)
+    model = model_of_run(config, run.summary["vocab_size"], run.path)
+    if isinstance(model, Encoder):
+        model.config = for_model(config, chosen)
     checkpoints.restore_weights(model, checkpoints.load(kept[chosen]))
     return model.eval()

@@ -9,11 +9,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from normlab.config import GROUPS, METHOD_GROUPS, Config, derived, rules, search_path
+from normlab.config import GROUPS, METHOD_GROUPS, Config, derived, hugging_face, rules, search_path
 from normlab.config.groups import default_tree
 from normlab.config.keys import meaning_of
 from normlab.config.overrides import flattened, spell
-from normlab.config.schema import PRESETS
+from normlab.config.schema import HF_MODEL, OF_OUR_MODEL, OUR_MODEL, PRESETS
 from normlab.errors import ConfigError, Refused
 
 
@@ -33,7 +33,7 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
     overridden: list[str] = []
     config, count = _settle(asked, overridden), len(asked)
     settings = config.flat()
-    for group in config.placement.about.ignores:
+    for group in config.placement.about.ignores if config.has("placement") else ():
         if asked.get(group, rules.UNUSED_OPTION[group]) != rules.UNUSED_OPTION[group]:
             for key in [key for key in asked if key.partition(".")[0] == group]:
                 drop(key, f"placement={config.placement.name} does not use a {group}")
@@ -58,7 +58,7 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
 
 
 def cautions(config: Config) -> Iterator[str]:
-    for group in GROUPS:
+    for group in filter(config.has, GROUPS):
         chosen, shipped = getattr(config, group), search_path.shipped(group)
         name = chosen if group in PRESETS else chosen.name
         if name in shipped and search_path.options(group)[name] != shipped[name]:
@@ -78,15 +78,24 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
             prescribed.setdefault(key, (source, value))
         chosen.update(_groups(settings) | chosen)
 
-    # The placement goes first, since it may choose the other methods.
-    for group in ("placement", *(group for group in METHOD_GROUPS if group != "placement")):
+    model, brought = default_tree(_groups(recipe) | chosen)["model"], {}
+    if model["_target_"] == HF_MODEL:
+        given = {key: one for key, one in recipe.items() if key.startswith(("model.", *hugging_face.SIZES))}
+        defaults = {f"model.{key}": one for key, one in model.items()}
+        brought = hugging_face.prescriptions(defaults | given | dict(asked)) | given
+        chosen.update(_groups(brought) | chosen)
+
+    # The model and the placement go first, since they may choose the other methods.
+    for group in dict.fromkeys(("model", "placement", *METHOD_GROUPS)):
+        if group in OF_OUR_MODEL and model["_target_"] != OUR_MODEL:
+            continue
         node = default_tree(_groups(recipe) | chosen)[group]
         about = node["about"]
         chosen |= {ignored: rules.UNUSED_OPTION[ignored] for ignored in about.ignores}
         refused = {rules.key_that_meets(condition, recipe) for condition in about.refuses}
         recipe = {key: value for key, value in recipe.items() if key not in refused}
         prescribe(f"{group}={node['name']}", about.prescribes)
-        if group == "placement":
+        if group == ("placement" if model["_target_"] == OUR_MODEL else "model"):
             for source, settings in derived.companions(recipe | about.prescribes | dict(asked)):
                 prescribe(source, settings)
 
@@ -101,7 +110,7 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
         for key, value in recipe.items()
         if key.partition(".")[0] not in replaced and (key in known or not _options_with(key))
     }
-    values |= {key: value for key, (_, value) in prescribed.items()} | dict(asked)
+    values |= brought | {key: value for key, (_, value) in prescribed.items()} | dict(asked)
     config = _validate(_apply(tree, {k: value for k, value in values.items() if k not in GROUPS}, pinned))
     if asked.get("lr", "auto") == "auto" and (scale := config.optimizer.about.optimizer.rate_scale) != 1:
         config = config.model_copy(update={"lr": float(f"{scale * config.lr:.6g}")})
@@ -121,6 +130,12 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any], pinned: Mapping[s
     """Set the values and resolve interpolations. The user's own text stays out of the interpolation."""
     tree = {key: dict(node) if isinstance(node, dict) else node for key, node in tree.items()}
     del tree["_recipe_"]
+    is_hf = tree["model"]["_target_"] == HF_MODEL
+    reads = ["heads"] * is_hf + re.findall(r"\$\{(\w+)\}", repr(tree["model"]))
+    if is_hf:
+        # The keys of its config.json, which the model checks when it is built.
+        named = [key.removeprefix("model.") for key in sorted(values) if key.startswith("model.")]
+        tree["model"] |= {name: None for name in named if name not in tree["model"]}
     known = _keys(tree)
     texts = {key: value for key, value in values.items() if meaning_of(key).text and key in known}
     for key, value in values.items():
@@ -150,6 +165,7 @@ def _apply(tree: Mapping[str, Any], values: Mapping[str, Any], pinned: Mapping[s
             "own": own,
             "code": search_path.given_code(target),
         }
+    tree["model"]["reads"] = reads
     return tree
 
 
@@ -246,6 +262,13 @@ def _check_known_elsewhere(key: str, known: list[str]) -> None:
 
 def _owner(key: str, config: Config) -> str:
     group = key.partition(".")[0]
+    if not config.has(group):
+        way = (
+            "Set the keys of its config.json as model.KEY=VALUE"
+            if config.model.target == HF_MODEL
+            else "The function takes the keys of its YAML, as model.KEY=VALUE"
+        )
+        return f"it belongs to normlab's own model, and model={config.model.name} builds its layers itself. {way}"
     return f"it belongs to {group}={' or '.join(_options_with(key))}, not to {group}={config.flat()[group]}"
 
 

@@ -31,10 +31,14 @@ NEUTRAL = {key: meaning.neutral for key, (_, meaning) in FIELDS.items() if meani
     for key, (_, meaning) in FIELDS.items()
     for name, value in meaning.neutral_parameters.items()
 }
+# Whoever made a run's folder cannot give this consent for its reader.
+_CONSENT = Meaning(decides="nothing", inherited=False, also_in=("scan",))
 
 
 @lru_cache(maxsize=4096)
 def meaning_of(key: str) -> Meaning:
+    if key == "model.trust_remote_code":
+        return _CONSENT
     known = FIELDS.get(key) or FIELDS.get(key.partition(".")[0])
     return known[1] if known else Meaning()
 

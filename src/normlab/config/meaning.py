@@ -28,9 +28,12 @@ class Meaning:
     """The value is the user's own words, which the command line takes as typed."""
     also_in: tuple[Literal["check", "scan"], ...] = ()
     """The commands that use it although they train nothing."""
+    of_our_model: bool = False
+    """It describes model=normlab. The run of another model does not have it."""
 
 
 MODEL = Meaning(fixed=True, also_in=("check", "scan"))
+OURS = Meaning(of_our_model=True)
 FIXED = Meaning(fixed=True)
 SCANNED = Meaning(also_in=("scan",))
 EXECUTION = Meaning(decides="nothing")

@@ -86,6 +86,8 @@ class About(Section):
     """False for a norm that leaves the size of its input as it is."""
     any_optimizer: bool = False
     """A parametrisation whose factors hold whatever sets the size of the optimiser's steps."""
+    any_model: bool = False
+    """A parametrisation that sets only the optimiser's factors, and so needs nothing of the model's code."""
     optimizer: OptimizerTraits = Field(default_factory=OptimizerTraits)
 
 
@@ -109,6 +111,8 @@ class Method(Section):
     """Whether it runs other code than the shipped method of its name does, if there is one."""
     code: FrozenCode | None = Field(default=None, exclude=True, repr=False)
     """In place of importing `target`."""
+    reads: tuple[str, ...] = ()
+    """The settings that a model's YAML hands to its function, as `${heads}` does."""
 
     @model_validator(mode="after")
     def _check_params(self) -> Self:

@@ -72,6 +72,9 @@ def parse(override: str) -> Override:
         and not re.fullmatch(f"{_QUOTED}(,{_QUOTED})*", value, re.DOTALL)
     ):
         value = quote(value)
+    elif key == "model.id" and value != "null" and not re.match("['\"]", value):
+        # Hydra's plain words have no ~ and only ASCII letters. Commas still make a sweep.
+        value = ",".join(map(quote, value.split(",")))
     try:
         return _parser().parse_override(f"{key}={value}")
     except (HydraException, RecursionError) as error:

@@ -1,10 +1,11 @@
 """Settings that are valid one by one, but have no effect or no meaning together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from normlab.config.keys import meaning_of
-from normlab.config.schema import Config
+from normlab.config.meaning import Settings
+from normlab.config.schema import HF_MODEL, Config
 from normlab.config.skips import batch_number
 
 # What stands in the record for a group that the placement does not use.
@@ -14,7 +15,7 @@ UNUSED_OPTION = {"norm": "none", "shortcut": "identity"}
 def inert_keys(config: Config) -> dict[str, str]:
     """The keys that have no effect under this configuration, each with the reason."""
     settings = config.flat()
-    reasons = {key: void(settings) for key in settings if (void := meaning_of(key).void)}
+    reasons = {key: void(settings) for key in settings if (void := _void(key, config))}
     inert = {key: str(reason) for key, reason in reasons.items() if reason}
     traits = config.optimizer.about.optimizer
     if not (traits.adam or traits.matrices_only):
@@ -30,14 +31,25 @@ def inert_keys(config: Config) -> dict[str, str]:
     return inert
 
 
+def _void(key: str, config: Config) -> Callable[[Settings], str | bool] | None:
+    """What another model does with one of our model's settings is its own affair."""
+    meaning = meaning_of(key)
+    return None if meaning.of_our_model and config.is_foreign else meaning.void
+
+
 def conflicts(config: Config) -> Iterator[str]:
     """Why this configuration cannot run, if it cannot."""
-    if config.width % config.heads:
+    if config.is_foreign and not config.parametrization.about.any_model:
+        yield (
+            f"parametrization={config.parametrization.name} scales the init and the forward pass, which are "
+            f"model={config.model.name}'s own. Use parametrization=stream_rates or standard."
+        )
+    if config.has("heads") and config.width % config.heads and config.model.target != HF_MODEL:
         yield (
             f"width={config.width} is not a multiple of heads={config.heads}. "
             f"Try width={-(-config.width // (2 * config.heads)) * 2 * config.heads}, or change heads."
         )
-    elif config.positions == "rope" and config.width // config.heads % 2:
+    elif not config.is_foreign and config.positions == "rope" and config.width // config.heads % 2:
         yield (
             f"positions=rope rotates pairs of features, but width={config.width} with heads={config.heads} "
             f"gives each head {config.width // config.heads}. Make width a multiple of {2 * config.heads}."
@@ -64,7 +76,7 @@ def conflicts(config: Config) -> Iterator[str]:
     ):
         yield f"attention.kv_heads={kv_heads} does not divide heads={config.heads} into equal groups."
     held, used = config.ffn_copies
-    if used > held:
+    if used > held and config.has("ffn"):
         yield f"ffn.top_k={settings['ffn.top_k']} is more than ffn.experts={settings['ffn.experts']}."
     if settings.get("ffn.top_k") == 1 and settings.get("ffn.renormalise"):
         yield "With ffn.top_k=1, ffn.renormalise=true makes every weight 1, so the router would never learn."

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from normlab.config.data import DataConfig, TokenizerConfig
 from normlab.config.judge import Thresholds
-from normlab.config.meaning import EXECUTION, FIXED, MODEL, SCANNED, Meaning
+from normlab.config.meaning import EXECUTION, FIXED, MODEL, OURS, SCANNED, Meaning
 from normlab.config.method import Method
 from normlab.config.probe import PROBED, ProbeConfig
 from normlab.config.section import Count, NonNegative, Positive, Section, Share, Whole
@@ -17,6 +17,8 @@ NORMAL_INITS = ("normal", "gpt2")
 Objectives = Literal["mlm", "clm"]
 """Each has its class in data/objective.py."""
 CAUSAL_OBJECTIVES, MASKED_OBJECTIVES = ("clm",), ("mlm",)
+OUR_MODEL, HF_MODEL = "normlab.model.encoder.Encoder", "normlab.model.foreign.hugging_face.language_model"
+"""The targets of model=normlab and model=hf."""
 
 _TEXT, _CHECKED = Meaning(text=True), Meaning(also_in=("check",))
 _ONCE = Meaning(inherited=False)
@@ -40,7 +42,9 @@ _ATTENTION_OPTIONS = Meaning(
     neutral_parameters={"gate": False, "value_residual": False, "soft_cap": 0.0, "kv_heads": None}
 )
 _UNTIED = Meaning(
-    void=lambda s: s["tie_embeddings"] and "tie_embeddings=true gives the head the rate of embedding_lr_scale"
+    void=lambda s: (
+        s.get("tie_embeddings", False) and "tie_embeddings=true gives the head the rate of embedding_lr_scale"
+    )
 )
 RateScale = Annotated[NonNegative, Meaning(neutral=1.0), SCANNED]
 Processes = Annotated[int, Field(ge=1, le=4096)] | Literal["auto"]
@@ -80,11 +84,12 @@ class Handover(Section):
 
 
 class Config(Section):
-    norm: Annotated[Method, MODEL]
-    placement: Annotated[Method, MODEL]
-    shortcut: Annotated[Method, MODEL]
-    attention: Annotated[Method, MODEL, _ATTENTION_OPTIONS]
-    ffn: Annotated[Method, MODEL, Meaning(neutral="dense")]
+    model: Annotated[Method, FIXED, SCANNED, Meaning(neutral="normlab")]
+    norm: Annotated[Method, MODEL, OURS]
+    placement: Annotated[Method, MODEL, OURS]
+    shortcut: Annotated[Method, MODEL, OURS]
+    attention: Annotated[Method, MODEL, _ATTENTION_OPTIONS, OURS]
+    ffn: Annotated[Method, MODEL, Meaning(neutral="dense"), OURS]
     schedule: Method
     optimizer: Annotated[Method, Meaning(fixed="name", neutral="adamw")]
     parametrization: Annotated[Method, MODEL, Meaning(neutral="standard")]
@@ -94,18 +99,18 @@ class Config(Section):
     recipe: Annotated[str, MODEL, Meaning(neutral="classic")]
     depth: Annotated[int, Field(ge=1, le=100_000), MODEL]
     width: Annotated[int, Field(ge=2, le=65_536), MODEL]
-    heads: Annotated[Count, MODEL]
-    ffn_mult: Annotated[float, Field(gt=0, le=64), MODEL]
-    dropout: Annotated[Share, Meaning(also_in=("check", "scan"))]
-    activation: Annotated[Literal["relu", "relu2", "gelu", "swiglu", "sigmoid"], MODEL]
-    bias: Annotated[bool, MODEL]
-    positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL]
-    rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES]
-    init: Annotated[Literal["depth_scaled", "xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL]
-    init_std: Annotated[Positive, MODEL, _NORMAL]
-    embedding_std: Annotated[Positive, MODEL]
-    tie_embeddings: Annotated[bool, MODEL, Meaning(neutral=False)]
-    logit_soft_cap: Annotated[NonNegative, MODEL, Meaning(neutral=0.0)]
+    heads: Annotated[Count, MODEL, OURS]
+    ffn_mult: Annotated[float, Field(gt=0, le=64), MODEL, OURS]
+    dropout: Annotated[Share, Meaning(also_in=("check", "scan")), OURS]
+    activation: Annotated[Literal["relu", "relu2", "gelu", "swiglu", "sigmoid"], MODEL, OURS]
+    bias: Annotated[bool, MODEL, OURS]
+    positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL, OURS]
+    rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES, OURS]
+    init: Annotated[Literal["depth_scaled", "xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL, OURS]
+    init_std: Annotated[Positive, MODEL, _NORMAL, OURS]
+    embedding_std: Annotated[Positive, MODEL, OURS]
+    tie_embeddings: Annotated[bool, MODEL, Meaning(neutral=False), OURS]
+    logit_soft_cap: Annotated[NonNegative, MODEL, Meaning(neutral=0.0), OURS]
 
     data: Annotated[DataConfig, FIXED, SCANNED]
     tokenizer: Annotated[TokenizerConfig, FIXED, SCANNED]
@@ -126,7 +131,7 @@ class Config(Section):
     head_lr_scale: Annotated[RateScale, _UNTIED]
     norm_lr_scale: RateScale
     independent_decay: Annotated[bool, Meaning(neutral=False), _DECAYS]
-    qk_clip: Annotated[NonNegative, Meaning(neutral=0.0)]
+    qk_clip: Annotated[NonNegative, Meaning(neutral=0.0), OURS]
     spike_guard: Annotated[Literal["none", "skip", "zclip"], Meaning(neutral="none")]
     skip_batches: Annotated[BatchNumbers, Meaning(neutral=[])]
     beta1: Share
@@ -193,14 +198,27 @@ class Config(Section):
 
     @property
     def methods(self) -> list[Method]:
-        return [getattr(self, group) for group in METHOD_GROUPS]
+        return [getattr(self, group) for group in METHOD_GROUPS if self.has(group)]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the model is another than normlab's own."""
+        return self.model.target != OUR_MODEL
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.model.target == HF_MODEL and self.model.params["pretrained"]
+
+    def has(self, key: str) -> bool:
+        """False for a setting of normlab's own model that this run's model does not take."""
+        return key not in OF_OUR_MODEL or not self.is_foreign or key in self.model.reads
 
     def flat(self) -> dict[str, Any]:
         """The settings under their command-line keys, as a run's config.yaml holds them."""
         settings: dict[str, Any] = {}
         # A sweep calls this a dozen times a run, and isinstance is slow with pydantic's classes.
         for key, value in vars(self).items():
-            if key in ("overrides", "notes", "handover"):
+            if key in ("overrides", "notes", "handover") or (key in OF_OUR_MODEL and not self.has(key)):
                 continue
             if key in METHOD_GROUPS:
                 settings[key] = value.name
@@ -214,5 +232,6 @@ class Config(Section):
 
 
 METHOD_GROUPS = tuple(key for key, field in Config.model_fields.items() if field.annotation is Method)
+OF_OUR_MODEL = frozenset(key for key, field in Config.model_fields.items() if OURS in field.metadata)
 PRESETS = ("size", "recipe")
 GROUPS = (*METHOD_GROUPS, *PRESETS, "data", "tokenizer")

@@ -6,9 +6,10 @@ import numpy as np
 
 from normlab.config import Config
 from normlab.config.skips import batch_number
-from normlab.data.corpus import Corpus, Split
+from normlab.data.corpus import Corpus, Ids, Split
 from normlab.data.objective import IGNORE, OBJECTIVES, Batch
 from normlab.data.rows import Packed, Padded, generator, shuffled
+from normlab.data.special_tokens import SpecialTokens
 from normlab.errors import DataError
 
 MIN_TRAINING_TOKENS = 500
@@ -20,6 +21,7 @@ class Batches:
         """`row_offset` is how many more rows the earlier steps took than they would at this batch_size."""
         self._corpus, self._config, self.row_offset = corpus, config, row_offset
         self._objective = OBJECTIVES[config.objective](corpus, config)
+        self._special = SpecialTokens(corpus, config) if config.is_pretrained else None
         self._span = config.seq_len + self._objective.lookahead
         self._train, self._validation = self._rows(corpus.train), self._rows(corpus.validation)
         self._check_size()
@@ -31,7 +33,7 @@ class Batches:
         seed, size = self._config.seed, self._config.batch_size
         number = batch_number(step, self._config.skip_batches)
         rows = shuffled(self._train, seed, self.row_offset + (number - 1) * size, size)
-        return self._objective.batch(rows, generator(seed, "mask", number), held_out=False)
+        return self._batch(rows, generator(seed, "mask", number), held_out=False)
 
     def validation(self) -> list[Batch]:
         """The same rows and masks for every seed, batch size and method."""
@@ -43,7 +45,10 @@ class Batches:
     def floor(self, batch: Batch) -> float:
         """The mean loss on this batch's targets of the best prediction without context."""
         scored = batch.targets != IGNORE
-        probabilities = self._floor(batch.inputs[scored], batch.targets[scored], int(not batch.held_out))
+        inputs, targets = batch.inputs[scored], batch.targets[scored]
+        if self._special is not None:
+            inputs, targets = self._special.as_ours(inputs), self._special.as_ours(targets)
+        probabilities = self._floor(inputs, targets, int(not batch.held_out))
         return float(-np.log(probabilities).mean())
 
     @cached_property
@@ -56,7 +61,11 @@ class Batches:
         available = self._validation.count
         count = min(available, max(1, self._config.eval.tokens // self._config.seq_len))
         rows = self._validation.take((2 * np.arange(count) + 1) * available // (2 * count))
-        return self._objective.batch(rows, generator(0, "validation", 0), held_out=True)
+        return self._batch(rows, generator(0, "validation", 0), held_out=True)
+
+    def _batch(self, rows: Ids, random: np.random.Generator, held_out: bool) -> Batch:
+        batch = self._objective.batch(rows, random, held_out)
+        return batch if self._special is None else self._special.for_model(batch)
 
     def _rows(self, split: Split) -> Packed | Padded:
         config = self._config

@@ -22,6 +22,10 @@ class Vocabulary:
 
     text_tokens: int
 
+    @classmethod
+    def of_size(cls, size: int) -> "Vocabulary":
+        return cls(size - cls(0).size)
+
     @property
     def end(self) -> int:
         return self.text_tokens

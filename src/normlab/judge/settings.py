@@ -22,6 +22,8 @@ _TINY_RATE, _TINY_WIDTH, _USUAL_STEPS = 2e-3, 64, 300
 _SHALLOW = 12
 # Other defaults follow from these.
 _SHAPING = ("width", "init", "independent_decay")
+# With these, the settings of a Hugging Face model follow without its files.
+_PUBLISHED = ("model.id", "model.pretrained", "model.fingerprint", "depth", "heads", "objective")
 # Outside these ranges a setting is known to harm training. Where 0 turns it off, 0 is ordinary too.
 _ORDINARY = {
     **dict.fromkeys(["beta1", "optimizer.beta1", "optimizer.momentum"], (0, 0.98)),
@@ -68,7 +70,8 @@ class SettingsReview:
 
         groups = [group for group in GROUPS if group not in ("data", "tokenizer")]
         chosen = {g: name for g in groups if (name := str(self.config.get(g))) in search_path.options(g)}
-        shaping = {key: self.config[key] for key in _SHAPING if key in self.config}
+        keys = _SHAPING + _PUBLISHED * ("model.fingerprint" in self.config)
+        shaping = {key: self.config[key] for key in keys if key in self.config}
         if (length := self.record.setting("seq_len") or 0) >= _ORDINARY["seq_len"][0]:
             shaping["seq_len"] = int(length)
         # The run may have been valid only with another setting, as BatchNorm is with objective=mlm.

@@ -49,9 +49,15 @@ class Terminal(Listener):
         self._steps = config["steps"]
         self._lines = after * _PLAIN_LINES // self._steps
         self.note(f"Text: {summary['data']}")
+        ours, other = (
+            ("placement", "norm", "depth", "width"),
+            ("model", "model.id", "depth", "width", "heads"),
+        )
+        named = " ".join(
+            f"{k}={config[k]}" for k in (ours if "placement" in config else other) if k in config
+        )
         self.note(
-            f"Model: placement={config['placement']} norm={config['norm']} depth={config['depth']} "
-            f"width={config['width']}, {summary['parameters']:,} parameters, on {summary['environment']['device']}"
+            f"Model: {named}, {summary['parameters']:,} parameters, on {summary['environment']['device']}"
         )
         for note in summary["notes"]:
             self.note(f"Note: {note}")

@@ -14,6 +14,8 @@ from normlab.model.placements.base import Placement
 from normlab.model.stream import Flow, Stream
 
 Watch = Callable[[Stream], None]
+ModelCall = Callable[[nn.Module, Tensor, Tensor | None], Tensor]
+"""From a model or its DDP wrapper, token ids [B, T] and their padding mask to the logits [B, T, V]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,8 @@ class Matrix:
     parts: int = 1
     dim: int = 0
     """The dimension along which the parts lie. GPT-2 stores its weights transposed."""
+    of_experts: bool = False
+    """The weight is [experts, rows, columns], as transformers stores them."""
 
     @property
     def shape(self) -> torch.Size:
@@ -112,7 +116,8 @@ class Layout:
     view: Callable[[Stream], Tensor] = first_tensor
     """From what `watch` sees to the [B, T, D] that is measured as the stream."""
     forward: Forward | None = None
-    """For a model that takes more than token ids. Call `logits`."""
+    """For a model that picks positions and shows its stream itself. Any other has `call`. Use `logits`."""
+    call: ModelCall = lambda model, tokens, real: model(tokens)
     scaling: Callable[[Role, str], Scaling] = lambda role, update: Scaling()
     """The parametrisation's factors for a role, under an optimiser with this kind of update."""
     scales_branches: bool = False
@@ -128,6 +133,10 @@ class Layout:
     parts_to_compile: Callable[[], Sequence[nn.Module]] | None = None
     """Where these are not the blocks."""
     stages: Stages | None = None
+    attention_exits: Sequence[nn.Module] = ()
+    """Of a model without stages: the layer that takes the attention's output in each block, if all are known."""
+    notes: Sequence[str] = ()
+    """What the user should hear about the model."""
 
     @property
     def matrices(self) -> list[Matrix]:
@@ -160,8 +169,8 @@ class Layout:
                     hooks.enter_context(
                         block.module.register_forward_hook(lambda _, __, output: watch(first_tensor(output)))
                     )
-            logits: Tensor = model(tokens)
-        return logits.flatten(0, 1).index_select(0, picked)
+            logits = self.call(model, tokens, real).flatten(0, 1)
+        return logits if len(picked) == len(logits) else logits.index_select(0, picked)
 
     @torch.no_grad()
     def project_whole(self) -> None:

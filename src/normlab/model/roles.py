@@ -39,6 +39,8 @@ def assign_roles(
     for matrix in (matrix for block in blocks for matrix in block.matrices):
         # An optimiser can split a weight only by rows.
         stacked = (matrix.parts if matrix.dim == 0 else 1) if matrix.parameter.ndim == 2 else 0
+        if matrix.of_experts:
+            stacked = len(matrix.parameter)
         kinds[matrix.parameter] = _KINDS.get(matrix.role, matrix.role), stacked
     normalising = in_norms(model).union(norms)
     kinds |= dict.fromkeys(normalising, ("norm", 0))

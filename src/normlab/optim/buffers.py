@@ -34,12 +34,16 @@ class FlatBuffer:
 
         def arranged(flat: Tensor) -> dict[str, Tensor]:
             if packing is not None:
-                shape = (-1,) if packing == "flat" else (-1, len(first) // matrices, first.shape[1])
+                shape = (
+                    (-1,)
+                    if packing == "flat"
+                    else (-1, first.shape[:-1].numel() // matrices, first.shape[-1])
+                )
                 return {"": flat.view(shape)}
             return {
                 f"{name}#{index}" if matrices > 1 else name: part
                 for name, view in zip(parameters, self.views(flat), strict=True)
-                for index, part in enumerate(view.chunk(matrices) if matrices > 1 else [view])
+                for index, part in enumerate(view.flatten(0, -2).chunk(matrices) if matrices else [view])
             }
 
         self._offer(arranged(weights), arranged(self.gradient).values())

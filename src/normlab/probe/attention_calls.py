@@ -99,7 +99,10 @@ def _of_multihead(given: dict[str, Any]) -> Inputs | None:
 
 @torch.no_grad()
 def attention_statistics(
-    inputs: Inputs, real: Tensor | None, measure: Callable[[Tensor, Tensor | None], Columns]
+    inputs: Inputs,
+    real: Tensor | None,
+    measure: Callable[[Tensor, Tensor | None], Columns],
+    all_rows: bool = False,
 ) -> Columns:
     """`real` is [B, queries], false at padding. `measure` takes the logits as a stack of one layer."""
     q, k = inputs.q, inputs.k
@@ -109,7 +112,7 @@ def attention_statistics(
     filled = torch.ones(len(q), dtype=torch.bool, device=q.device) if real is None else real.any(1)
     for mask in masks:
         filled &= _visible(mask[:, 0]).any((1, 2))
-    rows = sampled_rows(filled)
+    rows = slice(None) if all_rows else sampled_rows(filled)
     with torch.autocast(q.device.type, enabled=False):
         keys = wide(k[rows]).repeat_interleave(q.shape[1] // k.shape[1], dim=1)
         scale = q.shape[-1] ** -0.5 if inputs.scale is None else inputs.scale

@@ -1,6 +1,7 @@
 """What a fixed piece of validation text says about each layer."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -27,34 +28,27 @@ _PASSES, _FEWEST_DROPPED = 24, 16
 _JOINED_TOKENS_ON_CPU, _JOINED_TOKENS = 2048, 8192
 
 
-class Evaluation:
+class ValidationProbes(ABC):
     """Build it while the model still has its initial weights: the model update is measured from them."""
 
     def __init__(self, layout: Layout, config: Config, validation: list[DeviceBatch]) -> None:
-        assert layout.stages is not None
-        self._model = model = layout.stages
-        self._config, self._traceless = config, Traceless(layout.model)
+        self._layout, self._config, self._traceless = layout, config, Traceless(layout.model)
         self._blocks: list[Any] = [block.module for block in layout.blocks]
         self._batches = list(_first_rows(validation, probe_rows(config, validation)))
         self._targets = sum(len(batch.targets) for batch in self._batches)
         self._real_tokens = sum(b.tokens.numel() if b.real is None else b.real.sum() for b in self._batches)
         with self._traceless():
-            self._initial = [
-                self._hidden(self._through(self._blocks, model.embed(batch.tokens, batch.real)))
-                for batch in self._batches
-            ]
+            self._initial = [self._read(batch, lens=False)[0] for batch in self._batches]
 
     def measure(self) -> tuple[Tensor, Tensor]:
         """The model update, and the logit lens's loss at each layer."""
         changes, losses = [], []
         with self._traceless():
             for batch, initial in zip(self._batches, self._initial, strict=True):
-                flow = self._model.embed(batch.tokens, batch.real)
-                for block in self._blocks:
-                    flow = self._model.through(block, flow)
-                    losses.append(self._losses(flow.stream, batch).sum())
-                changes.append(self._hidden(flow) - initial)
-        update = scaled_norm(norms(changes)) / (self._real_tokens * self._config.width) ** 0.5
+                hidden, by_layer = self._read(batch, lens=True)
+                losses += [each.sum() for each in by_layer]
+                changes.append(hidden - initial)
+        update = scaled_norm(norms(changes)) / (self._real_tokens * changes[0].shape[-1]) ** 0.5
         return update, torch.stack(losses).view(len(self._batches), -1).sum(0).float() / self._targets
 
     def drop_layers(self) -> tuple[Tensor, Tensor]:
@@ -77,6 +71,30 @@ class Evaluation:
     def _rises(self, tried: list[int]) -> Tensor:
         """[tried, targets]: how much each target's loss rises without each of these layers."""
         return torch.cat([self._rises_in(tried, batch) for batch in self._batches], dim=1)
+
+    @abstractmethod
+    def _read(self, batch: DeviceBatch, lens: bool) -> tuple[Tensor, list[Tensor]]:
+        """What the head reads, with zeros at padding; and with `lens`, the targets' losses at each layer."""
+
+    @abstractmethod
+    def _rises_in(self, tried: list[int], batch: DeviceBatch) -> Tensor: ...
+
+
+class Evaluation(ValidationProbes):
+    """For a model that can be run one block at a time."""
+
+    def __init__(self, layout: Layout, config: Config, validation: list[DeviceBatch]) -> None:
+        assert layout.stages is not None
+        self._model = layout.stages
+        super().__init__(layout, config, validation)
+
+    def _read(self, batch: DeviceBatch, lens: bool) -> tuple[Tensor, list[Tensor]]:
+        flow, losses = self._model.embed(batch.tokens, batch.real), []
+        for block in self._blocks:
+            flow = self._model.through(block, flow)
+            if lens:
+                losses.append(self._losses(flow.stream, batch))
+        return self._hidden(flow), losses
 
     def _rises_in(self, tried: list[int], batch: DeviceBatch) -> Tensor:
         """Each variant leaves the intact pass at its layer, and travels on in one batch with a few others."""

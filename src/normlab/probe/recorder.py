@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from normlab.model.layout import Layout, Matrix
 from normlab.probe.batch import DeviceBatch
+from normlab.probe.hooked import HookedPass
 from normlab.probe.inside import ExtraPass
 from normlab.probe.layers import StepLayers
 from normlab.probe.matrices import Matrices
@@ -53,7 +54,7 @@ class Recorder:
         self._matrices = Matrices(layout, self.weights, ranks.device)
         self.statistics = Statistics(own, sink.notes)
         sink.definitions |= {statistic.name: statistic.column for statistic in own}
-        self._inside = None if layout.stages is None else ExtraPass(layout, self.statistics)
+        self._inside = (HookedPass if layout.stages is None else ExtraPass)(layout, self.statistics)
         self._unknown_by_layer = torch.full((len(layout.blocks),), math.nan, device=ranks.device)
         self._unknown_by_matrix = torch.full((len(self._matrices.all),), math.nan, device=ranks.device)
         self._has_skipped_layers: Tensor | bool = False
@@ -95,9 +96,9 @@ class Recorder:
         return measured
 
     def extra_pass(self, batch: DeviceBatch, batch_size: int) -> Columns:
-        """The details from a forward pass of the recorder's own, if the layout has the stages for one."""
+        """The details from a forward pass of the recorder's own."""
         with self.sink.notes.guard(lacking("the statistics from inside the blocks")):
-            return {} if self._inside is None else self._inside.measure(batch, batch_size)
+            return self._inside.measure(batch, batch_size)
         return {}
 
     @torch.no_grad()

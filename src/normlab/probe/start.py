@@ -2,15 +2,18 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
 
 from normlab.config import Config
 from normlab.config.method import OptimizerTraits
+from normlab.model.foreign.tracing import first_given
 from normlab.model.init import derived_seed
 from normlab.model.layout import BlockLayout, Layout
 from normlab.model.passes import Traceless
@@ -67,7 +70,11 @@ def measure_start(
 
 def _first_pass(layout: Layout, batch: DeviceBatch) -> dict[str, Any]:
     streams: list[Any] = []
-    with layout.blocks[0].module.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0])):
+
+    def enter(block: nn.Module, args: Any, kwargs: Any) -> None:
+        streams.append(args[0] if args else first_given(kwargs))
+
+    with layout.blocks[0].module.register_forward_pre_hook(enter, with_kwargs=True):
         logits = layout.logits(batch.tokens, batch.real, batch.picked, streams.append)
     entering, leaving = (layout.view(streams[index]).detach()[None] for index in (0, -1))
     streams.clear()
@@ -139,11 +146,25 @@ class _Response:
         layout, first = self._layout, self._tokens.new_zeros(1)
         seen: deque[Any] = deque(maxlen=1)
         with self._traceless(), ExitStack() as hooks:
+            if layout.stages is None:
+                hooks.enter_context(_OnlyFloat64())
             if layout.stages is None and layout.head is not None:
                 hooks.enter_context(layout.head.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
             layout.logits(self._tokens, self._real, first, seen.append)
-            hidden: Tensor = seen[0] if layout.stages is None else layout.stages.placement.exit(seen[0])
+            hidden: Tensor = (
+                layout.view(seen[0]) if layout.stages is None else layout.stages.placement.exit(seen[0])
+            )
         return hidden if self._real is None else hidden[self._real]
+
+
+class _OnlyFloat64(TorchFunctionMode):
+    """Many models compute their norms and softmax in float32 whatever they are given, which would drown the nudge."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        args, kwargs = tree_map(lambda x: torch.float64 if x is torch.float32 else x, (args, kwargs or {}))
+        return (Tensor.double if func is Tensor.float else func)(*args, **kwargs)
 
 
 def _rms(x: Tensor) -> float:

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 FORMAT = 1
 CONFIG = "config.yaml"
+MODEL_CONFIG = "hf_config.json"
 SUMMARY = "summary.json"
 HISTORY = "history"
 CHECKPOINTS = "checkpoints"

@@ -75,11 +75,12 @@ def _slug(config: Config, parent: Lineage | None) -> str:
     settings = config.flat()
     usual = _USUAL | {key: NEUTRAL[key] for key in _IN_SLUG.get(config.recipe, ("recipe",))}
     rate = f"{config.lr:.3g}".replace("e-0", "e-").replace("+", "")
-    words = [config.placement.name, config.norm.name]
+    family = str(settings.get("model.fingerprint") or "").rpartition("-")[0]
+    words = [family or config.model.name] if config.is_foreign else [config.placement.name, config.norm.name]
     words += [
         f"{key}_{settings[key]}" if key in _USUAL else settings[key]
         for key in usual
-        if settings[key] != usual[key]
+        if settings.get(key, usual[key]) != usual[key]
     ]
     words = [re.sub(r"[^\w.]", "", word, flags=re.ASCII)[:24] for word in words]
     words += [f"d{config.depth}", f"lr{rate}", f"s{config.seed}"]

@@ -19,7 +19,7 @@ ALTERED = "altered by recipe"
 def altered(labels: Mapping[str, str], settings: Mapping[str, Any], scales_branches: bool) -> dict[str, str]:
     """For example "Pre-LN (scaled branches, QK-norm)"."""
     changes = alterations(settings, scales_branches)
-    return {**labels, "placement": labels["placement"] + (f" ({changes})" if changes else "")}
+    return {**labels, "placement": f"{labels['placement']} ({changes})"} if changes else dict(labels)
 
 
 def alterations(settings: Mapping[str, Any], scales_branches: bool) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from normlab.config import METHOD_GROUPS
-from normlab.config.keys import NEUTRAL
+from normlab.config.keys import NEUTRAL, meaning_of
 from normlab.runs.labels import altered
 from normlab.runs.summary import Summary
 
@@ -38,7 +38,9 @@ def migrate(config: dict[str, Any], summary: Summary) -> None:
     if summary.get("source") != "train":
         return
     for key, value in NEUTRAL.items():
-        config.setdefault(key, value)
+        # Only the run of our own model has a placement.
+        if "placement" in config or not meaning_of(key).of_our_model:
+            config.setdefault(key, value)
     tables = summary.get("history") or ["drop_loss_delta"] * bool(config.get("probe.drop_layers"))
     if "drop_loss_delta" in tables and "drop_loss_error" not in tables:
         # Release 0.1 dropped layers on a few dozen targets, so that noise decided this finding.

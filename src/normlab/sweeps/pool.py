@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from normlab.config import Config
+from normlab.config.overrides import spell
 from normlab.errors import NormlabError
 from normlab.judge.formatting import count
 from normlab.sweeps.job_queue import JobQueue
@@ -54,7 +55,8 @@ def map_configs(
             elif isinstance(message, Died):
                 killed = message.exit_code < 0
                 cause = "It may have run out of memory: try jobs=1." if killed else "Its traceback is above."
-                which = f"placement={configs[index].placement.name} depth={configs[index].depth}"
+                design = "model" if configs[index].is_foreign else "placement"
+                which = f"{spell(design, configs[index].flat()[design])} depth={configs[index].depth}"
                 raise NormlabError(f"The worker for {which} died. {cause}")
             elif message.error is not None:
                 raise message.result

@@ -63,8 +63,9 @@ def _telling_keys(configs: Sequence[Config]) -> list[str]:
     asked = [{key_of(override): override for override in config.overrides} for config in configs]
     keys = dict.fromkeys(key for overrides in asked for key in overrides)
     varying = [key for key in keys if len({overrides.get(key) for overrides in asked}) > 1]
-    others = [key for key in varying if key not in ("placement", "depth", "seed")]
-    return ["placement", *others, "depth", "seed"]
+    design = "model" if all(config.is_foreign for config in configs) else "placement"
+    others = [key for key in varying if key not in (design, "depth", "seed")]
+    return [design, *others, "depth", "seed"]
 
 
 def _results(

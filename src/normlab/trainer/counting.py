@@ -9,10 +9,13 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from normlab.config import Config
 from normlab.model.attentions.base import Attention
 from normlab.model.factory import new_model
+from normlab.model.foreign.blocks import stack_of
 from normlab.model.parametrizations.base import Parametrization
 
 # Even, since some designs alternate between two kinds of block.
 _SHALLOW, _DEEPER = 2, 4
+# Another's blocks may differ in any pattern, so this many are built.
+_MOST_FOREIGN = 128
 
 
 def count(config: Config, vocab_size: int) -> tuple[int, int, bool]:
@@ -20,6 +23,15 @@ def count(config: Config, vocab_size: int) -> tuple[int, int, bool]:
 
     Two shallow models stand in for one that may be too deep to build.
     """
+    if config.is_foreign:
+        model = _on_meta(config, depth := min(config.depth, _MOST_FOREIGN), vocab_size)
+        in_blocks = sum(p.numel() for p in nn.ModuleList(stack_of(model, depth)).parameters())
+        is_eager = getattr(getattr(model, "config", None), "_attn_implementation", None) == "eager"
+        return (
+            in_blocks * config.depth // depth,
+            sum(p.numel() for p in model.parameters()) - in_blocks,
+            is_eager,
+        )
     models = [_on_meta(config, depth, vocab_size) for depth in (_SHALLOW, _DEEPER)]
     shallow, deeper = (sum(p.numel() for p in model.parameters()) for model in models)
     each = (deeper - shallow) // (_DEEPER - _SHALLOW)
@@ -32,7 +44,11 @@ def _on_meta(config: Config, depth: int, vocab_size: int) -> nn.Module:
     target = f"{Parametrization.__module__}.{Parametrization.__name__}"
     standard = config.parametrization.model_copy(update={"target": target, "params": {}})
     with _parameters_on_meta():
-        return new_model(config.model_copy(update={"depth": depth, "parametrization": standard}), vocab_size)
+        return new_model(
+            config.model_copy(update={"depth": depth, "parametrization": standard}),
+            vocab_size,
+            with_weights=False,
+        )
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from normlab.data import Batches
 from normlab.probe.batch import DeviceBatch
-from normlab.probe.evaluation import Evaluation
+from normlab.probe.evaluation import Evaluation, ValidationProbes
+from normlab.probe.hooked import HookedEvaluation
 from normlab.probe.notes import lacking
 from normlab.probe.recorder import Measured
 from normlab.trainer.step import Stepper
@@ -23,10 +24,11 @@ class Evaluator:
         self._logits, self._set_progress = layout.logits, stepper.set_progress
         self._evaluating = stepper.optimizer.evaluating
         self._validation = [DeviceBatch.of(batch, self._world.device) for batch in batches.validation()]
-        self._probes = None
-        if self._config.probe.every and layout.stages is not None:
+        self._probes: ValidationProbes | None = None
+        if self._config.probe.every:
             with self._guard(lacking("the probes on validation text")), self._measuring():
-                self._probes = Evaluation(layout, self._config, self._validation)
+                kind = HookedEvaluation if layout.stages is None else Evaluation
+                self._probes = kind(layout, self._config, self._validation)
 
     def record(self, step: int, last: bool) -> None:
         self._set_progress(step)

@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from normlab.config import Config
 from normlab.model.attention import AttentionBranch
 from normlab.model.buffers import preserved_buffers
+from normlab.model.layout import Layout
 from normlab.runs.columns import LARGEST_FUSED_LOGIT
 from normlab.trainer import machine
 from normlab.trainer.world import World
@@ -28,13 +29,20 @@ _NEAR = 8
 class ExactAttention:
     """Only on a CPU: anywhere else the step would have to wait for the device. Build it before compiling."""
 
-    def __init__(self, model: nn.Module, config: Config, world: World) -> None:
+    def __init__(self, layout: Layout, config: Config, world: World) -> None:
+        model = layout.model
         self._model, self._config, self._world = model, config, world
         self._on = world.device.type == "cpu" and config.attention.params.get("fused") is not False
+        self.sees_all = not config.is_foreign or bool(
+            layout.attention_exits and not (config.compile or config.recompute)
+        )
+        """False where the kernel's calls cannot be found, so that no step is checked."""
         self._log_sums: list[Tensor] = []
         self._bounds: list[Tensor] = []
         self.record: dict[str, Tensor] = {}
         """The last step's column, if it was taken again."""
+        for layer in layout.attention_exits if self._on and self.sees_all else ():
+            layer.register_forward_pre_hook(lambda module, inputs: self._keep_log_sums(module, None, inputs))
         attends = [part.attend for part in model.modules() if isinstance(part, AttentionBranch)]
         for attend in attends if self._on else ():
             if not (config.compile or config.recompute):

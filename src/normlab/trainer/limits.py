@@ -35,6 +35,9 @@ class Size(NamedTuple):
         return self.in_blocks + self.outside
 
 
+_COUNTED: dict[object, Size] = {}
+
+
 def counted(config: Config, vocab_size: int) -> Size:
     from normlab.trainer.counting import count
 
@@ -161,12 +164,32 @@ def _gigabytes(size: float) -> str:
 
 def memory_needed(config: Config) -> float:
     """Rough bytes of one process on a CPU, for a sweep's scheduler, which has neither the text nor torch."""
+    if config.is_foreign:
+        size = _of_foreign(config)
+        return (
+            _PROCESS_BYTES
+            + config.depth * _LAYER_BYTES
+            + weight_bytes(config, size)
+            + activation_bytes(config, size)
+        )
     plain = rough(config, BYTE_VOCABULARY)
     # It errs high: a gated FFN has a third matrix, and an attention that does not say so may not be fused.
     fused = config.attention.params.get("fused")
     size = plain._replace(in_blocks=plain.in_blocks * 3 // 2, keeps_logits=not fused)
     tensors = weight_bytes(config, size) + activation_bytes(config, size)
     return _PROCESS_BYTES + config.depth * _LAYER_BYTES + tensors
+
+
+def _of_foreign(config: Config) -> Size:
+    """No formula knows such a model, so each shape of a sweep is counted once, which does import torch."""
+    shape = config.model.model_dump_json(), config.depth, config.width, config.heads, config.tokenizer
+    if shape not in _COUNTED:
+        size = counted(config, config.tokenizer.vocab_size or BYTE_VOCABULARY)
+        # A pretrained model keeps its own vocabulary.
+        _COUNTED[shape] = (
+            size._replace(vocabulary=size.outside // config.width) if config.is_pretrained else size
+        )
+    return _COUNTED[shape]
 
 
 def weight_bytes(config: Config, size: Size) -> float:

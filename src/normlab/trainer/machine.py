@@ -80,6 +80,11 @@ def compile_blocks(layout: Layout, device: torch.device) -> None:
     # The limit of graphs per function counts all the models of a process.
     torch.compiler.reset()
     blocks = [block.module for block in layout.blocks]
+    if layout.stages is None:
+        # The hooks that watch such a model stay outside the graphs, and its code may break them.
+        for block in blocks:
+            vars(block)["forward"] = torch.compile(block.forward, dynamic=False, backend=COMPILE_BACKEND)
+        return
     for part in blocks if layout.parts_to_compile is None else layout.parts_to_compile():
         part.compile(fullgraph=True, dynamic=False, backend=COMPILE_BACKEND)
 

@@ -65,7 +65,7 @@ def train(
                 summary.begin(
                     plan, writer, existing, after, tables, machine.describe(world.device, world.size)
                 )
-            summary.describe_model(writer, config, stepper.layout)
+            summary.describe_model(writer, config, stepper.layout, stepper.exact.sees_all)
             mirrors = open_mirrors(plan.path, listener.note)
             stack.callback(mirrors.close)
             listener.start(Run(plan.path), after)

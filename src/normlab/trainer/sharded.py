@@ -49,6 +49,11 @@ def check(config: Config) -> None:
 class Sharded(Replicated):
     def _place(self, layout: Layout) -> None:
         self._whole, world = _kept_whole(layout), self.world
+        if sharded_form(self.config) and any(layout.roles[p].matrices for p in self._whole):
+            raise Refused(
+                f"parallel=fsdp leaves this model's stacked experts whole, and optimizer={self.config.optimizer.name} "
+                "cannot mix those with shards. Use parallel=ddp, or optimizer=adamw."
+            )
         self._fully_shard(layout)
         for p in self.model.parameters():
             if isinstance(p, DTensor):
@@ -71,7 +76,7 @@ class Sharded(Replicated):
         self._root = self._shard(model, whole)
         # FSDP2 takes the first module that runs for the root, and the probes begin with a block.
         with machine.measuring(self.config, device), Traceless(model)():
-            model(torch.zeros(2, 2, dtype=torch.long, device=device))
+            layout.call(model, torch.zeros(2, 2, dtype=torch.long, device=device), None)
         self._root.reset_iter_state()
 
     def _shard(self, module: nn.Module, whole: set[nn.Parameter]) -> FSDPModule:

@@ -53,7 +53,7 @@ class Stepper:
         statistics = statistics_of(config)
         self.guard = GUARDS[config.spike_guard](config, world.device)
         self._qk_clip = QKClip(layout, config.qk_clip) if config.qk_clip else None
-        self._exact = ExactAttention(self.model, config, world)
+        self.exact = ExactAttention(layout, config, world)
         if config.compile:
             machine.compile_blocks(layout, world.device)
         self.weights = spread(config, world)(layout, config, world)
@@ -62,6 +62,8 @@ class Stepper:
         accelerate(self.model, one_process=world.size == 1)
         ranks = Ranks(world.device, world.size, world.shards(config))
         self.recorder = Recorder(layout, sink or Sink(), ranks, statistics)
+        for note in layout.notes:
+            self.recorder.sink.notes.add(note, warn=True)
         eps = self.optimizer.matrix_eps
         self._eps = {matrix.parameter: eps for matrix in layout.matrices} if eps else {}
         self._one = torch.ones((), device=world.device)
@@ -84,7 +86,7 @@ class Stepper:
         skip = ~total.isfinite() if guard.skip is None and self.scaler.is_enabled() else guard.skip
         self.optimizer.step(learning_rate(config, step), skip)
         self.scaler.update()
-        measured.occasional = guard.record | self._exact.record
+        measured.occasional = guard.record | self.exact.record
         if self._qk_clip is not None:
             largest = world.largest(self._qk_clip.take_largest())
             measured.occasional |= self._qk_clip.clip(largest, skip, self.weights.changing)
@@ -104,7 +106,7 @@ class Stepper:
         """Leaves the unscaled gradient of the whole batch. Returns loss, ln Z and the stream's vectors if due."""
         world = self.world
         micro_batches, counts = self._share_of(batch), _Counts.of(batch)
-        passes = self._exact.checked(lambda: self._passes(micro_batches, step, counts))
+        passes = self.exact.checked(lambda: self._passes(micro_batches, step, counts))
         self.weights.sum_gradients()
         self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
         loss, log_z = world.sum(torch.stack([sums for sums, _ in passes]).sum(0)) / counts.targets

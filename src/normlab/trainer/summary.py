@@ -1,12 +1,14 @@
 """What a run's folder is told when training begins, when it ends, and when the thresholds change."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from normlab.config import Config
 from normlab.config.overrides import key_of
+from normlab.config.schema import HF_MODEL
 from normlab.judge import judge
 from normlab.runs import Run, RunWriter
+from normlab.runs.folder import MODEL_CONFIG, atomic_file
 from normlab.runs.identity import code_hash
 from normlab.runs.labels import altered
 from normlab.runs.plugins import plugins_of
@@ -70,8 +72,12 @@ def begin(
     )
 
 
-def describe_model(writer: RunWriter, config: Config, layout: "Layout") -> None:
+def describe_model(writer: RunWriter, config: Config, layout: "Layout", is_checked: bool) -> None:
+    if config.model.target == HF_MODEL:
+        with atomic_file(writer.path / MODEL_CONFIG) as file:
+            file.write(cast(Any, layout.model).config.to_json_string(use_diff=False).encode())
     writer.update(
+        attention_checked=writer.summary["attention_checked"] and is_checked,
         parameters=sum(p.numel() for p in layout.model.parameters()),
         scales_branches=layout.scales_branches,
         labels=altered(_labels(config), config.flat(), layout.scales_branches),

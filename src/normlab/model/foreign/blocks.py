@@ -35,6 +35,20 @@ def find_blocks(model: nn.Module, blocks: BlockChoice) -> dict[str, nn.Module]:
     return {names[block]: block for block in chosen}
 
 
+def stack_of(model: nn.Module, depth: int) -> list[nn.Module]:
+    """The largest stack of this many blocks; empty if there is none."""
+    stacks = [stack for parent in model.modules() for stack in _stacks(parent)]
+    if depth == 1:
+        stacks += [
+            [child]
+            for parent in model.modules()
+            if isinstance(parent, _CONTAINERS)
+            for child in parent.children()
+        ]
+    with_parts = [stack for stack in stacks if len(stack) == depth and all(list(b.children()) for b in stack)]
+    return max(with_parts, key=_size, default=[])
+
+
 def _given(model: nn.Module, blocks: Iterable[nn.Module] | str | type[nn.Module]) -> list[nn.Module]:
     if isinstance(blocks, type):
         return [module for module in model.modules() if isinstance(module, blocks)]

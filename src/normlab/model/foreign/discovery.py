@@ -18,6 +18,7 @@ _ATTENTION_ROLES = {
     "out": re.compile(r"(w_?|to_)?(o|out)(_proj|_lin)?|(c_)?proj|dense"),
 }
 _FFN_OUT = re.compile(r"down(_proj)?|wo")
+_ROUTER = re.compile(r"(\w*_)?gate|router")
 # Fused projections that are known to hold three plain thirds. Others interleave the heads.
 _THIRDS = ("in_proj", "c_attn")
 
@@ -57,10 +58,14 @@ def _block_layout(block: nn.Module, seen: set[nn.Parameter]) -> BlockLayout:
     matrices = [
         m for p in attention if p.ndim >= 2 for m in _attention_matrices(p, _layer_name(own[p]), thirds)
     ]
-    others = [p for p in ffn if p.ndim >= 2]
-    roles = _ffn_roles([_layer_name(own[p]) for p in others]) if attention else ["other"] * len(others)
+    others = [p for p in ffn if p.ndim >= 2 and not own[p].endswith("bias")]
+    roles = _ffn_roles({p: own[p] for p in others}) if attention else ["other"] * len(others)
     branches = [BranchLayout("attn", attention), BranchLayout("ffn", ffn)]
-    return BlockLayout(block, branches, rest, matrices + list(map(Matrix, roles, others)))
+    matrices += [
+        Matrix(role, p, of_experts=p.ndim == 3 and "expert" in own[p])
+        for role, p in zip(roles, others, strict=True)
+    ]
+    return BlockLayout(block, branches, rest, matrices)
 
 
 def _layer_name(parameter_name: str) -> str:
@@ -79,8 +84,18 @@ def _attention_matrices(parameter: nn.Parameter, name: str, thirds: tuple[str, .
     return [Matrix(next(roles, "other"), parameter)]
 
 
-def _ffn_roles(names: list[str]) -> list[str]:
+def _ffn_roles(named: dict[nn.Parameter, str]) -> list[str]:
+    names, shapes = [_layer_name(name) for name in named.values()], [p.shape for p in named]
+    roles = ["ffn_out" if _FFN_OUT.fullmatch(name) else "ffn_in" for name in names]
+    if any("expert" in name for name in named.values()):
+        is_known = "ffn_out" in roles
+        return [
+            role if is_known and not _ROUTER.fullmatch(name) else "other"
+            for role, name in zip(roles, names, strict=True)
+        ]
     if len(names) == 2:
         return ["ffn_in", "ffn_out"]
-    roles = ["ffn_out" if _FFN_OUT.fullmatch(name) else "ffn_in" for name in names]
+    if len(names) == 3 and "ffn_out" not in roles:
+        # A gated FFN has two matrices of one shape, and the output's is their transpose.
+        roles = ["ffn_out" if shapes.count(shape[::-1]) == 2 else "ffn_in" for shape in shapes]
     return roles if len(names) == 3 and roles.count("ffn_out") == 1 else ["other"] * len(names)

@@ -10,7 +10,7 @@ from normlab.model.layout import Matrix
 from normlab.probe.layers import StepLayers
 from normlab.probe.spectral import spectral_norms
 from normlab.probe.statistic import DEFAULTS, Formula, default, shared
-from normlab.probe.tensors import is_measurable, vector
+from normlab.probe.tensors import is_distributed, is_measurable, vector
 
 # Each role's name in a label and in a sentence.
 _ROLES = {
@@ -120,7 +120,11 @@ def _spectral(layers: StepLayers) -> Tensor:
         held = layers.matrices.weight(matrix)
         return layers.ranks.whole(matrix, held) if held.ndim == 2 and is_measurable(held) else None
 
-    return spectral_norms(map(whole, layers.matrices.all), layers.device)
+    found = spectral_norms(map(whole, layers.matrices.all), layers.device)
+    for place, matrix in enumerate(layers.matrices.all):
+        if matrix.of_experts and not is_distributed(matrix.parameter) and is_measurable(matrix.parameter):
+            found[place] = spectral_norms(matrix.parameter.detach(), layers.device).amax()
+    return found
 
 
 @default("Spectral norm", "Largest singular value among the block's matrices before the step.", "details")
