@@ -24,7 +24,8 @@ def study(folder, seeds=3, stalled=(), tuned=(INSIDE, INSIDE), tuning_seeds=1):
     """RMSNorm ends 0.5 nats under LayerNorm. `tuned` has each one's losses at the rates."""
 
     def trial(norm, lr, seed, loss):
-        summary = {"val_loss": loss, "outcome": "stalled" if (norm, seed) in stalled else "learned"}
+        has_stalled = (norm, seed) in stalled or (norm, seed, lr) in stalled
+        summary = {"val_loss": loss, "outcome": "stalled" if has_stalled else "learned"}
         run = make_run(folder / f"{norm}-{lr}-{seed}", summary=summary, norm=norm, lr=lr, seed=seed)
         return configure(f"norm={norm}", f"lr={lr}", f"seed={seed}"), normlab.Run(run)
 
@@ -49,6 +50,15 @@ def study(folder, seeds=3, stalled=(), tuned=(INSIDE, INSIDE), tuning_seeds=1):
         ({"stalled": [("layernorm", 0), ("rmsnorm", 2)]}, "a baseline that learns"),
         ({"tuned": ([2.2, 2.1, 2.0], INSIDE)}, "the highest one tried for norm=rmsnorm"),
         ({"tuned": (INSIDE, [2.0, 2.1, 2.2])}, "the lowest one tried for norm=layernorm"),
+        # The rate with the lowest mean is not the one in use if a tuning seed failed there.
+        (
+            {"tuning_seeds": 2, "stalled": [("rmsnorm", 101, RATES[1])]},
+            "the highest one tried for norm=rmsnorm",
+        ),
+        (
+            {"tuning_seeds": 2, "stalled": [("rmsnorm", 101, RATES[2])], "tuned": ([2.2, 2.1, 2.0], INSIDE)},
+            None,
+        ),
     ],
 )
 def test_weak_evidence_neither_supports_nor_refutes(design, needs, tmp_path):

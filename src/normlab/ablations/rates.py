@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from normlab.ablations.trials import Side, Train, Trial, TrialResult, config_of, fresh_seeds
-from normlab.sweeps.best_rate import Score, best_rate, lowest, next_rates, rounded
+from normlab.sweeps.best_rate import Score, best_rate, leading_rate, next_rates, rounded
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,7 @@ class Tuned:
 
     @property
     def rate(self) -> float:
-        """If no rate learned, this one only came nearest."""
-        return best_rate(self.scores) or lowest({rate: score.loss for rate, score in self.scores.items()})
+        return leading_rate(self.scores)
 
     @property
     def loss(self) -> float:

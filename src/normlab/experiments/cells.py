@@ -1,18 +1,18 @@
 """How a study's tables write a loss, a rate and the rates that learned."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from normlab.comparisons import Group
 from normlab.comparisons.rates import edge_of
 from normlab.config import Config
 from normlab.experiments.writeup import listed
+from normlab.sweeps.best_rate import Score
 
 RATES_THAT_LEARNED = "rates that learned in tuning"
 
 
-def learned_by_rate(rates: Sequence[Group]) -> dict[float, bool]:
-    """Whether every tuning seed learned, lowest rate first."""
-    return {rate.settings["lr"]: rate.counts["learned"] == len(rate.runs) for rate in rates}
+def learned_by_rate(scores: Mapping[float, Score]) -> dict[float, bool]:
+    return {rate: score.learned for rate, score in scores.items()}
 
 
 def range_cell(learned_at: Mapping[float, bool]) -> str:

@@ -10,7 +10,7 @@ from normlab.comparisons.factors import shown
 from normlab.comparisons.groups import best_of
 from normlab.experiments import timing
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell
-from normlab.experiments.tuning import TuningRun, cell_of, rates_by_cell
+from normlab.experiments.tuning import TuningRun, cell_of, scores_by_cell
 from normlab.judge.formatting import count
 from normlab.report import tables
 from normlab.report.figures.ranking import Ranked, ranking
@@ -27,7 +27,7 @@ def leaderboard(
     against = named[0] if named else best_of(groups) or groups[0]
     keys = _identifying([key for key in (*(baseline or ()), *comparison.keys) if key != "lr"], groups)
     title = _name(against, keys) if named else "the best"
-    tried, rows, ranked = rates_by_cell(tuning), [], []
+    tried, rows, ranked = scores_by_cell(tuning), [], []
     others = [group for group in groups if group is not against]
     # Without a baseline any model could have come out best, so every pair counts.
     family = corrected(
@@ -38,7 +38,7 @@ def leaderboard(
     for group, ms in zip(groups, times, strict=True):
         run, found = group.runs[0], differences[group]
         config, delta = configs[run.path], None if group is against else found.delta
-        learned_at = learned_by_rate(tried.get(cell_of(config), []))
+        learned_at = learned_by_rate(tried.get(cell_of(config), {}))
         verdict = "-" if group is against else f"{delta:+.3f}, {found.verdict}" if delta else found.verdict
         row = [_name(group, keys), loss_cell(group), verdict, group.outcomes, rate_cell(config, learned_at)]
         row += [range_cell(learned_at)] * bool(tuning)

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from normlab.comparisons import Group, compare
+from normlab.comparisons import compare
 from normlab.comparisons.factors import shown
-from normlab.comparisons.groups import best_of
 from normlab.comparisons.rates import edge_of
 from normlab.config import Config
 from normlab.errors import RunError
@@ -16,10 +14,11 @@ from normlab.experiments.measures import measure_named
 from normlab.experiments.ranking import leaderboard
 from normlab.experiments.readings import Sample
 from normlab.experiments.spec import Drawing, Study
-from normlab.experiments.tuning import TuningRun, cell_of, rates_by_cell
+from normlab.experiments.tuning import TuningRun, cell_of, scores_by_cell
 from normlab.experiments.writeup import Exhibits, listed
 from normlab.report import figures, tables
 from normlab.runs import Run
+from normlab.sweeps.best_rate import Score, leading_rate
 
 _STATED = (
     "size",
@@ -44,9 +43,10 @@ class Trained:
     tuning: Mapping[str, Sequence[TuningRun]]
 
     def samples(self) -> list[Sample]:
-        tried = rates_by_cell(trial for trials in self.tuning.values() for trial in trials)
+        tuning = [trial for trials in self.tuning.values() for trial in trials]
+        tried, seeds = scores_by_cell(tuning), len({config.seed for config, _ in tuning})
         return [
-            _sample(part, config, run, tried.get(cell_of(config), []))
+            _sample(part, config, run, tried.get(cell_of(config), {}), seeds)
             for part, trials in self.final.items()
             for config, run in trials
         ]
@@ -99,10 +99,10 @@ class Trained:
         comparison = compare(self.runs(part=part))
         configs = {run.path: config for config, run in self.final[part]}
         keys = [key for key in comparison.keys if key != "lr"]
-        rows, lucky, tried = [], [], rates_by_cell(self.tuning.get(part, []))
+        rows, lucky, tried = [], [], scores_by_cell(self.tuning.get(part, []))
         for group in comparison.groups:
             config = configs[group.runs[0].path]
-            learned_at = learned_by_rate(tried.get(cell_of(config), []))
+            learned_at = learned_by_rate(tried.get(cell_of(config), {}))
             row = [
                 *(shown(group.settings[key]) for key in keys),
                 rate_cell(config, learned_at),
@@ -150,16 +150,15 @@ class Trained:
         return conditions
 
 
-def _sample(part: str, config: Config, run: Run, tried: list[Group]) -> Sample:
-    rates = [group.settings["lr"] for group in tried]
+def _sample(part: str, config: Config, run: Run, tried: dict[float, Score], tuning_seeds: int) -> Sample:
     return Sample(
         part,
         config.flat(),
-        partial(_measure, run, config),
+        lambda name: measure_named(name).of(run, config),
         _early_ending(run),
         learned=run.summary["outcome"] == "learned",
-        edge=edge_of((best_of(tried) or tried[0]).settings["lr"], rates) if tried else None,
-        tuning_seeds=min((len(group.runs) for group in tried), default=0),
+        edge=edge_of(leading_rate(tried), list(tried)) if tried else None,
+        tuning_seeds=tuning_seeds,
     )
 
 
@@ -167,7 +166,3 @@ def _early_ending(run: Run) -> str:
     if run.summary["outcome"] == "diverged":
         return "diverged"
     return "stopped as dead" if run.summary["status"] == "stopped" else ""
-
-
-def _measure(run: Run, config: Config, name: str) -> float:
-    return measure_named(name).of(run, config)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from normlab.comparisons import Group
 from normlab.config import Config
 from normlab.config.keys import request_of
-from normlab.experiments.cells import learned_by_rate
 from normlab.runs import Run
-from normlab.sweeps.best_rate import Score, best_rate, contenders, lowest, next_to_best
+from normlab.sweeps.best_rate import Score, best_rate, contenders, leading_rate, next_to_best
 from normlab.sweeps.frontier import Search
 from normlab.sweeps.grid import varied
 
@@ -33,8 +32,7 @@ def search(
 
 def _past_the_edge(trials: list[TuningRun]) -> list[Config]:
     """A study's own grid sets how finely it searches. A cell that learned at none of its rates is left so."""
-    scores = {cell: _scores(groups) for cell, groups in rates_by_cell(trials).items()}
-    further = []
+    scores, further = scores_by_cell(trials), []
     for config, _ in trials:
         if config.lr == best_rate(tried := scores[cell_of(config)]):
             ends = Search.of(config, None, None, math.inf)
@@ -43,39 +41,31 @@ def _past_the_edge(trials: list[TuningRun]) -> list[Config]:
     return further
 
 
-def _scores(groups: list[Group]) -> dict[float, Score]:
-    learned = learned_by_rate(groups)
-    losses = [group.capped_loss if group.losses and group.capped_loss else math.inf for group in groups]
-    return {rate: Score(loss, learned[rate]) for rate, loss in zip(learned, losses, strict=True)}
-
-
 def best_rates(trials: Iterable[TuningRun], back_off: float = 0) -> dict[str, float]:
     """By `cell_of`. A cell that diverged at every rate gets the lowest."""
-    return {cell: _chosen(groups, back_off).settings["lr"] for cell, groups in rates_by_cell(trials).items()}
+    return {cell: _chosen(scores, back_off) for cell, scores in scores_by_cell(trials).items()}
 
 
-def _chosen(groups: list[Group], back_off: float) -> Group:
+def _chosen(scores: dict[float, Score], back_off: float) -> float:
     """The best rate often lies at the edge of stability, where it fails on other seeds."""
-    best = {group.settings["lr"]: group for group in groups}[lowest(contenders(_scores(groups)))]
-    learned = learned_by_rate(groups)
-    for lower, group, higher in zip(groups, groups[1:], groups[2:], strict=False):
-        if (
-            group is best
-            and back_off
-            and learned[lower.settings["lr"]]
-            and not learned[higher.settings["lr"]]
-        ):
-            assert lower.capped_loss is not None and best.capped_loss is not None
-            return lower if lower.capped_loss - best.capped_loss <= back_off else best
+    rates, best = list(scores), leading_rate(scores)
+    for lower, rate, higher in zip(rates, rates[1:], rates[2:], strict=False):
+        if back_off and rate == best and scores[lower].learned and not scores[higher].learned:
+            return lower if scores[lower].loss - scores[best].loss <= back_off else best
     return best
 
 
-def rates_by_cell(trials: Iterable[TuningRun]) -> dict[str, list[Group]]:
-    """A group of seeds for each rate, lowest first. Parts may share a run, which counts once."""
+def scores_by_cell(trials: Iterable[TuningRun]) -> dict[str, dict[float, Score]]:
+    """Lowest rate first. Parts may share a run, which counts once."""
     cells: dict[str, dict[float, dict[int, Run]]] = {}
-    for config, run in trials:
+    for config, run in sorted(trials, key=lambda trial: trial[0].lr):
         cells.setdefault(cell_of(config), {}).setdefault(config.lr, {})[config.seed] = run
     return {
-        cell: [Group({"lr": rate}, list(rates[rate].values())) for rate in sorted(rates)]
+        cell: {rate: _score(Group({}, list(seeds.values()))) for rate, seeds in rates.items()}
         for cell, rates in cells.items()
     }
+
+
+def _score(seeds: Group) -> Score:
+    loss = seeds.capped_loss if seeds.losses and seeds.capped_loss else math.inf
+    return Score(loss, seeds.counts["learned"] == len(seeds.runs))

@@ -35,8 +35,13 @@ def next_rates(scores: Mapping[float, Score], first: float) -> list[float]:
 
 def best_rate(scores: Mapping[float, Score]) -> float | None:
     """None if no rate learned: which dead run ends lowest is a matter of chance."""
-    rate = lowest(contenders(scores))
+    rate = leading_rate(scores)
     return rate if scores[rate].learned else None
+
+
+def leading_rate(scores: Mapping[float, Score]) -> float:
+    """The best rate, or if none learned, the one that came nearest."""
+    return lowest(contenders(scores))
 
 
 def contenders(scores: Mapping[float, Score]) -> dict[float, float]:
