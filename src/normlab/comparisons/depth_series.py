@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from normlab.comparisons.factors import BRANCH, SEED, SOURCE, Settings, factors, frozen, settings_table
-from normlab.comparisons.frontier import Bracket, brackets, final_loss, varies_within_a_cell
+from normlab.comparisons.frontier import Bracket, brackets, varies_within_a_cell, whole_loss
 from normlab.comparisons.names import typed_label
 from normlab.config.overrides import key_of, spell
 from normlab.judge.record import thresholds_of
@@ -57,7 +57,7 @@ class DepthSeries:
 
     def search(self, like: Bracket, rate: float | None = None, **changes: Any) -> str:
         """A search that starts at `rate`, or else at the cell's lowest loss, so that it finds its runs again."""
-        rate = rate or min(like.runs, key=final_loss).config["lr"]
+        rate = rate or min(like.runs, key=whole_loss).config["lr"]
         ends = ["--low", f"{rate / _DOWN:.3g}", "--high", f"{rate * _UP:.3g}"]
         return self.command(["frontier", "--best", *ends], like, lr=rate, **changes)
 
@@ -112,7 +112,7 @@ def best_rate(cell: Bracket) -> RateRange | None:
         return None
     at = rates.index(cell.best)
     below, best, above = around = rates[at - 1 : at + 2]
-    losses = {run.config["lr"]: final_loss(run) for run in cell.runs if run.summary["outcome"] == "learned"}
+    losses = {run.config["lr"]: whole_loss(run) for run in cell.runs if run.summary["outcome"] == "learned"}
     # A parabola suits a smooth minimum, but not the cliff before a collapse.
     if all(math.isfinite(losses.get(rate, math.inf)) for rate in around):
         curve, slope, _ = np.polyfit(np.log(around), [losses[rate] for rate in around], 2)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from normlab.comparisons.groups import RECOVERED, ending, shown_ending
+from normlab.comparisons.groups import RECOVERED, ending, final_loss, shown_ending
 from normlab.config import meaning_of
 from normlab.judge.collapse import collapsed
 from normlab.judge.record import number, thresholds_of
@@ -17,11 +17,10 @@ def varies_within_a_cell(key: str) -> bool:
     return key in ("lr", "stop_dead") or meaning_of(key).decides != "record"
 
 
-def final_loss(run: Run) -> float:
+def whole_loss(run: Run) -> float:
     """Infinite for a run that diverged or was stopped as dead, whose loss is not that of a whole run."""
-    whole = run.summary["status"] == "finished" and run.summary["outcome"] != "diverged"
-    loss = number(run.summary.get("val_loss"))
-    return loss if whole and loss is not None else math.inf
+    loss = final_loss(run)
+    return math.inf if loss is None or run.summary["status"] == "stopped" else loss
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Bracket:
     def best(self) -> float | None:
         """The rate with the lowest validation loss, among those that learned."""
         learned = [run for run in self.runs if run.summary["outcome"] == "learned"]
-        return min(learned, key=final_loss).config["lr"] if learned else None
+        return min(learned, key=whole_loss).config["lr"] if learned else None
 
     @property
     def blew_up(self) -> bool:

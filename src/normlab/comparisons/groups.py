@@ -44,6 +44,27 @@ def seed_of(run: Run) -> Hashable:
     return frozen(run.config.get(SEED, str(run.path)))
 
 
+def final_loss(run: Run, metric: str = "val_loss") -> float | None:
+    """Diverged, crashed and unfinished runs have none."""
+    if ending(run) in ("diverged", "crashed", "unfinished"):
+        return None
+    if metric == "val_loss":
+        return number(run.summary.get("val_loss"))
+    record = Record(run)
+    if record.is_sampled and record.curve:
+        # A log may start mid-run and be sparse, so its end is counted in records, as `explain` does.
+        return record.curve.end if record.loss_should_fall else None
+    recent = record.recent(record.loss)
+    return float(recent.mean()) if len(recent) else None
+
+
+def capped_loss(run: Run, metric: str = "val_loss") -> float | None:
+    """No run counts as worse than its first loss, diverged or not."""
+    final, first = final_loss(run, metric), run.series("loss")[1][:1]
+    bounds = [loss for loss in (final, *first) if loss is not None and math.isfinite(loss)]
+    return min(bounds) if bounds and (final is not None or ending(run) == "diverged") else None
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
     settings: dict[str, Any]
@@ -76,9 +97,8 @@ class Group:
 
     @cached_property
     def losses(self) -> dict[Hashable, float]:
-        """Final losses by seed. Diverged, crashed and unfinished runs have none."""
-        found = {seed_of(run): self._final_loss(run) for run in self.runs}
-        return {seed: loss for seed, loss in found.items() if loss is not None}
+        """Final losses by seed, of the runs that have one."""
+        return {seed_of(run): loss for run in self.runs if (loss := final_loss(run, self.metric)) is not None}
 
     @cached_property
     def loss(self) -> Interval | None:
@@ -103,31 +123,14 @@ class Group:
 
     @cached_property
     def capped_losses(self) -> dict[Hashable, float]:
-        """By seed. No run counts as worse than its first loss, diverged or not."""
-        capped = {}
-        for run in self.runs:
-            final, first = self._final_loss(run), run.series("loss")[1][:1]
-            bounds = [loss for loss in (final, *first) if loss is not None and math.isfinite(loss)]
-            if bounds and (final is not None or ending(run) == "diverged"):
-                capped[seed_of(run)] = min(bounds)
-        return capped
+        return {
+            seed_of(run): loss for run in self.runs if (loss := capped_loss(run, self.metric)) is not None
+        }
 
     @property
     def capped_loss(self) -> float | None:
         """The mean that ranks groups."""
         return statistics.fmean(self.capped_losses.values()) if self.capped_losses else None
-
-    def _final_loss(self, run: Run) -> float | None:
-        if ending(run) in ("diverged", "crashed", "unfinished"):
-            return None
-        if self.metric == "val_loss":
-            return number(run.summary.get("val_loss"))
-        record = Record(run)
-        if record.is_sampled and record.curve:
-            # A log may start mid-run and be sparse, so its end is counted in records, as `explain` does.
-            return record.curve.end if record.loss_should_fall else None
-        recent = record.recent(record.loss)
-        return float(recent.mean()) if len(recent) else None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.comparisons import Group
+from normlab.comparisons.groups import capped_loss
 from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.experiments import timing
@@ -65,7 +65,7 @@ def measure_named(name: str) -> Measure:
 
 
 def _loss(run: Run, config: Config) -> float:
-    capped = Group({}, [run]).capped_loss
+    capped = capped_loss(run)
     return math.nan if capped is None else capped
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from normlab.comparisons import Group, compare, differing_keys, settings_table
+from normlab.comparisons import compare, differing_keys, settings_table
 from normlab.comparisons.factors import SEED, Settings, follows, shown
 from normlab.comparisons.frontier import Bracket, brackets, varies_within_a_cell
-from normlab.comparisons.groups import RECOVERED, shown_ending
+from normlab.comparisons.groups import RECOVERED, final_loss, shown_ending
 from normlab.comparisons.names import Names, display_label, display_names, names_in
 from normlab.comparisons.rates import RATE
 from normlab.errors import RunError
@@ -120,14 +120,13 @@ class RunSet:
             settings = {key: _text(row.get(key)) for key in self.keys}
             placement = str(run.config.get("placement", "pre"))
             own = _colours("placement", [placement], [run])[placement]
-            losses = Group({}, [run], self.comparison.metric).losses
             entries.append(
                 Entry(
                     run=run,
                     settings=settings,
                     colour=self.colours[key][settings[key]] if (key := self.colour_key) else own,
                     ending=shown_ending(run),
-                    loss=next(iter(losses.values()), None),
+                    loss=final_loss(run, self.comparison.metric),
                     floor=number(run.summary.get("floor_loss")),
                     names=names_in([run], self.names),
                     shared_names=self.names,

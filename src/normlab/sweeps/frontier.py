@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from normlab.comparisons.frontier import final_loss
+from normlab.comparisons.frontier import whole_loss
 from normlab.config import Config
 from normlab.judge import collapsed
 from normlab.runs import Run
@@ -50,7 +50,7 @@ class Search:
         by_rate = {run.config["lr"]: run for run in runs}
         rate = self.next_rate({rate: result_of(run) for rate, run in by_rate.items()})
         if rate is None and self.best:
-            return next_to_best({rate: final_loss(run) for rate, run in by_rate.items()}, self.low, self.high)
+            return next_to_best({rate: whole_loss(run) for rate, run in by_rate.items()}, self.low, self.high)
         return rate
 
     def next_rate(self, trials: Mapping[float, RateFate]) -> float | None:
