@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scipy.special import stdtrit
-
-from normlab.comparisons.intervals import CONFIDENCE, Interval
+from normlab.comparisons.intervals import CONFIDENCE, Interval, t_quantile
 
 TIE = 0.01
 """Nats. Smaller differences are within what a rate a little off the best would cost."""
@@ -28,7 +26,7 @@ class Estimate:
 
 
 def _interval(values: Sequence[float], spread: float, degrees: int, risk: float) -> Interval:
-    half_width = float(stdtrit(degrees, 1 - risk / 2)) * spread / math.sqrt(len(values))
+    half_width = t_quantile(degrees, risk) * spread / math.sqrt(len(values))
     return Interval(statistics.fmean(values), half_width, len(values))
 
 

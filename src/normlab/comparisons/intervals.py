@@ -22,6 +22,10 @@ class Interval:
     """How often such an interval misses the true mean."""
 
     @property
+    def ends(self) -> tuple[float, float]:
+        return self.mean - (self.half_width or 0), self.mean + (self.half_width or 0)
+
+    @property
     def excludes_zero(self) -> bool:
         return self.half_width is not None and abs(self.mean) > self.half_width
 

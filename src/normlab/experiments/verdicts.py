@@ -34,7 +34,7 @@ class JudgedCheck:
             low, high = self.reading.extremes
         else:
             assert estimate.half_width is not None
-            low, high = estimate.mean - estimate.half_width, estimate.mean + estimate.half_width
+            low, high = estimate.ends
         above, below = self.check.bounds
         if above < low and high < below:
             return "supported"

@@ -86,9 +86,7 @@ def loss_against(
 
 
 def _ends(intervals: list[Interval | None]) -> list[float]:
-    return [
-        one.mean + side * one.half_width for one in intervals if one and one.half_width for side in (-1, 1)
-    ]
+    return [end for one in intervals if one and one.half_width for end in one.ends]
 
 
 def _value_range(entries: Iterable[Entry], intervals: list[Interval | None]) -> tuple[float, float]:
