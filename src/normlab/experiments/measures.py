@@ -12,6 +12,7 @@ from normlab.comparisons.groups import capped_loss
 from normlab.config import Config
 from normlab.errors import ConfigError
 from normlab.experiments import timing
+from normlab.judge.record import Record
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS, METRICS
 
@@ -70,10 +71,9 @@ def _loss(run: Run, config: Config) -> float:
 
 
 def _steps_to_learn(run: Run, config: Config) -> float:
-    steps, loss = run.series("loss")
-    gap = np.convolve(loss - run.series("floor")[1], np.ones(_SMOOTHING_STEPS) / _SMOOTHING_STEPS)[
-        : len(loss)
-    ]
+    record = Record(run)
+    steps, weights = record.steps, np.ones(_SMOOTHING_STEPS) / _SMOOTHING_STEPS
+    gap = np.convolve(record.gaps(), weights)[: len(steps)]
     reached = steps[(gap <= -config.judge.margin) & (steps >= _SMOOTHING_STEPS)]
     return float(reached[0] if len(reached) else config.steps)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from normlab.comparisons import ending
 from normlab.judge import explain
-from normlab.judge.record import number
+from normlab.judge.record import Record, number
 from normlab.runs import Run
 from normlab.runs.columns import LAYER_DROP, LAYERS, METRICS, Column
 from normlab.runs.grids import measured
@@ -166,7 +166,10 @@ def _thinned(run: Run, steps: NDArray[Any], values: NDArray[Any], points: int, s
 
 
 def _series(run: Run, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    return _gaps(run) if name == GAP else run.series(name)
+    if name != GAP:
+        return run.series(name)
+    record = Record(run)
+    return record.steps, record.gaps()
 
 
 def _smoothed(values: NDArray[Any], reach: int) -> NDArray[Any]:
@@ -178,12 +181,3 @@ def _smoothed(values: NDArray[Any], reach: int) -> NDArray[Any]:
         width, cut = 2 * near + 1, (near + 1) // 2
         smooth[[near, -1 - near]] = np.sort([values[:width], values[-width:]])[:, cut:-cut].mean(axis=1)
     return smooth
-
-
-def _gaps(run: Run) -> tuple[NDArray[Any], NDArray[Any]]:
-    (steps, losses), (floor_steps, floors) = run.series("loss"), run.series("floor")
-    if not np.isfinite(floors).any():
-        floor = number(run.summary.get("floor_loss"))
-        return steps, losses - (np.nan if floor is None else floor)
-    shared, ours, theirs = np.intersect1d(steps, floor_steps, assume_unique=True, return_indices=True)
-    return shared, losses[ours] - floors[theirs]
