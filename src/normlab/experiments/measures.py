@@ -37,9 +37,11 @@ class Measure:
 
 
 def measure_named(name: str) -> Measure:
-    """One of MEASURES, or a recorded column: `final.log_z`, `peak.attn_max_logit`, `final.stream_rms.last`."""
-    if name in MEASURES:
-        return MEASURES[name]
+    return MEASURES.get(name) or _recorded(name)
+
+
+def _recorded(name: str) -> Measure:
+    """For example `final.log_z`, `peak.attn_max_logit` or `final.stream_rms.last`."""
     when, column, layer = match.groups() if (match := _RECORDED.fullmatch(name)) else ("", "", "")
     per_layer = bool(layer) or column not in METRICS
     if (about := (LAYERS if per_layer else METRICS).get(column)) is None:
@@ -81,11 +83,6 @@ def _steps_to_learn(run: Run, config: Config) -> float:
 def _decades(value: float) -> float:
     """A zero stands for whatever float32 has flushed away."""
     return math.log10(max(value, _SMALLEST_FLOAT32)) if math.isfinite(value) else math.nan
-
-
-def _peak_gradient(run: Run, config: Config) -> float:
-    _, norms = run.series("grad_norm")
-    return _decades(max(norms[np.isfinite(norms)], default=math.nan))
 
 
 def _peak_logit(run: Run, config: Config) -> float:
@@ -174,7 +171,7 @@ MEASURES = {
     "peak_gradient": Measure(
         "decades",
         "log10 of the largest finite global gradient norm before clipping; a lower bound if the run then overflowed",
-        _peak_gradient,
+        _recorded("peak.grad_norm").of,
     ),
     "peak_logit": Measure("decades", "log10 of the largest absolute attention logit on record", _peak_logit),
     "logit_over_limit": Measure(
