@@ -16,6 +16,7 @@ from normlab.comparisons.depth_series import (
 )
 from normlab.comparisons.frontier import Bracket
 from normlab.errors import RunError
+from normlab.judge.formatting import listed
 
 EXPONENT = -0.5
 # The range allows for an exponent that is off by this much: from "the same rate" to 1 / depth.
@@ -178,5 +179,4 @@ def _depths(cells: list[Bracket]) -> list[int]:
 
 
 def _named(depths: Sequence[int]) -> str:
-    *most, last = map(str, depths)
-    return f"depths {', '.join(most)} and {last}" if most else f"depth {last}"
+    return f"depth{'s' * (len(depths) > 1)} {listed(list(map(str, depths)))}"

@@ -1,6 +1,5 @@
 """Write where the user points, without ever replacing or removing a file that is not normlab's own."""
 
-import hashlib
 import json
 import os
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from normlab.errors import NormlabError
 from normlab.runs.folder import write_json
+from normlab.runs.loaded import digest
 
 _PAGE_MARK = b'<meta name="generator" content="normlab">'
 
@@ -37,8 +37,8 @@ class OwnFiles:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".normlab-", dir=self.folder) as scratch:
-                made = {path.name: _hash(path) for path in make(Path(scratch))}
-                self.refuse_others(name for name in made if _hash(self.folder / name) != made[name])
+                made = {path.name: digest(path) for path in make(Path(scratch))}
+                self.refuse_others(name for name in made if digest(self.folder / name) != made[name])
                 known = self._known()
                 for name in known if remove_stale else ():
                     # Left in place, it would pass for a figure of these runs.
@@ -54,7 +54,7 @@ class OwnFiles:
         return [self.folder / name for name in made]
 
     def _is_own(self, name: str) -> bool:
-        found = _hash(self.folder / name)
+        found = digest(self.folder / name)
         return found is not None and found == self._known().get(name)
 
     def _known(self) -> dict[str, str]:
@@ -75,7 +75,3 @@ def refuse_other_page(path: Path) -> None:
 def _start_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(1024)
-
-
-def _hash(path: Path) -> str | None:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from normlab.comparisons import compare, differing_keys, settings_table
-from normlab.comparisons.factors import SEED, Settings, follows, shown
+from normlab.comparisons.factors import SEED, Settings, follows, order, shown
 from normlab.comparisons.frontier import Bracket, brackets, varies_within_a_cell
 from normlab.comparisons.groups import RECOVERED, final_loss, shown_ending
 from normlab.comparisons.names import Names, display_label, display_names, names_in
@@ -238,5 +238,4 @@ def _text(value: object) -> str:
 
 
 def _in_order(values: list[object]) -> list[str]:
-    ordered = sorted(values, key=lambda value: (number(value) is None, number(value) or 0, str(value)))
-    return list(dict.fromkeys(map(_text, ordered)))
+    return list(dict.fromkeys(map(_text, sorted(values, key=order))))

@@ -7,6 +7,7 @@ A torn last record is ignored, so the file can be read while it grows and after 
 import json
 import os
 import zlib
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -94,16 +95,13 @@ class Table:
 
     def count_through(self, step: int) -> int:
         """How many records have a step of at most `step`, by bisection on the file."""
-        low, high = 0, len(self)
         with self.path.open("rb", buffering=0) as file:
-            while low < high:
-                middle = (low + high) // 2
-                file.seek(self.offset + middle * self.record.itemsize)
-                if int.from_bytes(file.read(8), "little", signed=True) <= step:
-                    low = middle + 1
-                else:
-                    high = middle
-        return low
+
+            def step_of(number: int) -> int:
+                file.seek(self.offset + number * self.record.itemsize)
+                return int.from_bytes(file.read(8), "little", signed=True)
+
+            return bisect_right(range(len(self)), step, key=step_of)
 
     def append(self, steps: ArrayLike, values: ArrayLike) -> bytes:
         """Returns what was added to the file."""
