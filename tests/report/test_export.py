@@ -15,7 +15,7 @@ from normlab.cli.main import main
 from normlab.errors import RunError
 from normlab.report import figures
 from normlab.report.export import export
-from normlab.report.palette import colour_of
+from normlab.report.palette import colours_of
 from normlab.runs import Run, RunWriter
 from normlab.runs.grids import ZERO
 from synthetic import make_run
@@ -83,7 +83,7 @@ def test_seeds_make_one_band_that_keeps_the_spike_and_marks_the_dead_seed(tmp_pa
     assert band.get_paths()[0].vertices[:, 1].max() == table.highest.max() == 9 < axes.get_ylim()[1]
     assert table.seeds_alive.dropna().unique().tolist() == [5, 4]
     (cross,) = [line for line in axes.lines if line.get_marker() == "X"]
-    assert (cross.get_xdata()[0], cross.get_color()) == (6000, colour_of("placement", "deep"))
+    assert (cross.get_xdata()[0], cross.get_color()) == (6000, colours_of("placement", ["deep"])["deep"])
 
 
 def test_seeds_that_died_stay_in_the_median(tmp_path):

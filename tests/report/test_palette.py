@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from normlab.report.palette import COLOURS, METHOD_KEYS, colour_of, colours_of, on_dark
+from normlab.report.palette import COLOURS, METHOD_KEYS, colours_of, on_dark
 from support import ROOT
 
 
@@ -29,13 +29,13 @@ def test_no_two_methods_share_a_colour_however_many_there_are(group, more):
 
 def test_a_method_keeps_its_colour_whatever_stands_beside_it():
     names = ["gpas", "mine", "post", "pre"]
-    assert colours_of("placement", names) == {name: colour_of("placement", name) for name in names}
+    assert colours_of("placement", names) == {name: colours_of("placement", [name])[name] for name in names}
 
 
 @pytest.mark.parametrize("theme", [str, on_dark])
 def test_a_users_own_methods_stand_apart_from_every_shipped_one_and_from_each_other(theme):
     colours = colours_of("placement", ["pre", "post", "mine", "mine2", "yours"], own=["post"])
-    assert colours.pop("pre") == colour_of("placement", "pre")
+    assert colours.pop("pre") == colours_of("placement", ["pre"])["pre"]
     for own in colours.values():
         others = {*COLOURS, *colours.values()} - {own}
         assert len(others) == len(COLOURS) + 3

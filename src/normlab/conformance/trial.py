@@ -53,8 +53,8 @@ def batch(seed: int = 0) -> tuple[Tensor, Tensor]:
     return tokens, torch.arange(LENGTH) < torch.tensor([[9], [5], [8], [3]])
 
 
-def logits_of(model: Encoder, tokens: Tensor, real: Tensor | None, seed: int = 0) -> Tensor:
-    torch.manual_seed(seed)
+def logits_of(model: Encoder, tokens: Tensor, real: Tensor | None) -> Tensor:
+    torch.manual_seed(0)
     logits: Tensor = model(tokens, real)
     return logits
 

@@ -1,6 +1,5 @@
 """Whether a run that did not learn was broken, or only slow."""
 
-from normlab.config.judge import Thresholds
 from normlab.judge.findings import symptoms
 from normlab.judge.outcome import decide, is_dead, starvation
 from normlab.judge.precursors import precursors
@@ -14,9 +13,9 @@ _COLLAPSE = {"vanishing", "token_collapse"}
 _RATE_DAMAGE = {"blow_up", "exploding", "logit_growth", "attention_collapse"}
 
 
-def collapsed(run: Run, thresholds: Thresholds | None = None) -> bool:
+def collapsed(run: Run) -> bool:
     """Whether the run broke, as opposed to learning, or being too slow to learn in its steps."""
-    record = Record(run, thresholds)
+    record = Record(run)
     outcome, _ = decide(record)
     too_short = outcome == "undecided" and run.summary["status"] == "finished" and bool(run.layer_columns)
     if outcome != "stalled" and not too_short:
@@ -32,7 +31,7 @@ def collapsed(run: Run, thresholds: Thresholds | None = None) -> bool:
     if run.summary["status"] == "stopped" or later & _RATE_DAMAGE or is_dead(run):
         return True
     # A deep stack may start with merged tokens; at a tiny rate it then never even reaches the floor.
-    early = Record(run, thresholds, upto=record.last // 3).gap()
+    early = Record(run, upto=record.last // 3).gap()
     if early is None or early > _AT_THE_FLOOR:
         return False
     if run.layer_columns:

@@ -40,11 +40,6 @@ METHOD_KEYS = tuple(dict.fromkeys([*_METHODS, *METHOD_GROUPS]))
 _TOO_DARK = 0.13
 
 
-def colour_of(key: str, value: str) -> str:
-    """For example `colour_of("placement", "post")`."""
-    return colours_of(key, [value])[value]
-
-
 def colours_of(key: str, values: Sequence[str], own: Collection[str] = ()) -> dict[str, str]:
     """Colours for the values of one setting. Numbers, which must be in order, go from dark to light.
 

@@ -36,6 +36,7 @@ INTERVENTIONS: dict[str, tuple[str, Callable[[NDArray[Any]], NDArray[np.bool_]]]
 }
 # With so many steps, a window's range is sure enough to hold the smoothed line.
 _FULL_WINDOW = 8
+_POINTS = 400
 
 
 @dataclass(frozen=True)
@@ -98,18 +99,18 @@ def curve_names(run: Run) -> list[str]:
     return [*CURVES, *(name for name in recorded if name not in CURVES and name not in METRICS)]
 
 
-def curve(run: Run, name: str, points: int = 400) -> Trace | None:
+def curve(run: Run, name: str, points: int = _POINTS) -> Trace | None:
     return _thinned(run, *_series(run, name), points, smooth=name in SMOOTHED)
 
 
-def layer_curve(run: Run, name: str, layer: int | None, points: int = 400) -> Trace | None:
+def layer_curve(run: Run, name: str, layer: int | None) -> Trace | None:
     """A per-layer column over time: in one layer, or for None the mean over the layers."""
     steps, values = measured(run, name)
     if layer is not None:
         values = values[:, layer : layer + 1 or None]
     counted = ~np.isnan(values) | (not is_sparse(name))
     with np.errstate(all="ignore"):
-        return _thinned(run, steps, values.sum(1, where=counted) / counted.sum(1), points, smooth=False)
+        return _thinned(run, steps, values.sum(1, where=counted) / counted.sum(1), _POINTS, smooth=False)
 
 
 def interventions(run: Run, name: str, window: int) -> dict[str, Marks]:
