@@ -1,4 +1,4 @@
-"""Time and peak memory of preparing text, at a first and a second start. Needs 4 GB of temporary disk."""
+"""Time and peak memory of preparing text or shards, at a first and a second start. Needs 4 GB of disk."""
 
 import argparse
 import json
@@ -24,6 +24,25 @@ def write_text(path: Path, size: int) -> None:
         while file.tell() < size:
             lap += 1
             file.write("".join(f"{text} ({lap}.{n})\n\n" for n, text in enumerate(paragraphs)).encode())
+
+
+def write_shards(folder: Path, size: int) -> None:
+    """Of 200 MB, as llm.c's are. They are sparse: only the blocks that the floor counts hold random ids."""
+    import numpy as np
+
+    from normlab.data.shards import Shard, Shards
+
+    tokens, random = 100_000_000, np.random.default_rng(0)
+    whole = Shards([Shard(folder, np.dtype("<u2"), 0, size // 2)])
+    blocks = np.arange(0, whole.size, 1 << 16)
+    counted = blocks[whole.is_counted(blocks)]
+    random.integers(50257, size=1 << 20, dtype="<u2").tofile(folder / "val.bin")
+    for start in range(0, whole.size, tokens):
+        with (folder / f"train_{start // tokens:06}.bin").open("wb") as file:
+            for block in counted[(start <= counted) & (counted < start + tokens)]:
+                file.seek(2 * (block - start))
+                file.write(random.integers(50257, size=1 << 16, dtype="<u2").data)
+            file.truncate(2 * min(tokens, whole.size - start))
 
 
 def prepare(overrides: list[str]) -> None:
@@ -52,6 +71,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="1 MB and 10 MB")
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--tokenizer", default="byte")
+    parser.add_argument("--shards", action="store_true", help="of GPT-2's ids, in place of text")
     parser.add_argument("--prepare", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.prepare:
@@ -61,14 +81,19 @@ def main() -> None:
     print("|--:|---|--:|--:|--:|--:|")
     for megabytes in [1, 10] if arguments.quick else arguments.megabytes:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "text.txt")
-            write_text(path, megabytes * 1_000_000)
-            overrides = [f"data.path={path}", f"tokenizer={arguments.tokenizer}"]
+            path, kind = Path(folder, "data"), "ids" if arguments.shards else arguments.tokenizer
+            if arguments.shards:
+                path.mkdir()
+                write_shards(path, megabytes * 1_000_000)
+                overrides = [f"data.path={path}", "data.vocab_size=50257", "objective=clm"]
+            else:
+                write_text(path, megabytes * 1_000_000)
+                overrides = [f"data.path={path}", f"tokenizer={kind}"]
             seconds, peak = measure(folder, overrides)
             again = [measure(folder, overrides)[0] for _ in range(SECOND_STARTS)]
-            size = path.stat().st_size / 1e6
+            size = megabytes if arguments.shards else path.stat().st_size / 1e6
             print(
-                f"| {size:,.0f} MB | {arguments.tokenizer} | {seconds:.1f} s | {100 * seconds / size:.1f} s "
+                f"| {size:,.0f} MB | {kind} | {seconds:.1f} s | {100 * seconds / size:.1f} s "
                 f"| {peak / 1e6:,.0f} MB | {statistics.median(again):.2f} s "
                 f"({min(again):.2f} to {max(again):.2f}) |",
                 flush=True,

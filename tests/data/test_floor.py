@@ -86,7 +86,7 @@ def test_floors_are_distributions_also_after_unseen_tokens(seed):
     causal, masked = fit(CausalFloor, tokens[:-1] * 30 + tokens[1:]), fit(MaskedFloor, tokens)
     for floor, inputs in ((causal, every), (masked, [*every, vocabulary.mask])):
         for shown in inputs:
-            probabilities = floor(np.full(30, shown), every, 0)
+            probabilities = floor(np.full(30, shown), every, np.zeros(30, int))
             assert probabilities.min() > 0
             assert probabilities.sum() == pytest.approx(1)
 
@@ -98,5 +98,5 @@ def test_sparse_counts_in_small_chunks_equal_dense_ones(objective, packed, monke
     dense = Batches(load_corpus(config), config).floor_loss
     monkeypatch.setenv("NORMLAB_CACHE", str(tmp_path))
     monkeypatch.setattr(counts, "_DENSE_CODES", 0)
-    monkeypatch.setattr(corpus, "_CHUNK", 5001)
+    monkeypatch.setattr(corpus, "CHUNK", 5001)
     assert Batches(load_corpus(config), config).floor_loss == pytest.approx(dense, abs=1e-9)

@@ -87,7 +87,7 @@ def test_a_run_that_began_on_all_the_files_goes_on_with_them(folder, tmp_path, m
         f"out={tmp_path / 'old'}",
     ]
     with monkeypatch.context() as earlier:
-        earlier.setattr(load, "file_source", partial(files.file_source, by_name=False))
+        earlier.setattr(load, "find_files", partial(files.find_files, by_name=False))
         assert main(settings) == 0
     [old] = load_runs(tmp_path / "old")
     assert main(["train", f"resume={old.path}", "resume_step=2", f"out={tmp_path / 'new'}"]) == 0

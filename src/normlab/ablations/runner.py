@@ -41,7 +41,7 @@ class Runner:
     def passes(self) -> float:
         """How many times a run of the main comparison reads the training text."""
         tokens = max(config.steps * config.batch_size * config.seq_len for config in self._sides)
-        return tokens / len(self.corpus.train.tokens)
+        return tokens / self.corpus.train.size
 
     def finished(self, trial: Trial) -> TrialResult | None:
         """Trains nothing."""

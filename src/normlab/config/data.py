@@ -64,6 +64,12 @@ class DataConfig(Section):
     validation_split: Annotated[Words | None, Meaning(text=True, void=_no_hub)] = None
     max_tokens: Annotated[Annotated[int, Field(ge=1000)] | None, Meaning(void=_built_in)] = None
     packed: bool = True
+    vocab_size: Annotated[
+        Annotated[int, Field(ge=2, le=1 << 24)] | None, Meaning("folder", void=_no_files)
+    ] = None
+    dtype: Annotated[
+        Literal["uint8", "uint16", "uint32", "int32", "int64"] | None, Meaning("folder", void=_no_files)
+    ] = None
 
     @model_validator(mode="before")
     @classmethod

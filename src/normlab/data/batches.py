@@ -1,5 +1,6 @@
 """A run's batches: a pure function of the corpus, the seed and the step."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,8 @@ from normlab.config import Config
 from normlab.config.skips import batch_number
 from normlab.data.corpus import Corpus, Ids, Split
 from normlab.data.objective import IGNORE, OBJECTIVES, Batch
-from normlab.data.rows import Packed, Padded, generator, shuffled
+from normlab.data.rows import Counted, Packed, Padded, generator, shuffled
+from normlab.data.shards import Shards
 from normlab.data.special_tokens import SpecialTokens
 from normlab.errors import DataError
 
@@ -32,8 +34,12 @@ class Batches:
         """The whole global batch of a step, counted from 1."""
         seed, size = self._config.seed, self._config.batch_size
         number = batch_number(step, self._config.skip_batches)
-        rows = shuffled(self._train, seed, self.row_offset + (number - 1) * size, size)
-        return self._batch(rows, generator(seed, "mask", number), held_out=False)
+        first, split = self.row_offset + (number - 1) * size, self._corpus.train
+        batch = self._batch(shuffled(self._train, seed, first, size), generator(seed, "mask", number), False)
+        if isinstance(split, Shards):
+            counted = shuffled(Counted(split, self._config.seq_len, self._span), seed, first, size)
+            return replace(batch, counted=counted)
+        return batch
 
     def validation(self) -> list[Batch]:
         """The same rows and masks for every seed, batch size and method."""
@@ -48,7 +54,8 @@ class Batches:
         inputs, targets = batch.inputs[scored], batch.targets[scored]
         if self._special is not None:
             inputs, targets = self._special.as_ours(inputs), self._special.as_ours(targets)
-        probabilities = self._floor(inputs, targets, int(not batch.held_out))
+        counted = int(not batch.held_out) if batch.counted is None else batch.counted
+        probabilities = self._floor(inputs, targets, np.broadcast_to(counted, scored.shape)[scored])
         return float(-np.log(probabilities).mean())
 
     @cached_property
@@ -67,12 +74,13 @@ class Batches:
         batch = self._objective.batch(rows, random, held_out)
         return batch if self._special is None else self._special.for_model(batch)
 
-    def _rows(self, split: Split) -> Packed | Padded:
-        config = self._config
-        return Packed(split, config.seq_len, self._span) if config.data.packed else Padded(split, self._span)
+    def _rows(self, split: Split | Shards) -> Packed | Padded:
+        if self._config.data.packed or isinstance(split, Shards):
+            return Packed(split, self._config.seq_len, self._span)
+        return Padded(split, self._span)
 
     def _check_size(self) -> None:
-        train, validation = len(self._corpus.train.tokens), len(self._corpus.validation.tokens)
+        train, validation = self._corpus.train.size, self._corpus.validation.size
         if train < MIN_TRAINING_TOKENS:
             raise DataError(
                 f"{self._corpus.source} is too short: it leaves {train:,} tokens for training, "
@@ -93,7 +101,7 @@ class Batches:
                 f"This run loops over its training text {passes:,.1f} times, so the model can memorise it: "
                 "trust the validation loss, or give more text."
             )
-        if not config.data.packed:
+        if not config.data.packed and isinstance(self._corpus.train, Split):
             ends = self._corpus.train.ends[:100_000]
             lost = np.maximum(np.diff(ends, prepend=0) - self._span, 0).sum() / ends[-1]
             if lost > 0.1:

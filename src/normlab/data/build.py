@@ -39,7 +39,7 @@ def build(source: Source, config: DataConfig, spec: TokenizerSpec, folder: Path)
     if config.encoding:
         notes.append(f"Check that data.encoding={config.encoding} gives readable text: {_sample(train)!r}")
 
-    with _progress("Fitting the tokenizer"):
+    with progress("Fitting the tokenizer"):
         tokenizer = spec.fit(train)
     digests = [
         _write(source, train, tokenizer, Split(folder, "train", tokenizer.vocabulary), budget),
@@ -82,16 +82,16 @@ def _split(source: Source, context: ReadContext, folder: Path, limit: float) -> 
 
 
 @contextmanager
-def _progress(stage: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(stage: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each amount of bytes done."""
     done, of_total = 0, f" of {total / 1e6:,.0f}" if total else ""
 
     def advance(amount: int) -> None:
         nonlocal done
         done += amount
-        progress.show((done, total, f"{stage}: {done / 1e6:,.0f}{of_total} MB" if done else stage))
+        display.show((done, total, f"{stage}: {done / 1e6:,.0f}{of_total} MB" if done else stage))
 
-    with closing(Progress(plain_console(stderr=True), every_s=10)) as progress:
+    with closing(Progress(plain_console(stderr=True), every_s=10)) as display:
         advance(0)
         yield advance
 
@@ -106,7 +106,7 @@ def _sample(subset: Subset) -> str:
 
 def _read(source: Source, documents: Documents, context: ReadContext, path: Path, limit: float) -> Spool:
     spool = Spool(path)
-    with _progress("Reading") as advance:
+    with progress("Reading") as advance:
         for text in spool.fill(documents(context), limit):
             advance(len(text))
             context.warnings[_DAMAGED] += text.count("\ufffd".encode())
@@ -121,7 +121,7 @@ def _write(source: Source, subset: Subset, tokenizer: Tokenizer, split: Split, b
     with (
         split.token_file.open("wb") as tokens,
         split.end_file.open("wb") as ends,
-        _progress("Tokenising", subset.size) as advance,
+        progress("Tokenising", subset.size) as advance,
     ):
         for documents in subset:
             ids = tokenizer.encode(documents)

@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
-from normlab.data.files import digest
+from normlab.data.files import LARGE_BYTES, digest, state_of
 from normlab.errors import DataError
 
 _DIGESTS = "digests.json"
@@ -63,10 +63,10 @@ def _build_aside(folder: Path, build: Callable[[Path], None]) -> None:
     scratch.mkdir()
     try:
         build(scratch)
-        digests = {path.name: digest(path) for path in scratch.iterdir()}
-        for name in digests:
-            with (scratch / name).open("r+b") as file:
+        for path in scratch.iterdir():
+            with path.open("r+b") as file:
                 os.fsync(file.fileno())
+        digests = {path.name: [digest(path), _state(path)] for path in scratch.iterdir()}
         (scratch / _DIGESTS).write_text(json.dumps(digests), encoding="utf-8")
         shutil.rmtree(folder, ignore_errors=True)
         scratch.rename(folder)
@@ -74,10 +74,19 @@ def _build_aside(folder: Path, build: Callable[[Path], None]) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _state(path: Path) -> list[int] | None:
+    """It stands in for a large file's hash, which would take minutes at every start."""
+    status = path.stat()
+    return state_of(status) if status.st_size > LARGE_BYTES else None
+
+
 def _is_whole(folder: Path) -> bool:
     """A cleaner of scratch disks takes single files, and a power loss leaves zeros in files of the right size."""
     try:
         digests = dict(json.loads((folder / _DIGESTS).read_bytes()))
-        return bool(digests) and all(digest(folder / name) == known for name, known in digests.items())
+        return bool(digests) and all(
+            (state and state == _state(folder / name)) or digest(folder / name) == known
+            for name, (known, state) in digests.items()
+        )
     except (OSError, ValueError, TypeError, DataError):
         return False

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from normlab.data.shards import CHUNK, Shards
+from normlab.runs.folder import ALPHABET, TOKENIZER
+
 Ids = NDArray[np.int64]
 
 MANIFEST = "corpus.json"
-_CHUNK = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Vocabulary:
     """The tokenizer's own ids come first. The special ones follow, so that no text can spell them."""
 
     text_tokens: int
+    has_specials: bool = True
+    """False where no batch holds one, so that a model has just the vocabulary that its shards were made for."""
 
     @classmethod
     def of_size(cls, size: int) -> "Vocabulary":
@@ -45,7 +49,7 @@ class Vocabulary:
 
     @property
     def size(self) -> int:
-        return self.text_tokens + 3
+        return self.text_tokens + 3 * self.has_specials
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -76,10 +80,18 @@ class Split:
     def ends(self) -> Ids:
         return np.asarray(np.memmap(self.end_file, "<i8", "r"))
 
+    @property
+    def size(self) -> int:
+        return len(self.tokens)
+
+    def windows(self, starts: Ids, span: int) -> Ids:
+        """[starts, span]. The last window wraps around to the first document."""
+        return self.tokens.take(starts[:, None] + np.arange(span), mode="wrap").astype(np.int64)
+
     def chunks(self) -> Iterator[Ids]:
         """All tokens in order. Read, not mapped, since mapped pages would stay in the process's memory."""
         with self.token_file.open("rb") as file:
-            while len(chunk := np.fromfile(file, self.vocabulary.dtype, _CHUNK)):
+            while len(chunk := np.fromfile(file, self.vocabulary.dtype, CHUNK)):
                 yield chunk.astype(np.int64)
 
 
@@ -87,8 +99,8 @@ class Split:
 class Corpus:
     folder: Path
     vocabulary: Vocabulary
-    train: Split
-    validation: Split
+    train: Split | Shards
+    validation: Split | Shards
     source: str
     description: str
     data_hash: str
@@ -98,6 +110,11 @@ class Corpus:
     @property
     def vocab_size(self) -> int:
         return self.vocabulary.size
+
+    @property
+    def tokenizer_files(self) -> list[Path]:
+        """What is needed to read the ids."""
+        return [path for name in (TOKENIZER, ALPHABET) if (path := self.folder / name).exists()]
 
     @classmethod
     def open(cls, folder: Path, source: str) -> "Corpus":

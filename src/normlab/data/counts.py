@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from normlab.config import Config
 from normlab.data import cache
-from normlab.data.corpus import Corpus, Ids, Split
+from normlab.data.corpus import Corpus, Ids, Split, Vocabulary
 
 Counts = NDArray[np.float64]
 _Events = Iterator[tuple[Ids, Counts | None]]
@@ -28,8 +28,9 @@ def pair_counts(corpus: Corpus, config: Config) -> tuple[Ids, Counts]:
 def _counts(corpus: Corpus, config: Config, mask_rate: float | None) -> tuple[Ids, Counts]:
     pairs = mask_rate is None
     if config.data.packed:
-        rows, events = "packed", _packed(corpus.train, pairs)
+        rows, events = "packed", _packed(corpus, pairs)
     else:
+        assert isinstance(corpus.train, Split)
         rows, events = f"{config.seq_len}-{mask_rate}", _padded(corpus.train, config.seq_len, mask_rate)
 
     def build(folder: Path) -> None:
@@ -42,10 +43,10 @@ def _counts(corpus: Corpus, config: Config, mask_rate: float | None) -> tuple[Id
     return np.load(folder / "codes.npy"), np.load(folder / "counts.npy")
 
 
-def _packed(split: Split, pairs: bool) -> _Events:
-    last = split.vocabulary.end
-    for chunk in split.chunks():
-        yield (_pairs(last, chunk, split) if pairs else chunk), None
+def _packed(corpus: Corpus, pairs: bool) -> _Events:
+    last = corpus.vocabulary.end
+    for chunk in corpus.train.chunks():
+        yield (_pairs(last, chunk, corpus.vocabulary) if pairs else chunk), None
         last = int(chunk[-1])
 
 
@@ -59,7 +60,7 @@ def _padded(split: Split, seq_len: int, mask_rate: float | None) -> _Events:
         starts = np.where(documents > 0, split.ends[documents - 1], 0)
         positions = offset + np.arange(len(chunk)) - starts
         if mask_rate is None:
-            yield _pairs(last, chunk, split)[(positions > 0) & (positions <= seq_len)], None
+            yield _pairs(last, chunk, split.vocabulary)[(positions > 0) & (positions <= seq_len)], None
         else:
             kept = positions < seq_len
             lengths = np.minimum(split.ends[documents[kept]] - starts[kept], seq_len)
@@ -72,9 +73,9 @@ def _target_weight(lengths: Ids, rate: float) -> Counts:
     return np.asarray(1 + (1 - rate) ** lengths / (lengths * rate), np.float64)
 
 
-def _pairs(last: int, chunk: Ids, split: Split) -> Ids:
+def _pairs(last: int, chunk: Ids, vocabulary: Vocabulary) -> Ids:
     previous: Ids = np.concatenate([[last], chunk[:-1]])
-    return previous * split.vocabulary.targets + chunk
+    return previous * vocabulary.targets + chunk
 
 
 def _tally(events: Iterable[tuple[Ids, Counts | None]], possible: int) -> tuple[Ids, Counts]:

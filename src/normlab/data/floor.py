@@ -19,8 +19,8 @@ from normlab.data.counts import Counts
 BERT_MASKED, BERT_RANDOM, BERT_KEPT = 0.8, 0.1, 0.1
 
 Probabilities = NDArray[np.float64]
-Floor = Callable[[Ids, Ids, int], Probabilities]
-"""Each target's probability, from the inputs, the targets and how often a target is in the counts itself."""
+Floor = Callable[[Ids, Ids, Ids], Probabilities]
+"""Each target's probability, from the inputs, the targets and how often each target is in the counts itself."""
 
 
 def _discount(counts: Counts) -> float:
@@ -34,7 +34,7 @@ class _Unigram:
         self._total = float(counts.sum())
         self._spread = self._discount * np.count_nonzero(counts) / len(counts)
 
-    def __call__(self, tokens: Ids, left_out: Counts | int) -> Probabilities:
+    def __call__(self, tokens: Ids, left_out: Ids) -> Probabilities:
         kept = np.maximum(self._counts[tokens] - left_out - self._discount, 0)
         return np.asarray((kept + self._spread) / np.maximum(self._total - left_out, 1))
 
@@ -46,13 +46,13 @@ class MaskedFloor:
         self._unigram = _Unigram(np.bincount(codes, counts, vocabulary.targets).astype(np.float64))
         self._vocabulary = vocabulary
 
-    def __call__(self, inputs: Ids, targets: Ids, left_out: int) -> Probabilities:
+    def __call__(self, inputs: Ids, targets: Ids, left_out: Ids) -> Probabilities:
         probabilities = self._unigram(targets, left_out)
         visible = inputs != self._vocabulary.mask
         if visible.any():
             shown, replaced = inputs[visible], BERT_RANDOM / self._vocabulary.targets
             same = shown == targets[visible]
-            evidence = BERT_KEPT * self._unigram(shown, left_out * same.astype(np.float64)) + replaced
+            evidence = BERT_KEPT * self._unigram(shown, left_out[visible] * same) + replaced
             probabilities[visible] *= (BERT_KEPT * same + replaced) / evidence
         return probabilities
 
@@ -67,7 +67,7 @@ class CausalFloor:
         self._followers = np.bincount(codes // self._size, minlength=self._size)
         self._backoff = _Unigram(np.bincount(codes % self._size, minlength=self._size).astype(np.float64))
 
-    def __call__(self, inputs: Ids, targets: Ids, left_out: int) -> Probabilities:
+    def __call__(self, inputs: Ids, targets: Ids, left_out: Ids) -> Probabilities:
         codes = inputs * self._size + targets
         places = np.searchsorted(self._codes, codes) % len(self._codes)
         counts = np.where(self._codes[places] == codes, self._counts[places], 0)

@@ -1,17 +1,21 @@
 """From a configuration to its corpus, by way of the cache."""
 
+from functools import partial
+from pathlib import Path
+
 from normlab.config import Config
-from normlab.config.data import DataConfig
-from normlab.data import cache
+from normlab.data import cache, tokenised
 from normlab.data.build import build
 from normlab.data.builtin import builtin_source
 from normlab.data.corpus import Corpus
-from normlab.data.files import file_source
+from normlab.data.files import file_source, find_files
 from normlab.data.hub import hub_source
 from normlab.data.pretrained import find_tokenizer
 from normlab.data.source import Notify, Source
 from normlab.data.tokenizer import TokenizerSpec
+from normlab.errors import DataError
 from normlab.runs import Run
+from normlab.runs.folder import TOKENIZER
 
 
 def _quiet(line: str) -> None:
@@ -20,13 +24,24 @@ def _quiet(line: str) -> None:
 
 def load_corpus(config: Config, notify: Notify = _quiet) -> Corpus:
     """The tokens that this configuration trains on. `notify` gets lines meant for the user."""
-    corpus = _corpus(config, _source(config.data, notify), notify)
-    if config.resume is None or config.data.path is None:
+    data, tokenizer = config.data, _tokenizer(config, notify)
+    found = find_files(data, notify) if data.path else None
+    if found and tokenised.holds_ids(found, data):
+        return tokenised.corpus_of_ids(config, found, tokenizer, partial(_wait, str(data.path), notify))
+    source = file_source(data, found) if found else hub_source(data, notify) if data.id else builtin_source()
+    for key in (key for key in ("vocab_size", "dtype") if getattr(data, key)):
+        raise DataError(f"data.{key} has no effect: {source.name} holds text, not token ids.")
+    corpus = _corpus(config, source, tokenizer, notify)
+    if config.resume is None or (recorded := Run(config.resume).summary.get("data_hash")) == corpus.data_hash:
         return corpus
-    recorded = Run(config.resume).summary.get("data_hash")
-    if recorded != corpus.data_hash:
+    # Another release of `tokenizers` may fit other merges, and a model on the Hub may have changed.
+    if (kept := _kept_tokenizer(config)) and (
+        own := _corpus(config, source, kept, _quiet)
+    ).data_hash == recorded:
+        return own
+    if found:
         # Release 0.1 knew no splits by name, and a run must go on with the text that it began with.
-        whole = _corpus(config, file_source(config.data, _quiet, by_name=False), _quiet)
+        whole = _corpus(config, file_source(data, find_files(data, _quiet, by_name=False)), tokenizer, _quiet)
         if recorded == whole.data_hash:
             notify(
                 "The resumed run began before those names were honoured, so it goes on with its own split of "
@@ -36,17 +51,27 @@ def load_corpus(config: Config, notify: Notify = _quiet) -> Corpus:
     return corpus
 
 
-def _corpus(config: Config, source: Source, notify: Notify) -> Corpus:
-    data, tokenizer = config.data, config.tokenizer
-    spec = TokenizerSpec(tokenizer, find_tokenizer(tokenizer.id, notify) if tokenizer.id else None)
+def _tokenizer(config: Config, notify: Notify) -> Path | None:
+    try:
+        return find_tokenizer(config.tokenizer.id, notify) if config.tokenizer.id else None
+    except DataError:
+        if kept := _kept_tokenizer(config):
+            return kept
+        raise
+
+
+def _kept_tokenizer(config: Config) -> Path | None:
+    kept = Run(config.resume).path / TOKENIZER if config.resume else None
+    return kept if kept and kept.is_file() else None
+
+
+def _corpus(config: Config, source: Source, tokenizer: Path | None, notify: Notify) -> Corpus:
+    data, spec = config.data, TokenizerSpec(config.tokenizer, tokenizer)
     folder = cache.entry(source.key, data.column, data.encoding, data.document, data.max_tokens, spec.key)
     cache.ensure(
         folder,
         lambda scratch: build(source, data, spec, scratch),
-        on_wait=lambda: notify(
-            f"Waiting for another job that is tokenising {source.name}. "
-            f"If it was killed on another node, delete {folder}.lock."
-        ),
+        partial(_wait, source.name, notify, folder),
     )
     corpus = Corpus.open(folder, source.name)
     for note in corpus.notes:
@@ -54,7 +79,8 @@ def _corpus(config: Config, source: Source, notify: Notify) -> Corpus:
     return corpus
 
 
-def _source(data: DataConfig, notify: Notify) -> Source:
-    if data.id is not None:
-        return hub_source(data, notify)
-    return builtin_source() if data.path is None else file_source(data, notify)
+def _wait(name: str, notify: Notify, folder: Path) -> None:
+    notify(
+        f"Waiting for another job that is tokenising {name}. "
+        f"If it was killed on another node, delete {folder}.lock."
+    )

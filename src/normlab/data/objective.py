@@ -34,6 +34,8 @@ class Batch:
     """False at padding. None if rows are packed."""
     held_out: bool = False
     loss: Loss = cross_entropy
+    counted: Ids | None = None
+    """[rows, 1]: whether the floor's counts include each training row. None if they include all."""
 
     @property
     def tokens(self) -> int:
@@ -42,7 +44,10 @@ class Batch:
 
     def rows(self, which: slice) -> "Batch":
         real = None if self.real is None else self.real[which]
-        return replace(self, inputs=self.inputs[which], targets=self.targets[which], real=real)
+        counted = None if self.counted is None else self.counted[which]
+        return replace(
+            self, inputs=self.inputs[which], targets=self.targets[which], real=real, counted=counted
+        )
 
 
 class Objective(ABC):

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from normlab.data.corpus import Ids, Split
+from normlab.data.shards import Shards
 
 _STRATA = 1 << 16
 
@@ -12,14 +13,25 @@ _STRATA = 1 << 16
 class Packed:
     """Windows on the documents laid end to end."""
 
-    def __init__(self, split: Split, seq_len: int, span: int) -> None:
-        self._tokens, self._seq_len, self._offsets = split.tokens, seq_len, np.arange(span)
-        self.count = (len(split.tokens) - (span - seq_len)) // seq_len
+    def __init__(self, split: Split | Shards, seq_len: int, span: int) -> None:
+        self._split, self._seq_len, self._span = split, seq_len, span
+        self.count = (split.size - (span - seq_len)) // seq_len
 
     def take(self, numbers: Ids, shift: int = 0) -> Ids:
-        """`shift` moves the cuts. The last window then wraps around to the first document."""
-        starts = numbers * self._seq_len + shift % len(self._tokens)
-        return self._tokens.take(starts[:, None] + self._offsets, mode="wrap").astype(np.int64)
+        """`shift` moves the cuts."""
+        return self._at(numbers * self._seq_len + shift % self._split.size)
+
+    def _at(self, starts: Ids) -> Ids:
+        return self._split.windows(starts, self._span)
+
+
+class Counted(Packed):
+    """In place of each window of shards, 1 if the floor has counted it and else 0."""
+
+    _split: Shards
+
+    def _at(self, starts: Ids) -> Ids:
+        return self._split.is_counted(starts + self._span // 2)[:, None].astype(np.int64)
 
 
 class Padded:

@@ -9,7 +9,9 @@ from normlab.config.hugging_face import published
 from normlab.data.corpus import Corpus, Ids
 from normlab.data.objective import IGNORE, Batch
 from normlab.data.pretrained import read_tokenizer
+from normlab.data.shards import Shards
 from normlab.errors import Refused
+from normlab.runs.folder import TOKENIZER
 
 _MASKS = ("[MASK]", "<mask>")
 
@@ -18,7 +20,7 @@ class SpecialTokens:
     """The targets stay the same, so the floor does, and the loss can be compared with any other model's."""
 
     def __init__(self, corpus: Corpus, config: Config) -> None:
-        tokenizer, params = read_tokenizer(corpus.folder / "tokenizer.json"), config.model.params
+        tokenizer, params = read_tokenizer(corpus.folder / TOKENIZER), config.model.params
         encoded = tokenizer.encode("a")
         text = [place for place, sequence in enumerate(encoded.sequence_ids) if sequence is not None]
         # What the tokenizer puts around every text, such as [CLS] and [SEP].
@@ -32,7 +34,9 @@ class SpecialTokens:
             lacking = "that ends a document" if ends[0] is None else f"like {_MASKS[0]}"
             raise Refused(f"tokenizer.id={config.tokenizer.id} has no token {lacking}.")
         ours = corpus.vocabulary
-        self._theirs = {ours.end: int(ends[0])} | ({ours.mask: masks[0]} if config.masks else {})
+        # Shards end their documents themselves.
+        self._theirs = {} if isinstance(corpus.train, Shards) else {ours.end: int(ends[0])}
+        self._theirs |= {ours.mask: masks[0]} if config.masks else {}
 
     def for_model(self, batch: Batch) -> Batch:
         def framed(rows: Ids, before: list[int], after: list[int]) -> Ids:
@@ -52,4 +56,4 @@ class SpecialTokens:
 
 
 def _swapped(ids: Ids, pairs: dict[int, int]) -> Ids:
-    return np.select([ids == old for old in pairs], list(pairs.values()), ids)
+    return np.select([ids == old for old in pairs], list(pairs.values()), ids) if pairs else ids

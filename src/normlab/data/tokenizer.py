@@ -16,6 +16,7 @@ from normlab.data.formats.plain_text import cut
 from normlab.data.holdout import Subset
 from normlab.data.pretrained import read_tokenizer
 from normlab.data.spool import END_BYTE
+from normlab.runs.folder import ALPHABET, TOKENIZER
 
 _CODE_POINTS = 0x110000
 # BPE's trainer and encoder need some hundred bytes of memory per byte of text.
@@ -63,7 +64,7 @@ class Characters:
         return np.insert(ids, np.cumsum([len(text) for text in texts]), self.vocabulary.end)
 
     def save(self, folder: Path) -> None:
-        (folder / "alphabet.txt").write_bytes("".join(map(chr, self._alphabet.tolist())).encode())
+        (folder / ALPHABET).write_bytes("".join(map(chr, self._alphabet.tolist())).encode())
 
 
 def _code_points(text: str) -> NDArray[np.uint32]:
@@ -93,7 +94,7 @@ class Subwords:
         return np.array(ids, self.vocabulary.dtype)
 
     def save(self, folder: Path) -> None:
-        (folder / "tokenizer.json").write_text(self._model.to_str(), encoding="utf-8")
+        (folder / TOKENIZER).write_text(self._model.to_str(), encoding="utf-8")
 
 
 def _groups(documents: list[bytes]) -> Iterator[list[tuple[str, bool]]]:

@@ -62,7 +62,7 @@ class JobQueue:
 
     def _plan(self, config: Config) -> Plan:
         """Prepares each text once, and refuses one that is too short before any run begins."""
-        text = repr([config.data, config.tokenizer, config.seq_len, config.objective])
+        text = repr([config.data, config.tokenizer, config.seq_len, config.objective, config.is_foreign])
         plan = make_plan(config, self.progress.note, self._corpora.get(text))
         if text not in self._corpora:
             self._corpora[text], _ = plan.corpus, plan.batches

@@ -41,6 +41,9 @@ def begin(
     source = earlier or (plan.parent.summary if plan.parent else {})
     for plugin in plugins.values():
         writer.keep_sources(plugin.hash, plugin.sources)
+    for path in plan.corpus.tokenizer_files:
+        with atomic_file(writer.path / path.name) as file:
+            file.write(path.read_bytes())
     versions = {group: {"target": one.target, "hash": one.hash} for group, one in plugins.items()}
     writer.begin(
         config.flat(),

@@ -13,8 +13,7 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys([".csv", ".tsv"], delimited.read),
     ".json": json_records.read_json,
     **dict.fromkeys([".jsonl", ".ndjson"], json_records.read_lines),
-    ".parquet": arrow.read_parquet,
-    ".arrow": arrow.read_arrow,
+    **dict.fromkeys([".parquet", ".arrow"], arrow.read),
 }
 
 

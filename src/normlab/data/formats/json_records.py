@@ -33,14 +33,14 @@ def read_lines(path: Path, context: ReadContext) -> Iterator[str]:
     if first == "{" or first.startswith("["):
         # Ordinary or indented JSON under the wrong name.
         return read_json(path, context)
-    return columns.texts(str(path), "line", _lines(file), context)
+    return columns.texts(str(path), "line", numbered(file), context)
 
 
-def _lines(file: TextFile) -> Iterator[tuple[int, Any]]:
+def numbered(file: TextFile, decoder: json.JSONDecoder = _DECODER) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(file.lines(), 1):
         try:
             if text := line.strip():
-                yield number, _DECODER.decode(text)
+                yield number, decoder.decode(text)
         except (json.JSONDecodeError, RecursionError) as error:
             cause = getattr(error, "msg", "nested too deeply").removesuffix(" starting at")
             raise _invalid(f"{file.path}, line {number}", cause, not line.endswith("\n")) from None
