@@ -9,7 +9,7 @@ from normlab.ablations.rates import Tuned
 from normlab.ablations.stopping import FAILURES, TIE
 from normlab.ablations.verdict import Ablation
 from normlab.judge.formatting import printable
-from normlab.report.figures.canvas import SOFT, Plot, Rows, plain, style
+from normlab.report.figures.canvas import SOFT, Plot, Rows, log_ticks, plain, style
 from normlab.report.palette import COLOURS, INK
 
 
@@ -23,10 +23,7 @@ def figure(found: Ablation, main: str) -> Plot:
     rows = _draw_rates(rates, found.baseline, "baseline", SOFT) + _draw_rates(
         rates, found.change, name, COLOURS[0]
     )
-    tried = sorted({*found.baseline.scores, *found.change.scores})
-    rates.set_xscale("log")
-    rates.set_xticks(tried, [f"{rate:g}" for rate in tried], size=7.5, rotation=45)
-    rates.set_xticks([], minor=True)
+    log_ticks(rates, sorted({*found.baseline.scores, *found.change.scores}), size=7.5, rotation=45)
     rates.set(xlabel="Learning rate", ylabel="Validation loss in tuning (nats)")
     rates.set_title("The ring was chosen; a cross did not learn")
     rates.legend()

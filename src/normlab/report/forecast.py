@@ -87,10 +87,9 @@ def figure(forecasts: list[Forecast]) -> Plot:
             *textwrap.wrap(found.series.label, 26),
             *[f"No rate will learn at {found.depth}"] * (not found.highest),
         ]
-        panel.set(title=canvas.plain("\n".join(title)), xscale="log", yscale="log")
+        panel.set(title=canvas.plain("\n".join(title)), yscale="log")
+        canvas.log_ticks(panel, depths)
         panel.set_xlim(depths[0] / 1.2, depths[-1] * 1.25)
-        panel.set_xticks(depths, map(str, depths))
-        panel.set_xticks([], minor=True)
         low, high = panel.get_ylim()
         panel.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1e3 * low else (1,)))
         panel.yaxis.set_major_formatter("{x:g}")

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from normlab.comparisons.factors import label, shown
-from normlab.report.figures.canvas import SOFT, Plot, panels, plain, style
+from normlab.report.figures.canvas import SOFT, Plot, log_ticks, panels, plain, style
 from normlab.report.palette import colours_of
 from normlab.report.tables import TextTable
 from normlab.runs.columns import LAYERS, SCAN, SCAN_PROFILE
@@ -76,10 +76,8 @@ def figure(frame: pd.DataFrame) -> Plot:
                 )
 
     for panel, column in zip(axes, SCAN.values(), strict=False):
-        panel.set(title=column.label, xlabel="Depth", xscale="log")
-        ticks = depths[:: math.ceil(len(depths) / 6)]
-        panel.set_xticks(ticks, map(str, ticks))
-        panel.set_xticks([], minor=True)
+        panel.set(title=column.label, xlabel="Depth")
+        log_ticks(panel, depths[:: math.ceil(len(depths) / 6)])
         _scale(panel, column.log_scale)
     for panel, depth in zip(axes[len(SCAN) :], profiled, strict=True):
         panel.set(title=f"{LAYERS['grad_norm'].label} at depth {depth}", xlabel="Layer")

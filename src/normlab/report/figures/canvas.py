@@ -173,6 +173,13 @@ def label_axes(axes: Axes, x: str, y: str, log: bool) -> None:
         axes.tick_params("y", which="minor", length=0)
 
 
+def log_ticks(axes: Axes, values: Sequence[float], **look: Any) -> None:
+    """A logarithmic x axis with ticks at these values alone."""
+    axes.set_xscale("log")
+    axes.set_xticks(values, [f"{value:g}" for value in values], **look)
+    axes.set_xticks([], minor=True)
+
+
 def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from normlab.comparisons.intervals import Interval
-from normlab.report.figures.canvas import SOFT, Plot, plain, style
+from normlab.report.figures.canvas import SOFT, Plot, log_ticks, plain, style
 from normlab.report.palette import COLOURS, INK
 
 _BY_VERDICT = {"better": COLOURS[0], "worse": COLOURS[1]}
@@ -71,9 +71,7 @@ def _draw_rates(axes: Axes, models: Sequence[Ranked]) -> None:
             axes.plot(rate, place, "o" if learned else "x", color=INK if learned else "#b4bac4", markersize=4)
         axes.plot(model.rate, place, "o", color=INK, fillstyle="none", markersize=9, markeredgewidth=0.7)
     rates = sorted({rate for model in models for rate in model.learned_at})
-    axes.set_xscale("log")
-    axes.set_xticks(rates, [f"{rate:g}" for rate in rates], size=7.5, rotation=45)
-    axes.set_xticks([], minor=True)
+    log_ticks(axes, rates, size=7.5, rotation=45)
     axes.margins(x=0.1)
     axes.tick_params("y", length=0)
     axes.set_xlabel("Learning rate in tuning")
