@@ -13,7 +13,7 @@ from normlab.model.norms.rmsnorm import RMSNorm
 from normlab.model.placements.deep import DeepNorm
 from normlab.runs.freezing import freeze, thaw
 from normlab.sweeps.grid import expand
-from support import QUICK, configure
+from support import QUICK, ROOT, configure
 
 
 def configs(*overrides, **settings):
@@ -127,6 +127,20 @@ def test_every_kind_of_method_can_be_given():
     assert run.series("lr")[1][-1] == pytest.approx(0.0025)
     assert run.layers["peak"].notna().any() and run.layers["attn_max_logit"].max() == 0
     assert (run.config["optimizer"], run.config["optimizer.betas"]) == ("NAdam", [0.8, 0.9])
+
+
+def test_the_advice_on_such_a_run_can_be_followed(restart):
+    run = normlab.train(QUICK, norm=restart()(NORM).MyNorm, lr=1000, recipe="classic")
+    found = normlab.explain(run, tries=True)
+    again = eval(found.suggestions[0].command)
+    assert again.config["norm"] == "MyNorm" and again.config["lr"] < 1000
+    assert again.name in [one.name for one in found.tried]
+
+
+def test_a_whole_model_can_be_given(restart):
+    notebook = restart()((ROOT / "examples/own_model/my_model.py").read_text())
+    run = normlab.train(QUICK, model=notebook.GPT, heads=2, model__std=0.02, objective="clm", steps=3)
+    assert type(normlab.load_model(run)) is notebook.GPT and run.grid("grad_norm")[1].shape[1] == 2
 
 
 def test_a_subclass_starts_from_the_yaml_of_its_base():

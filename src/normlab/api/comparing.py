@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from normlab import comparisons
-from normlab.api.results import Displayed, RunList
+from normlab.api.results import Displayed, RunList, as_call
 from normlab.comparisons.factors import shown
 from normlab.comparisons.more_seeds import seed_advice
 from normlab.errors import RunError
@@ -32,7 +32,7 @@ class ComparisonResult(Displayed):
             *tables.comparison_tables(self.comparison),
             *tables.remarks(self.comparison),
             *advice,
-            *(f"  {one}" for one in commands),
+            *(f"  {as_call(one, self.runs)}" for one in commands),
         ]
 
     def to_pandas(self) -> "pd.DataFrame":

@@ -3,12 +3,12 @@
 import os
 import shlex
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from normlab import display, judge
 from normlab.api.calls import Arguments, calling, raise_if_unfinished
-from normlab.api.results import RunList
+from normlab.api.results import RunList, as_call
 from normlab.config import search_path
 from normlab.errors import RunError
 from normlab.judge.formatting import count, printable
@@ -60,7 +60,8 @@ def explain(
         found = judge.explain(run, thresholds_of(run, thresholds_in(typed, tries)))
         tried, exit_code = try_suggestions(run, found, typed) if tries else ([], 0)
     raise_if_unfinished(exit_code)
-    return ExplanationResult(**vars(found), tried=RunList(tried))
+    advice = [replace(one, command=one.command and as_call(one.command, [run])) for one in found.suggestions]
+    return ExplanationResult(**vars(replace(found, suggestions=advice)), tried=RunList(tried))
 
 
 def thresholds_in(settings: list[str], tries: bool) -> list[str]:

@@ -1,7 +1,8 @@
 """Results that show themselves: as text at a prompt, and as HTML in a notebook."""
 
 import io
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -48,6 +49,15 @@ def _html(part: TextTable | str) -> str:
     return display.paragraph(part.title, bold=True) + display.table(part.header, part.rows, part.bold)
 
 
+def as_call(command: str, runs: Iterable[Run]) -> str:
+    """A `normlab train` command as Python, if it may name a class that only a notebook or script has."""
+    if not any("@" in plugin["target"] for run in runs for plugin in run.summary.get("plugins", {}).values()):
+        return command
+    words = shlex.split(command)[2:]
+    settings = ", ".join(repr(word) for word in words if word != "-m")
+    return f"normlab.{'sweep' if '-m' in words else 'train'}({settings})"
+
+
 class RunList(Displayed, list[Run]):
     """A list of runs, in the order in which they were asked for."""
 
@@ -68,7 +78,7 @@ class RunList(Displayed, list[Run]):
         """A row for each run: the settings that tell them apart, and how it ended."""
         import pandas as pd
 
-        keys, ends = differing_keys(self), ("status", "outcome", "val_loss", "train_loss", "floor_loss")
+        keys, ends = differing_keys(self), ("status", "outcome", "val_loss", "floor_loss")
         return pd.DataFrame(
             [
                 [*map(settings.get, keys), *map(run.summary.get, ends), str(run.path)]

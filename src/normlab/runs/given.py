@@ -7,7 +7,7 @@ import sys
 from collections.abc import Container, Iterator
 from typing import Any
 
-from normlab.config import METHOD_GROUPS, Method, search_path
+from normlab.config import METHOD_GROUPS, Config, Method, search_path
 from normlab.config.search_path import GivenMethod
 from normlab.errors import ConfigError
 from normlab.runs.freezing import freeze, thaw
@@ -125,7 +125,10 @@ def _content(group: str, obj: Any) -> dict[str, Any]:
         if key in passed:
             continue
         if default is inspect.Parameter.empty:
-            params.setdefault(key, "???")
+            # A model that asks for `heads` or `seq_len` gets the run's.
+            params.setdefault(
+                key, f"${{{key}}}" if group == "model" and key in Config.model_fields else "???"
+            )
         elif not is_ours and _is_plain(default):
             params[key] = list(default) if isinstance(default, tuple) else default
     limits = {key: limit for key, limit in about.get("limits", {}).items() if key in params}

@@ -64,7 +64,7 @@ class Run:
 
     def _repr_html_(self) -> str:
         summary = self.summary
-        losses = {"validation loss": "val_loss", "training loss": "train_loss", "floor": "floor_loss"}
+        losses = {"validation loss": "val_loss", "floor": "floor_loss"}
         facts = {"status": summary["status"], "steps": str(summary["steps_done"])}
         facts |= {
             name: f"{loss:.3f}" for name, key in losses.items() if isinstance(loss := summary.get(key), float)
