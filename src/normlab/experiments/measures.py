@@ -14,7 +14,7 @@ from normlab.errors import ConfigError
 from normlab.experiments import timing
 from normlab.judge.record import Record
 from normlab.runs import Run
-from normlab.runs.columns import LAYERS, METRICS
+from normlab.runs.columns import LAYERS, METRICS, ROUTER
 
 _SMOOTHING_STEPS = 20
 _SMALLEST_FLOAT32 = 1e-38
@@ -44,7 +44,7 @@ def _recorded(name: str) -> Measure:
     """For example `final.log_z`, `peak.attn_max_logit` or `final.stream_rms.last`."""
     when, column, layer = match.groups() if (match := _RECORDED.fullmatch(name)) else ("", "", "")
     per_layer = bool(layer) or column not in METRICS
-    if (about := (LAYERS if per_layer else METRICS).get(column)) is None:
+    if (about := (LAYERS | ROUTER if per_layer else METRICS).get(column)) is None:
         raise ConfigError(
             f"there is no measure {name}. Use one of {', '.join(MEASURES)}. For a recorded column, write "
             "peak.COLUMN, final.COLUMN or change.COLUMN. Add .first or .last to pick one layer."

@@ -12,7 +12,7 @@ from normlab.comparisons import ending
 from normlab.judge import explain
 from normlab.judge.record import Record, number
 from normlab.runs import Run
-from normlab.runs.columns import LAYER_DROP, LAYERS, METRICS, Column
+from normlab.runs.columns import LAYER_DROP, LAYERS, METRICS, ROUTER, Column
 from normlab.runs.grids import measured
 from normlab.runs.thinning import window_starts
 
@@ -78,6 +78,7 @@ def about_curve(name: str, runs: Iterable[Run]) -> Column:
 def about_layers(name: str, runs: Iterable[Run]) -> Column:
     return (
         LAYERS.get(name)
+        or ROUTER.get(name)
         or _defined_in(runs, name)
         or Column(name, "Recorded for each layer under this name.")
     )

@@ -105,6 +105,17 @@ REPORTED = {
     ),
 }
 LAYERS = {name: Column(**one) for name, one in json.loads(STATISTICS_FILE.read_bytes()).items()} | REPORTED
+# Of a block with experts. Its router reports them, so a dense block has none.
+ROUTER = {
+    "expert_load_max": Column(
+        "Busiest expert's load",
+        "Tokens of the busiest expert over the mean: 1 when even, and experts / top_k after a collapse.",
+    ),
+    "experts_idle": Column("Idle experts", "How many experts no token chose."),
+    "router_entropy": Column(
+        "Router entropy", "Entropy of the tokens' mean scores, in nats: ln(experts) when even."
+    ),
+}
 # Measured once and for some layers only, so these are depth profiles and no curves.
 LAYER_DROP = ("drop_loss_delta", "drop_loss_error")
 
