@@ -27,5 +27,11 @@ def files(folder):
 
 
 def assert_same_history(run, expected):
-    for ours, theirs in ((run.metrics, expected.metrics), (run.layers, expected.layers)):
+    # Release 0.1 took this maximum over a quarter of the batch, so the true one is at least as large.
+    sampled = expected.layers.filter(["stream_max_abs"])
+    assert np.all((run.layers[sampled.columns] >= (1 - 2e-3) * sampled) | sampled.isna())
+    for ours, theirs in (
+        (run.metrics, expected.metrics),
+        (run.layers, expected.layers.drop(columns=sampled)),
+    ):
         np.testing.assert_allclose(ours[theirs.columns], theirs, rtol=2e-3, atol=1e-5)

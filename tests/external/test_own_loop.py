@@ -269,7 +269,9 @@ def test_a_plain_network_gets_only_the_columns_that_apply(tmp_path):
         probe.step(loss)
     run = Run(probe.path)
     columns = "grad_norm norm_grad_norm stream_grad_norm stream_rms weight_norm update_ratio spectral_norm"
-    assert sorted(run.layer_columns) == sorted(columns.split())
+    assert sorted(run.layer_columns) == sorted([*columns.split(), "stream_max_abs"])
+    largest = model(torch.tensor([[1, 1, 2]])).abs().max().item()
+    assert run.layers.stream_max_abs.iloc[-1] == pytest.approx(largest)
     assert run.metrics.outer_grad_norm[0] == pytest.approx(model[0].weight.grad.to_dense().norm().item())
 
 
