@@ -74,7 +74,9 @@ def measure(settings):
                 take(step, batch)
                 seconds[take] += (time.process_time() - started) * (step in TIMED)
     own, default, fused = (1000 * total / len(TIMED) for total in seconds.values())
-    print(f"| `{settings}` | {own:.1f} | {default:.1f} | {fused:.1f} | {own / default:.3f} | {own / fused:.3f} |")
+    print(
+        f"| `{settings}` | {own:.1f} | {default:.1f} | {fused:.1f} | {own / default:.3f} | {own / fused:.3f} |"
+    )
 
 
 if __name__ == "__main__":

@@ -185,13 +185,18 @@ def test_a_sweep_trains_it_once_beside_the_placements():
 
 
 @pytest.mark.parametrize("fault", ["lr=30", "lr=1e-7", "optimizer=adamw lr=0.3 warmup=0 depth=14"])
-def test_all_advice_can_be_followed(fault):
+def test_all_advice_can_be_followed(fault, monkeypatch):
     assert main(["train", stock(), *QUICK, "steps=100", *fault.split(), "out=runs"]) == 0
     [run] = normlab.load_runs(Path("runs"))
     commands = [one.settings for one in explain(run).suggestions if one.changes]
     assert commands
     for settings in commands:
         configure(*(f"{key}={value}" for key, value in settings.items()))
+    # Also where the model's files are not at hand.
+    monkeypatch.chdir("configs")
+    [elsewhere] = normlab.load_runs(Path("..", "runs"))
+    advised = {key.partition(".")[0] for one in explain(elsewhere).suggestions for key in one.changes}
+    assert advised and not advised & OF_OUR_MODEL
 
 
 def test_the_scan_measures_it():

@@ -34,6 +34,7 @@ class Published:
     content: Mapping[str, Any]
     config: Any
     """The same as transformers reads it, with the family's defaults. Do not change it."""
+    runs_own_code: bool
 
     @cached_property
     def objectives(self) -> list[str]:
@@ -44,7 +45,7 @@ class Published:
             "mlm": auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
             "clm": auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
         }
-        own = self.content.get("auto_map", {})
+        own = self.content.get("auto_map", {}) if self.runs_own_code else {}
         found = [
             one for one in families if self.config.model_type in families[one] or AUTO_CLASSES[one] in own
         ]
@@ -52,12 +53,12 @@ class Published:
 
     def fingerprint(self, pretrained: bool) -> str:
         """Edited files make another run."""
-        parts = [json.dumps(self.content, sort_keys=True)]
+        parts = [json.dumps(self.content, sort_keys=True), *["own code"] * self.runs_own_code]
         if self.revision is None:
-            patterns = ["*.py"] * ("auto_map" in self.content) + [*_WEIGHTS] * pretrained
+            patterns = ["*.py"] * self.runs_own_code + [*_WEIGHTS] * pretrained
             files = sorted(file for pattern in patterns for file in self.folder.glob(pattern))
             parts += [_digest(file, file.stat().st_ctime_ns) for file in files]
-        elif pretrained or "auto_map" in self.content:
+        elif pretrained or self.runs_own_code:
             parts.append(self.revision)
         return f"{self.config.model_type}-{hashlib.sha256(' '.join(parts).encode()).hexdigest()[:8]}"
 
@@ -96,8 +97,9 @@ def _read(name: str, file: Path, text: bytes, revision: str | None, trust_remote
             f"model.id={name} comes with code of its own. To run that code, add model.trust_remote_code=true, "
             "or give load_model trust_remote_code=True."
         )
+    runs_own_code = trust_remote_code and "auto_map" in content
     try:
-        if trust_remote_code and "auto_map" in content:
+        if runs_own_code:
             place = name if revision else file.parent
             whole = transformers.AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=True)
         else:
@@ -110,7 +112,9 @@ def _read(name: str, file: Path, text: bytes, revision: str | None, trust_remote
             "To watch it in your own loop, use normlab.Probe."
         )
     # Of a model that also sees images, only the language model is trained.
-    return Published(file.parent, revision, content.get("text_config") or content, whole.get_text_config())
+    return Published(
+        file.parent, revision, content.get("text_config") or content, whole.get_text_config(), runs_own_code
+    )
 
 
 def prescriptions(asked: Settings) -> dict[str, Any]:

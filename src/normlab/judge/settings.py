@@ -91,6 +91,8 @@ class SettingsReview:
         width = self.record.setting("parametrization.base_width") or self.record.setting("width")
         if not (self.are_known and width):
             return None
+        if self.defaults.is_pretrained:
+            return self.defaults.lr
         traits = self.defaults.optimizer.about.optimizer
         # Adam's step grows with a matrix's width, and an orthogonalised one with the root of it.
         power = {"gradient": 0, "relative": 0, "orthogonal": 0.5}.get(str(traits.update), 1)
@@ -146,6 +148,12 @@ class SettingsReview:
         """False if `normlab train` would refuse the changes, as a method's YAML may have it do."""
         from normlab.runs.resume import recorded_config
 
+        # A run of another model lacks our model's settings. That is known even without the model's files.
+        lacking = (
+            changes.keys() - self.config.keys() if self.config.get("model", "normlab") != "normlab" else ()
+        )
+        if any(meaning_of(key).of_our_model for key in lacking):
+            return False
         try:
             changed = recorded_config(self.record.run, changes).flat()
         except NormlabError as error:

@@ -44,7 +44,7 @@ def build(config: Config, vocab_size: int) -> Layout:
         return layout_of(model)
     targets = vocabulary.text_tokens if config.is_pretrained else vocabulary.targets
     if config.model.target == HF_MODEL:
-        caller = hugging_face.Caller(model)
+        caller = hugging_face.Caller(model, config.seq_len)
         layout = trainable_layout(model, caller, config, targets)
         notes = [*layout.notes, *caller.notes]
         layout = replace(layout, auxiliary_loss=lambda: caller.auxiliary_loss, notes=notes)

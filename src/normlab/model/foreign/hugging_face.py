@@ -39,6 +39,8 @@ def language_model(config: Config, vocab_size: int, with_weights: bool = True) -
         raise ConfigError(
             f"The files of model.id={params['id']} have changed since these settings were recorded "
             f"(model.fingerprint={params['fingerprint']}). Restore them, or start a new run."
+            + " If the run used the model's own code, add model.trust_remote_code=true."
+            * ("auto_map" in source.content)
         )
     with _naming_the_model(config):
         content = _with_own_keys(_scaled(source, config), source, config)
@@ -67,7 +69,9 @@ def from_saved(file: Path, config: Config) -> nn.Module:
 class Caller:
     """Calls the model as a trainer of transformers would, and keeps the router's balance loss."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, seq_len: int) -> None:
+        self._seq_len, self._longest = seq_len, _positions(model)
+        self._check_length(seq_len)
         self._pad = getattr(model.config, "pad_token_id", None) or 0
         self._balance_weight = getattr(model.config, "router_aux_loss_coef", 0.0)
         self.auxiliary_loss: Tensor | float = 0.0
@@ -79,6 +83,8 @@ class Caller:
             )
 
     def __call__(self, model: nn.Module, tokens: Tensor, real: Tensor | None) -> Tensor:
+        # A pretrained model's rows are longer by its special tokens.
+        self._check_length(tokens.shape[1])
         if real is None:
             output = model(input_ids=tokens)
         else:
@@ -87,6 +93,28 @@ class Caller:
             self.auxiliary_loss = self._balance_weight * balance
         logits: Tensor = output.logits
         return logits
+
+    def _check_length(self, length: int) -> None:
+        if self._longest is not None and length > self._longest:
+            raise Refused(
+                f"seq_len={self._seq_len} gives rows of {length} tokens, and the model has {self._longest} "
+                "positions. Lower it, or raise model.max_position_embeddings."
+            )
+
+
+def _positions(model: Any) -> int | None:
+    if (table := _table_after_padding(model)) is not None:
+        return table.num_embeddings - (table.padding_idx or 0) - 1
+    stated = getattr(model.config, "max_position_embeddings", None)
+    return stated if isinstance(stated, int) and stated > 0 else None
+
+
+def _table_after_padding(model: Any) -> nn.Embedding | None:
+    """RoBERTa numbers its positions from the padding id on."""
+    tables = (part for name, part in model.named_modules() if name.endswith("position_embeddings"))
+    return next(
+        (one for one in tables if isinstance(one, nn.Embedding) and one.padding_idx is not None), None
+    )
 
 
 def _scaled(source: Published, config: Config) -> dict[str, Any]:
@@ -158,9 +186,7 @@ def _token_keys(design: Any, config: Config, vocabulary: Vocabulary) -> dict[str
     if config.masks or hasattr(design, "type_vocab_size"):
         with torch.device("meta"):
             model: Any = _new(copy.deepcopy(design), config)
-        tables = {m for m in model.modules() if isinstance(m, nn.Embedding)} - {model.get_input_embeddings()}
-        if any(table.padding_idx is not None for table in tables):
-            # RoBERTa numbers its positions from the padding id on.
+        if _table_after_padding(model) is not None:
             keys["max_position_embeddings"] = (
                 design.max_position_embeddings + vocabulary.pad - design.pad_token_id
             )
@@ -171,11 +197,6 @@ def _prepared(design: Any, config: Config) -> tuple[Any, dict[str, Any]]:
     """The class that builds the model, and its options."""
     import transformers
 
-    if config.seq_len > (longest := getattr(design, "max_position_embeddings", None) or config.seq_len) > 0:
-        raise Refused(
-            f"seq_len={config.seq_len} is more than the model's {longest} positions. "
-            f"Lower it, or set model.max_position_embeddings={config.seq_len}."
-        )
     design.use_cache, design.return_dict = False, True
     if hasattr(design, "is_decoder"):
         design.is_decoder = config.causal
