@@ -48,7 +48,7 @@ format: install ## Let ruff format the code
 	$(BIN)/ruff format .
 
 bench: .venv/peers ## Measure speed and memory; needs a quiet machine
-	@for name in steps optimizers to_loss resume ranks costs breakdown methods scan sweep planning folding data report logs callback; do $(BIN)/python scripts/bench/$$name.py || exit; done
+	@for name in steps optimizers to_loss resume ranks costs breakdown methods scan sweep planning folding data report logs callback hugging_face; do $(BIN)/python scripts/bench/$$name.py || exit; done
 
 advice: install ## Score explain on planted faults, and the early call; TEXTS="a.txt b.txt c.txt" adds texts
 	$(BIN)/python scripts/faults.py $(TEXTS)

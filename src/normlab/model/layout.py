@@ -135,6 +135,8 @@ class Layout:
     stages: Stages | None = None
     attention_exits: Sequence[nn.Module] = ()
     """Of a model without stages: the layer that takes the attention's output in each block, if all are known."""
+    may_skip_parameters: bool = False
+    """Whether a forward pass may leave some out, such as an expert that no token chose. DDP must know."""
     notes: Sequence[str] = ()
     """What the user should hear about the model."""
 

@@ -41,8 +41,9 @@ class Replicated:
         # PyTorch 2.13 renamed the option.
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
         options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-        # Another's model may leave out a parameter, such as an expert that no token chose.
-        return DistributedDataParallel(self.model, find_unused_parameters=self.config.is_foreign, **options)
+        return DistributedDataParallel(
+            self.model, find_unused_parameters=self.layout.may_skip_parameters, **options
+        )
 
     def loss_scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.world.device.type, enabled=self.config.precision == "fp16")

@@ -84,6 +84,10 @@ def trainable_layout(model: nn.Module, call: ModelCall, config: Config, targets:
         call=call,
         scaling=lambda role, update: rates.scaling(role, update, bool(passed)),
         attention_exits=_attention_exits(found, list(by_module)),
+        may_skip_parameters=any(
+            "expert" in name or (module not in by_module and list(module.parameters(recurse=False)))
+            for name, module in model.named_modules()
+        ),
         notes=_check_causality(model, call, config, targets, length),
     )
 
