@@ -9,8 +9,9 @@ from normlab.runs.columns import LAYER_DROP, LAYERS
 
 FLOOR = 3.2
 METRIC_COLUMNS = ["loss", "floor", "lr", "grad_norm"]
-OFTEN = list(LAYERS)[:6]
-SELDOM = [name for name in list(LAYERS)[6:] if name not in ("lens_loss", *LAYER_DROP)]
+_OWN = [name for name in LAYERS if name not in ("cross_attn_grad_norm", "unchanged_share")]
+OFTEN = _OWN[:6]
+SELDOM = [name for name in _OWN[6:] if name not in ("lens_loss", *LAYER_DROP)]
 
 
 def history(steps, depth, outcome="learned", seed=0, gain=1.0):

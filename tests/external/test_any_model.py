@@ -105,16 +105,19 @@ def plain_first_step(kind, model):
 
         entering, leaving = (rows(x)[0, real[0]] for x in seen[block])
         gradients = [cut(weight.grad) for weight, cut in matrices]
-        source = rows(seen[norms[0]][1])[0, real[0]] if kind == "gpt2" else entering
-        q, k = (
-            F.linear(source, cut(weight), bias).view(-1, 2, 8).transpose(0, 1)
-            for (weight, cut), bias in zip(matrices, biases, strict=False)
-        )
-        scores = [
-            row[: i + 1] if kind == "gpt2" else row
-            for head in q @ k.mT / 8**0.5
-            for i, row in enumerate(head)
-        ]
+        by_row = []
+        for source, kept in zip(
+            rows(seen[norms[0]][1] if kind == "gpt2" else seen[block][0]), real, strict=True
+        ):
+            q, k = (
+                F.linear(source[kept], cut(weight), bias).view(-1, 2, 8).transpose(0, 1)
+                for (weight, cut), bias in zip(matrices, biases, strict=False)
+            )
+            heads = q @ k.mT / 8**0.5
+            by_row.append(
+                [row[: i + 1] if kind == "gpt2" else row for head in heads for i, row in enumerate(head)]
+            )
+        scores = by_row[0]
         entropy = sum(torch.distributions.Categorical(logits=row).entropy() for row in scores)
         whole, in_attention, in_norms = gradient_norm(block), gradient_norm(*attention), gradient_norm(*norms)
         roles = ("query", "key", "value", "out", "ffn_in", "ffn_out")
@@ -137,7 +140,7 @@ def plain_first_step(kind, model):
             "attn_norm_input_rms": rms(rows(seen[norms[0]][0])[0, real[0]]),
             "ffn_norm_input_rms": rms(rows(seen[norms[1]][0])[0, real[0]]),
             "attn_entropy": entropy / sum(math.log(len(row)) for row in scores),
-            "attn_max_logit": torch.cat(scores).abs().max(),
+            "attn_max_logit": max(torch.cat(each).abs().max() for each in by_row),
             "attn_first_token": torch.stack([row.softmax(0)[0] for row in scores]).mean(),
             "stream_max_abs": rows(seen[block][1])[real].abs().max(),
             "stream_kurtosis": ((leaving.double() - leaving.mean()) ** 4).mean()

@@ -129,6 +129,18 @@ def test_a_nan_that_the_trainer_hides_is_recorded(tmp_path):
     )
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_stop_raises_before_the_update_and_saves_each_micro_batch(framework, tmp_path):
+    train, callback = FRAMEWORKS[framework]
+    model = gpt2()
+    model.transformer.h[1].mlp.c_fc.bias.data[0] = np.inf
+    with pytest.raises(normlab.NormlabError, match=r"step 1: .*transformer.h.1.mlp.c_fc"):
+        train(tmp_path, [callback(tmp_path / "runs", stop=True)], model)
+    run = only_run(tmp_path / "runs")
+    assert run.summary["status"] == "stopped" and model.lm_head.weight.isfinite().all()
+    assert len(torch.load(run.path / "evidence.pt", weights_only=True)["calls"]) > 1
+
+
 def test_a_trainer_that_is_interrupted_between_steps_leaves_its_record_and_no_hooks(tmp_path):
     class Interrupt(transformers.TrainerCallback):
         def on_evaluate(self, *_, **__):

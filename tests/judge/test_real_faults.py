@@ -137,9 +137,7 @@ def test_an_infinity_is_the_cause_although_the_run_had_jumps_before(tmp_path):
 
 
 @pytest.mark.parametrize(("optimizer", "rate"), [(torch.optim.SGD, 3), (torch.optim.AdamW, 0.1)])
-def test_own_loop_with_small_weights_gets_a_rate_for_its_optimiser_that_lowers_the_loss(
-    tmp_path, optimizer, rate
-):
+def test_own_loop_with_small_weights_gets_advice_on_its_rate_that_lowers_the_loss(tmp_path, optimizer, rate):
     def trained(rate):
         model = Stock(depth=4)
         for matrix in (parameter for parameter in model.parameters() if parameter.ndim == 2):
@@ -155,11 +153,12 @@ def test_own_loop_with_small_weights_gets_a_rate_for_its_optimiser_that_lowers_t
 
     explanation = explain(run := trained(rate))
     titles = [one.title for one in explanation.suggestions]
-    assert explanation.cause.kind == "large_updates"
+    assert explanation.cause.kind in ("large_updates", "collapse")
     assert titles.count("Warm up") == 1 and not any(
         "smaller weights" in title or "longer" in title for title in titles
     )
-    mended = trained(float(titles[0].removeprefix("Lower the rate to about ")))
+    assert titles[0] == "Lower the rate" and "factor of ten" in explanation.suggestions[0].reason
+    mended = trained(rate / 10)
     before, after = (np.nan_to_num(one.series("loss")[1][-10:].mean(), nan=np.inf) for one in (run, mended))
     assert after < before - 0.05 and mended.summary["outcome"] != "diverged"
 

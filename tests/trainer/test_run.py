@@ -39,7 +39,8 @@ def test_a_run_is_shown_recorded_and_found_again(tmp_path, capsys):
         "qk_clipped_heads",
         "exact_attention",
     }
-    assert set(run.layers) == {"step", "layer", *LAYERS} - {"stream_norm_update", "qk_clip_logit"}
+    absent = {"stream_norm_update", "qk_clip_logit", "cross_attn_grad_norm", "unchanged_share"}
+    assert set(run.layers) == {"step", "layer", *LAYERS} - absent
 
     assert main([*arguments, "logger=tensorboard", "threads=1", "checkpoint.every=7"]) == 0
     assert "fresh=true" in capsys.readouterr().out

@@ -15,16 +15,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from normlab.external.hooks import Hook, first_stream, streams
+from normlab.external.hooks import Hook, first_stream, guarded_hooks, streams
 from normlab.external.padding import Padding
 from normlab.external.stream_gradient import StreamGradient, ZeroGradWatch
 from normlab.external.token_axis import TokenAxis
 from normlab.model.passes import outermost_norms
 from normlab.probe.activations import first_rows, rms, sampled_rows
-from normlab.probe.attention_calls import AttentionObserver, Inputs, attention_statistics
+from normlab.probe.attention_calls import LARGEST, AttentionObserver, Inputs, attention_statistics
 from normlab.probe.measuring import Statistics
 from normlab.probe.norms import norms
 from normlab.probe.notes import Notes
+from normlab.probe.routers import Routing, find_routers, read_router
 from normlab.probe.statistic import Statistic
 from normlab.probe.streams import STREAM_VECTORS
 from normlab.probe.tensors import Columns, vector
@@ -40,6 +41,9 @@ _SEVERAL = (
     "It is not certain what the stream is, so its columns are left out."
 )
 _SQUARE = "token_similarity is left out where a batch has as many rows as tokens, which hides their order."
+_UNKNOWN_ROUTER = (
+    "The experts' loads are left out, as their router does not return logits, weights and indices."
+)
 _UNKNOWN_SUM = "stream_grad_norm is NaN where reentrant checkpointing meets retain_graph=True."
 
 
@@ -54,6 +58,7 @@ class BlockCall:
     gradient: StreamGradient = field(default_factory=StreamGradient)
     of_stream: Columns = field(default_factory=dict)
     of_attention: Columns | None = None
+    routing: Routing | None = None
     is_bypassed: bool = False
     """Whether the block gave back its input untouched."""
 
@@ -101,6 +106,7 @@ class Activations:
         self.detailed = False
         """Whether the coming forward passes also take the expensive statistics."""
         self._notes, self._statistics, self._blocks = notes, Statistics(own, notes), list(blocks.values())
+        self._hook = guarded_hooks(notes, FAILED)
         self._padding = Padding(model, list(blocks), self._hook)
         self._handles = self._padding.handles
         self._observing = ExitStack()
@@ -119,6 +125,10 @@ class Activations:
                 *(
                     norm.register_forward_pre_hook(self._hook(self._on_norm, layer))
                     for norm in outermost_norms(block)
+                ),
+                *(
+                    one.register_forward_hook(self._hook(self._on_router, layer))
+                    for one in find_routers(block)
                 ),
             ]
 
@@ -160,7 +170,10 @@ class Activations:
             return {}, {}
         zero, absent = torch.zeros((), device=device), torch.full((), math.nan, device=device)
         firsts = [calls[0] if calls else BlockCall() for calls in layers]
-        found = [call.of_attention or {} for call in firsts]
+        found = [dict(call.of_attention or {}) for call in firsts]
+        for row, calls in zip(found, layers, strict=True):
+            if largest := [x for call in calls if (x := (call.of_attention or {}).get(LARGEST)) is not None]:
+                row[LARGEST] = torch.stack(largest).amax()
         vectors = {"calls": vector([sum(not call.is_bypassed for call in calls) for calls in layers], device)}
         if self._outputs.hide_the_stream():
             self._notes.add(_SEVERAL)
@@ -191,6 +204,11 @@ class Activations:
             name: torch.stack([row.get(name, absent).to(absent) for row in found]) for name in names
         }
 
+    def routings(self) -> dict[int, Routing]:
+        """Of the calls since the last reset, for each layer that has experts."""
+        by_layer = ([call.routing for call in calls if call.routing] for calls in self._counted_calls())
+        return {layer: sum(found[1:], found[0]) for layer, found in enumerate(by_layer) if found}
+
     def _counted_calls(self) -> list[list[BlockCall]]:
         reached = [self._reached[layer] for layer in self._order]
         if not all(call.gradient.is_partial for calls in reached for call in calls):
@@ -198,14 +216,6 @@ class Activations:
         # A block that no gradient reaches, being frozen or cut off, still has an output.
         latest = [self._latest[layer] for layer in self._order]
         return [calls or ([last] if last else []) for calls, last in zip(reached, latest, strict=True)]
-
-    def _hook(self, action: Callable[..., None], *first: Any) -> Hook:
-        def guarded(*args: Any) -> None:
-            if FAILED not in self._notes.failed:
-                with self._notes.guard(FAILED):
-                    action(*first, *args)
-
-        return Hook(guarded)
 
     def _enter(self, layer: int, block: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
         self._called.setdefault(layer)
@@ -227,6 +237,12 @@ class Activations:
             return
         if (given := first_stream(args)) is not None and given.shape == running.entering.shape:
             running.norm_inputs.append(given.detach().clone())
+
+    def _on_router(self, layer: int, router: nn.Module, args: Any, result: Any) -> None:
+        if running := self._running.get(layer):
+            running.call.routing = read_router(result, self._padding.real(layer))
+            if running.call.routing is None:
+                self._notes.add(_UNKNOWN_ROUTER)
 
     def _on_keys(self, layer: int, running: _Running, count: int) -> None:
         if running.entering is not None and not running.has_attended:

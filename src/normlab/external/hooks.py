@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from normlab.probe.notes import Notes
+
 
 class Hook:
     """Stays out of compiled graphs, and does nothing in a copy or a pickle of the model."""
@@ -20,6 +22,20 @@ class Hook:
 
     def __reduce__(self) -> tuple[type["Hook"], tuple[()]]:
         return Hook, ()
+
+
+def guarded_hooks(notes: Notes, consequence: str) -> Callable[..., Hook]:
+    """Makes hooks from an action and its first arguments. Once one of them has failed, all do nothing."""
+
+    def as_hook(action: Callable[..., None], *first: Any) -> Hook:
+        def guarded(*args: Any) -> None:
+            if consequence not in notes.failed:
+                with notes.guard(consequence):
+                    action(*first, *args)
+
+        return Hook(guarded)
+
+    return as_hook
 
 
 def streams(value: Any) -> Iterator[Tensor]:

@@ -35,6 +35,9 @@ class Optimizers:
     def scales_the_loss(self) -> bool:
         return self._scaler is not None and self._scaler.is_enabled()
 
+    def parameters(self) -> set[Tensor]:
+        return {p for one in self.all for group in one.param_groups for p in group["params"]}
+
     def peak_rate(self) -> float | None:
         """A scheduler has already lowered the rate to the first step of its warm-up."""
         group = self.all[0].param_groups[0] if self.all else {}

@@ -5,6 +5,7 @@ import sys
 import time
 import uuid
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from normlab.external.active_wandb import ActiveWandbRun
 from normlab.loggers import Mirrors
 from normlab.probe.sink import Sink
 from normlab.runs import Run, RunWriter
-from normlab.runs.summary import Status
+from normlab.runs.summary import Status, Summary
 
 _FLUSH_EVERY = 10
 _FLUSH_AFTER_S = 5.0
@@ -47,9 +48,17 @@ def warn(text: str) -> None:
 
 
 class Output:
-    """Gives `sink` its folder, and says when it is flushed."""
+    """Gives `sink` its folder, and says when it is flushed. `facts` then gives the summary's latest entries."""
 
-    def __init__(self, out: Path, config: dict[str, Any], sink: Sink, resume: Resume | None) -> None:
+    def __init__(
+        self,
+        out: Path,
+        config: dict[str, Any],
+        sink: Sink,
+        resume: Resume | None,
+        facts: Callable[[], Summary],
+    ) -> None:
+        self._facts = facts
         self._sink, self._notes, self._first = sink, sink.notes, resume.step if resume else 0
         earlier = _earlier_run(resume, config["depth"])
         slug = re.sub(r"[^\w.]+", "_", config["name"], flags=re.ASCII).strip("_.")[:40] or "probe"
@@ -83,6 +92,10 @@ class Output:
             self.flush()
 
     def flush(self) -> None:
+        with self._notes.guard("The summary may lack the floor and the names of modules"):
+            facts = self._facts()
+            if any(self.writer.summary.get(key) != value for key, value in facts.items()):
+                self.writer.update(**facts)
         self._sink.flush()
         if self._mirrors:
             self._mirrors.sync()

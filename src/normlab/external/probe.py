@@ -29,8 +29,9 @@ class Probe:
 
     `blocks` is a list of modules, its dotted name or their class, where the guess is wrong. `optimizer`, one
     or a list, adds the rate and the columns on Adam's eps. `scaler` takes a GradScaler's factor out of the
-    gradients. `floor_loss` is the loss to beat: without it a run can be judged diverged, but not learned or
-    stalled. `logger` is "tensorboard", "wandb" or "all". `statistics` adds columns of your own.
+    gradients. `floor_loss` is the loss to beat, by default the labels' entropy if the model returns its own
+    cross-entropy. `logger` is "tensorboard", "wandb" or "all". `statistics` adds columns of your own. With `stop`,
+    a ruinous step saves its batch and the weights, and raises a NormlabError before it is applied.
     """
 
     path: Path | None
@@ -48,6 +49,7 @@ class Probe:
         name: str | None = None,
         logger: str | None = None,
         statistics: Statistic | Sequence[Statistic] = (),
+        stop: bool = False,
     ) -> None:
         self._recording = ProbedLoop(
             model,
@@ -59,6 +61,7 @@ class Probe:
             name=name,
             logger=logger,
             statistics=statistics,
+            stop=stop,
         )
         self.path, self._closed = self._recording.path, False
         self._order = StepOrder(self._recording) if self._recording.is_active else None

@@ -19,19 +19,22 @@ from torch import Tensor, nn
 
 from normlab import __version__
 from normlab.config.probe import ProbeConfig
-from normlab.errors import ConfigError
+from normlab.errors import ConfigError, RunError
 from normlab.external import activations
+from normlab.external.facts import Facts, structure
 from normlab.external.optimizers import Optimizers
 from normlab.external.output import Output, Resume, checked_logger, warn
 from normlab.external.ranks import ProbedRanks, is_sharded, splits_only_batches
+from normlab.external.stop import Ruin
 from normlab.model.foreign.blocks import BlockChoice, find_blocks
 from normlab.model.foreign.discovery import discover_layout
 from normlab.probe.measuring import checked_statistics
 from normlab.probe.recorder import Measured, Recorder
+from normlab.probe.routers import Routing, routing_columns
 from normlab.probe.sink import Sink
 from normlab.probe.statistic import Statistic
 from normlab.probe.tensors import Columns
-from normlab.runs.summary import Environment, Status
+from normlab.runs.summary import Environment, Status, Summary
 
 _SCHEDULE = ProbeConfig(every=1)
 _STOPPED = "The record ends early"
@@ -56,6 +59,7 @@ class ProbedLoop:
         name: str | None = None,
         logger: str | None = None,
         statistics: Statistic | Sequence[Statistic] = (),
+        stop: bool = False,
         all_ranks: bool = False,
         resume: Resume | None = None,
         clip: float | None = None,
@@ -74,6 +78,8 @@ class ProbedLoop:
         self._awaiting: tuple[int, Measured] | None = None
         """A step whose details lack the update."""
         self._has_begun = False
+        self._ruin = Ruin(is_resumed=self.steps > 0) if stop else None
+        self._routings: dict[int, Routing] = {}
         self.on_close: list[Callable[[], object]] = []
         self._output: Output | None = None
         self._activations: activations.Activations | None = None
@@ -83,7 +89,7 @@ class ProbedLoop:
             config = {"name": str(name or kind), "model": kind, "depth": len(self._blocks)}
             config |= {"lr": self.optimizers.peak_rate(), "clip": clip or None, "logger": logger}
             config = {key: value for key, value in config.items() if value is not None}
-            self._output = Output(Path(out).expanduser(), config, self._sink, resume)
+            self._output = Output(Path(out).expanduser(), config, self._sink, resume, self._summary)
             self._output.writer.update(floor_loss=floor_loss, blocks=list(self._blocks))
         self.path = self._output.writer.path if self._output else None
         if not splits_only_batches(model):
@@ -93,6 +99,8 @@ class ProbedLoop:
         elif self.is_active:
             self._activations = activations.Activations(model, self._blocks, self.notes, self._own)
             self._activations.detailed = self._details_due()
+        hooked = self._activations is not None and self._output is not None
+        self.facts = Facts(model, self.notes, hooked, wants_floor=floor_loss is None, stop=stop)
 
     def has_unrecorded_backward(self) -> bool:
         return self._activations is not None and self._activations.has_gradients()
@@ -113,6 +121,7 @@ class ProbedLoop:
         """Count a step that gets no row."""
         self._captured = None
         self.steps += 1
+        self.facts.batches.calls = []
         if self._activations:
             self._activations.reset()
             self._activations.detailed = self._details_due()
@@ -135,6 +144,7 @@ class ProbedLoop:
         if not self.has_captured:
             self.capture()
         measured, mean, device = self._captured, None, self._ranks.device
+        calls = self.facts.batches.calls
         self.skip()
         if not self.is_active:
             return
@@ -143,6 +153,8 @@ class ProbedLoop:
             if measured:
                 own = _scalar(loss).to(device, torch.float32, non_blocking=device.type != "cpu")
                 mean = self._ranks.gather({"loss": own[None]})["loss"].mean()
+                if self._output:
+                    self.facts.end_step(self.steps, own.clone())
         if measured is None or mean is None:
             self.close("interrupted")
             return
@@ -156,6 +168,19 @@ class ProbedLoop:
                 metrics = {"loss": mean, **measured.metrics, "skipped": self.last_skipped.float()}
                 self._recorder.add(self.steps, Measured(metrics, measured.layers))
                 self._output.end_step(self.steps)
+        if self._ruin:
+            numbers = mean.item(), measured.metrics["grad_norm"].item()
+            if reason := self._ruin.reason(*numbers, self.optimizers.scales_the_loss):
+                self.facts.batches.calls = calls
+                self._stop(reason)
+            self._ruin.admit(*numbers)
+
+    def stop_if_ruinous(self, loss: Any) -> None:
+        """For a captured step whose update would come before its `commit`."""
+        if self._ruin and self._captured and _is_number(loss):
+            numbers = _scalar(loss).item(), self._captured.metrics["grad_norm"].item()
+            if self._ruin.reason(*numbers, self.optimizers.scales_the_loss):
+                self.commit(loss)
 
     def updated(self, completed: bool = True) -> None:
         """A step's change to the weights is known only after the optimiser has made it."""
@@ -188,8 +213,9 @@ class ProbedLoop:
                 self._output.flush()
 
     def withdraw_floor(self) -> None:
+        self.facts.withdraw_floor()
         if self._output:
-            self._output.writer.summary["floor_loss"] = None
+            self._output.writer.summary |= {"floor_loss": None, "floor_from_labels": False}
 
     def end(self, error: BaseException | None = None) -> None:
         """Close, as the exception that ended the loop calls for."""
@@ -204,6 +230,7 @@ class ProbedLoop:
         if not self.is_active:
             return
         self.is_active = False
+        self.facts.detach()
         if self._activations:
             self._activations.detach()
         self.updated(completed=status == "finished")
@@ -211,6 +238,29 @@ class ProbedLoop:
         if output:
             with self.notes.guard("The run has no verdict"):
                 output.close("interrupted" if _STOPPED in self.notes.failed else status, trace)
+
+    def _stop(self, reason: str) -> None:
+        message = f"Stopped before the update of step {self.steps}: {reason}."
+        if self._output:
+            self.flush()
+            writer = self._output.writer
+            if (broken := writer.summary.get("non_finite_module")) and broken["step"] == self.steps:
+                message += f" The first output that is not finite is that of {broken['module']}."
+            with self.notes.guard("The evidence was not saved"):
+                writer.update(stop={"step": self.steps, "reason": reason})
+                path = self.facts.batches.save(writer.path, self.steps, reason)
+                message += f" The batch and the weights are in {path}."
+        self.close("stopped")
+        raise RunError(message)
+
+    def _summary(self) -> Summary:
+        # A loop may add groups to its optimiser as it goes.
+        self.facts.left_out.held |= self.optimizers.parameters()
+        found = self.facts.summary(self.steps)
+        if routings := self._routings:
+            found["top_k"] = next(iter(routings.values())).top_k
+            found["expert_loads"] = {str(layer): one.loads.long().tolist() for layer, one in routings.items()}
+        return found
 
     def _details_due(self) -> bool:
         return _SCHEDULE.details_due(self.steps + 1)
@@ -247,8 +297,8 @@ class ProbedLoop:
                 "threads": torch.get_num_threads(),
             }
             if self._output:
-                size = sum(p.numel() for p in parameters)
-                self._output.writer.update(blocks=names, parameters=size, environment=environment)
+                self.facts.left_out.held |= self.optimizers.parameters()
+                self._output.writer.update(**structure(self.model, names) | {"environment": environment})
 
     def _measure(self, recorder: Recorder) -> Measured:
         device, detailed = self._ranks.device, self._details_due()
@@ -259,10 +309,14 @@ class ProbedLoop:
                 # The recorded loss is the mean of the ranks' losses.
                 scale = self.optimizers.loss_scale(device) * self._ranks.size
                 streams, details = self._activations.measure(device, scale)
+                self._routings = self._activations.routings()
+        if detailed and self._output:
+            self.facts.left_out.see(self.steps + 1)
         scales = self.optimizers.gradient_scales(recorder.weights.parameters, device)
         rates, eps = self.optimizers.rates(device), self.optimizers.eps() if detailed else None
         measured = recorder.after_backward(streams, detailed, scales, eps)
         measured.metrics |= rates
+        measured.layers |= routing_columns(self._routings, len(self._blocks), device)
         if recorder.layout.blocks[0].branches[0].name != "attn":
             details = {
                 name: values for name, values in details.items() if name not in activations.NORM_INPUTS

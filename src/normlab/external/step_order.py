@@ -60,6 +60,8 @@ class StepOrder:
         if not self._is_ours.get(optimizer):
             stepped = {p for group in optimizer.param_groups for p in group["params"]}
             self._is_ours[optimizer] = not stepped.isdisjoint(self._recording.model.parameters())
+            if self._is_ours[optimizer]:
+                self._recording.facts.left_out.held |= stepped
         if not self._is_ours[optimizer] or self._in_closure:
             return None
         has_row, self._has_row = self._has_row, False
@@ -91,6 +93,7 @@ class StepOrder:
                 self._recording.forget_backward()
             else:
                 self._recording.capture()
+                self._recording.stop_if_ruinous(loss)
             self._is_repeat = True
             return loss
 

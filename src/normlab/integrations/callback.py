@@ -33,6 +33,7 @@ class RecordingCallback:
         name: str | None = None,
         logger: str | None = None,
         statistics: Statistic | Sequence[Statistic] = (),
+        stop: bool = False,
     ) -> None:
         if isinstance(blocks, Iterable) and not isinstance(blocks, str | nn.Module):
             blocks = list(blocks)
@@ -45,6 +46,7 @@ class RecordingCallback:
             "name": name,
             "logger": checked_logger(logger),
             "statistics": checked_statistics(statistics),
+            "stop": stop,
         }
         self._recording: ProbedLoop | None = None
 

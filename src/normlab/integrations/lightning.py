@@ -62,11 +62,17 @@ class ProbeCallback(RecordingCallback, Callback):
         self._losses: list[Tensor] = []
         self._has_stepped, self._recorded_at = False, None
 
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        # A training_step need not call the module's forward.
+        if self._recording and self._options["stop"]:
+            self._recording.facts.see_batch(pl_module, (batch, batch_idx), {}, "training_step")
+
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Tensor) -> None:
         if self._recording:
             if self._has_stepped:
                 self._losses, self._has_stepped = [], False
                 self._recording.forget_backward()
+            self._recording.facts.see_loss(loss)
             self._losses.append(loss.detach().float() / self._recording.optimizers.loss_scale(loss.device))
 
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:

@@ -16,6 +16,7 @@ from normlab.judge.symptoms import Symptom, onset
 
 _BLOWN = ("exploding", "blow_up", "logit_growth", "non_finite")
 _SHARP = ("attention_collapse", "logit_growth")
+_DESPITE_LEARNING = ("router_collapse", "overfitting")
 _LOST = ("vanishing", "token_collapse")
 # Factors on the usual movement and the usual rate.
 _TOO_LITTLE, _TOO_MUCH, _FAR_TOO_MUCH, _HIGH_RATE = 0.25, 2.5, 20.0, 1.5
@@ -53,11 +54,20 @@ class Evidence:
     def __init__(self, record: Record, found: list[Symptom]) -> None:
         self.record, self.found, self.settings = record, found, SettingsReview(record)
         broke = self.first(*_BLOWN, *_LOST, after=1)
-        self.movement = movement(record, broke.step if broke else math.inf)
+        # The usual movement is that of normlab's own small models, trained from scratch.
+        self.movement = None if record.is_foreign else movement(record, broke.step if broke else math.inf)
         self.times_usual = self.movement.times_usual if self.movement else None
 
     def first(self, *kinds: str, after: int = 0) -> Symptom | None:
         return next((one for one in self.found if one.kind in kinds and one.step > after), None)
+
+    def abrupt(self) -> Symptom | None:
+        """The layers of a pretrained model may differ in size from the start."""
+        may_differ = self.record.is_foreign and not starts_far_off(self.record)
+        found = (
+            one for one in self.found if not (may_differ and one.kind == "weight_jump" and one.step == 1)
+        )
+        return next((one for one in found if one.is_abrupt), None)
 
     def where(self, symptom: Symptom) -> str:
         return symptom.place(int(self.settings.depth))
@@ -95,7 +105,7 @@ def find_cause(seen: Evidence, is_doing_well: bool) -> Cause | None:
         found = [cause for reading in _READINGS if (cause := reading(seen))]
     certain = [one for one in found if one.kind == "layer_fault" or one.setting in seen.settings.extreme]
     if is_doing_well:
-        return next(iter([*certain, *(one for one in found if one.kind == "overfitting")]), None)
+        return next(iter([*certain, *(one for one in found if one.kind in _DESPITE_LEARNING)]), None)
     if found and (found[0].setting == "lr" and (seen.settings.times_usual_rate or 0) > _FAR_TOO_MUCH / 2):
         return found[0]
     return next(iter([*certain, *found]), None) or _extreme_setting(seen)
@@ -103,8 +113,7 @@ def find_cause(seen: Evidence, is_doing_well: bool) -> Cause | None:
 
 def _layer_fault(seen: Evidence) -> Cause | None:
     """Training does not break one layer from one step to the next, so the code or the hardware did."""
-    fault = next((one for one in seen.found if one.is_abrupt), None)
-    if fault is None or _is_led_up_to(seen, fault):
+    if (fault := seen.abrupt()) is None or _is_led_up_to(seen, fault):
         return None
     what = {
         "non_finite": "a NaN or an infinity arises",
@@ -133,9 +142,18 @@ def _is_led_up_to(seen: Evidence, fault: Symptom) -> bool:
     return bool(is_blown or earlier & {"exploding", "logit_growth"} or _overflow(seen))
 
 
+def starts_far_off(record: Record) -> bool:
+    """Pretrained models have huge activations and sharp attention too, but not such a first loss."""
+    return (
+        record.floor is not None and record.limits.blow_up * max(record.floor, 1) < record.loss[0] < math.inf
+    )
+
+
 def _large_init(seen: Evidence) -> Cause | None:
     symptom = seen.first(*_BLOWN, *_SHARP)
     setting = _first(seen.settings.is_above, ["init_std", "embedding_std"])
+    if seen.record.is_foreign and not starts_far_off(seen.record):
+        return None
     if symptom and symptom.step == 1 and (setting or not _overflow(seen)):
         return seen.cause("large_init", "its activations are too large before any update", symptom, setting)
     return None
@@ -149,7 +167,9 @@ def _large_updates(seen: Evidence) -> Cause | None:
     damage, large = seen.first(*_BLOWN, after=1), seen.first("large_update")
     # SGD's first step can be small, and its next ones huge.
     is_large = times > _TOO_MUCH or bool(large and damage and large.earliest <= damage.step)
-    if not setting and ((settings.times_usual_rate or 0) > _HIGH_RATE if settings.are_known else is_large):
+    if not setting and (
+        (settings.times_usual_rate or 0) > _HIGH_RATE if not seen.record.is_foreign else is_large
+    ):
         setting = "lr"
     if damage and damage.kind == "non_finite" and not setting and _overflow(seen):
         return None
@@ -168,6 +188,10 @@ def _large_updates(seen: Evidence) -> Cause | None:
 
 
 def _overflow(seen: Evidence) -> Cause | None:
+    if (symptom := seen.first("fp16_overflow")) and (
+        broken := seen.record.run.summary.get("non_finite_module")
+    ):
+        return seen.cause("overflow", f"{broken['module']} overflows fp16", symptom, None)
     if (symptom := seen.first("non_finite")) and seen.settings.config.get("precision") == "fp16":
         return seen.cause("overflow", "its numbers overflow", symptom, "precision")
     return None
@@ -286,6 +310,13 @@ def _diluted_input(seen: Evidence) -> Cause | None:
     return Cause("diluted_input", "its branches start large and dilute the input at every layer", evidence)
 
 
+def _collapsed_router(seen: Evidence) -> Cause | None:
+    symptom = seen.first("router_collapse")
+    return symptom and seen.cause(
+        "router_collapse", "its router sends the tokens to few experts", symptom, None
+    )
+
+
 def _overfitting(seen: Evidence) -> Cause | None:
     record, what = seen.record, "it memorises its training text"
     if symptom := seen.first("overfitting"):
@@ -330,6 +361,7 @@ _READINGS = (
     _saturated_attention,
     _diluted_input,
     _small_updates,
+    _collapsed_router,
     _overfitting,
     _lasting_spike,
 )

@@ -11,6 +11,8 @@ import numpy as np
 from normlab.config import search_path
 from normlab.config.judge import Thresholds
 from normlab.judge.causes import Cause, Evidence, find_cause
+from normlab.judge.causes_foreign import find_foreign_cause
+from normlab.judge.checked import checked_notes
 from normlab.judge.course import course
 from normlab.judge.early_call import EarlyCall, early_call
 from normlab.judge.findings import symptoms
@@ -23,8 +25,10 @@ from normlab.judge.suggestions import Suggestion, suggest
 from normlab.judge.symptoms import Symptom
 from normlab.runs import Run
 from normlab.runs.columns import LARGEST_FUSED_LOGIT
+from normlab.runs.folder import EVIDENCE
 
 _TOO_SLOW = "the run is too slow for its budget"
+_NO_CHECK = "none of the checks below found a fault"
 _IN_WORDS = {
     "vanishing": "vanishing gradients",
     "exploding": "exploding values",
@@ -35,6 +39,12 @@ _IN_WORDS = {
     "logit_growth": "growing logits",
     "idle_layers": "idle layers",
     "overfitting": "a rising validation loss",
+    "router_collapse": "experts that get no tokens",
+    "no_targets": "a batch without targets",
+    "not_updated": "parameters that are never updated",
+    "rounded_updates": "updates that are rounded away",
+    "massive_activation": "activations too large for fp16",
+    "fp16_overflow": "an overflow of fp16",
     "weight_jump": "a jump in the weights",
     "blow_up": "a loss that blows up",
     "rise": "a rising loss",
@@ -140,8 +150,11 @@ def explain(run: Run, thresholds: Thresholds | None = None) -> Explanation:
     if call and not call.is_tentative:
         looks_well = call.outcome == "learned"
     seen = Evidence(record, found)
-    cause = find_cause(seen, outcome == "learned" or (outcome == "undecided" and looks_well))
-    if cause is None or cause.kind in ("layer_fault", "extreme_setting", "overfitting"):
+    if record.is_foreign:
+        cause = find_foreign_cause(seen, outcome)
+    else:
+        cause = find_cause(seen, outcome == "learned" or (outcome == "undecided" and looks_well))
+    if cause is None or cause.kind in ("layer_fault", "extreme_setting", "overfitting", "router_collapse"):
         # Healthy runs have jumps and large updates too, so those are shown only where they lead to a cause.
         found = [one for one in found if one in findings or one.is_abrupt or one.kind == "blow_up"]
     needs_advice = cause or not (outcome == "learned" or is_early)
@@ -183,10 +196,13 @@ def _without_cause(record: Record, outcome: Outcome, found: list[Symptom]) -> st
     if outcome == "learned":
         if record.blown().any():
             return f"{_learned(record)}{sign}."
-        return f"Learned, despite {first}." if first else "Learned, with no sign of trouble."
+        clear = f"and {_NO_CHECK}" if record.is_foreign else "with no sign of trouble"
+        return f"Learned, despite {first}." if first else f"Learned, {clear}."
     if outcome == "undecided":
         if is_log and not first and (ends_on_an_overflow(record) or not course(record).would_show_trouble):
             return "Undecided: this log does not show whether the run is healthy."
+        if record.is_foreign and not first:
+            return f"Undecided, and {_NO_CHECK}."
         where = "in the curves looks wrong" if is_log else "on record looks wrong"
         return f"Undecided{sign or f', and nothing {where}'}."
     if not is_log and outcome == "stalled" and is_only_slow(record):
@@ -222,6 +238,10 @@ def _notes(record: Record) -> list[str]:
         notes.append(f"The run is {summary['status']} at step {record.last}, so this verdict may change.")
     if record.last and not record.run.layer_columns:
         notes.append("Nothing was recorded per layer (probe.every=0), so no layer can be named.")
+    if "stop" in summary and (path := record.run.path / EVIDENCE).exists():
+        notes.append(f"The batch and the weights of the stopped step are in {path}, for normlab.inspect.")
+    if record.last and record.is_foreign:
+        notes += checked_notes(record)
     return [*notes, *_kernel_notes(record)]
 
 

@@ -5,13 +5,14 @@ The same rules judge a run and another tool's log: one on layers finds nothing w
 
 import numpy as np
 
-from normlab.judge import rules_flow, rules_state
+from normlab.judge import rules_flow, rules_foreign, rules_state
 from normlab.judge.overfitting import overfitting
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Finding, Symptom
 
 # In the order of cause and effect within one step: the forward pass, the backward pass, the whole run.
 _RULES = (
+    rules_foreign.faults,
     rules_flow.exploding,
     rules_state.logit_growth,
     rules_state.attention_collapse,
@@ -20,6 +21,7 @@ _RULES = (
     rules_flow.non_finite,
     rules_flow.vanishing,
     rules_state.idle_layers,
+    rules_state.router_collapse,
     overfitting,
 )
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from normlab.config.judge import Thresholds
 from normlab.judge.course import course
-from normlab.judge.curves import final_stretch
+from normlab.judge.curves import LASTING, PROGRESS, final_stretch
 from normlab.judge.findings import find_all
 from normlab.judge.formatting import count, figure
 from normlab.judge.record import Record
+from normlab.judge.rules_foreign import collapse
 from normlab.judge.rules_state import STARVED
 from normlab.judge.symptoms import Finding
 from normlab.runs import Run
@@ -83,9 +84,21 @@ def _against_the_floor(record: Record) -> tuple[Outcome, str]:
     if status == "stopped":
         outcome, reason = _death(record) or ("stalled", f"{standing}.")
         return outcome, f"Stopped as dead at step {record.last}. {reason}"
+    if lacks_targets(record):
+        return (
+            "stalled",
+            f"{record.empty.sum()} of {count(len(record.steps), 'step')} had no loss to learn from.",
+        )
+    if status == "finished" and any(collapse(record)):
+        return "stalled", f"{standing}."
     if gap is None:
         return "undecided", f"{standing}."
     margin = record.limits.margin
+    if gap <= -margin and _owes_it_to_pretraining(record):
+        return (
+            "undecided",
+            f"{standing}, but it was under it before any update, and has not clearly fallen since.",
+        )
     if gap <= -margin:
         return "learned", f"{standing}."
     short = f"{standing}, and a run must be {margin:g} under it to count as learned"
@@ -96,6 +109,22 @@ def _against_the_floor(record: Record) -> tuple[Outcome, str]:
     if record.last < record.limits.min_steps:
         return "undecided", f"{short}. With {count(record.last, 'step')}, this run is too short to tell."
     return "stalled", f"{short}."
+
+
+def lacks_targets(record: Record) -> bool:
+    return bool(record.empty.mean() > 0.5 or record.empty[-max(record.window, LASTING) :].all())
+
+
+def _owes_it_to_pretraining(record: Record) -> bool:
+    """A pretrained model beats the labels' floor whatever training does to it. A user's own floor is a goal."""
+    curve, floor = record.curve, record.floor
+    if not (curve and floor and record.run.summary.get("floor_from_labels")):
+        return False
+    validation = record.series("val_loss")[1]
+    has_fallen = curve.progresses() or (
+        len(validation) > 1 and validation[-1] < (1 - PROGRESS) * validation[0]
+    )
+    return curve.first < floor - record.limits.margin and (not has_fallen or record.rise > 0)
 
 
 def is_only_slow(record: Record) -> bool:
@@ -133,6 +162,8 @@ def _under(gap: float) -> str:
 
 
 def divergence(record: Record) -> str | None:
+    if (stop := record.run.summary.get("stop")) and stop["step"] == record.last:
+        return f"It was stopped before the update of step {stop['step']}: {stop['reason']}."
     broken = record.broken()
     if broken[-1]:
         start = len(broken) - final_stretch(broken)
@@ -165,7 +196,8 @@ def starvation(record: Record) -> float:
     if not len(norms):
         return 1.0
     with np.errstate(all="ignore"):
-        return float(np.median(np.nan_to_num(norms[:, -1] / norms[:, 0], nan=1.0, posinf=_ENDLESS)))
+        ratios = (norms[:, stack][:, -1] / norms[:, stack.start] for stack in record.stacks)
+        return max(float(np.median(np.nan_to_num(one, nan=1.0, posinf=_ENDLESS))) for one in ratios)
 
 
 def _death(record: Record) -> tuple[Outcome, str] | None:

@@ -18,7 +18,7 @@ Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
 # PyTorch's loss scale starts at 2^16, and each skipped step halves it.
 _HALVINGS = 16
-_NEAR_ZERO = 0.1
+_NEAR_ZERO, _BY_HEART = 0.1, 0.01
 
 
 def number(value: Any) -> float | None:
@@ -63,6 +63,23 @@ class Record:
         self.last = int(self.steps[-1]) if len(self.steps) else 0
         self.floor = number(run.summary.get("floor_loss"))
         self.skipped = self._skips()
+        is_probed = run.summary.get("source") == "probe"
+        self.is_foreign = is_probed or (
+            not self.is_sampled and run.config.get("model", "normlab") != "normlab"
+        )
+        """The model is not normlab's own, so nothing is known of its usual rate, and it may be pretrained."""
+        self.empty = self._without_targets() if is_probed else np.zeros_like(self.skipped)
+        """The steps with a batch that has no targets."""
+        if self.empty.any():
+            self.loss = np.where(self.empty, np.nan, self.loss)
+        if (
+            self.floor
+            and run.summary.get("floor_from_labels")
+            and "margin" not in self.limits.model_fields_set
+        ):
+            # Labels of few or uneven classes may have less entropy than the usual margin.
+            margin = min(self.limits.margin, float(f"{self.floor / 4:.2g}"))
+            self.limits = self.limits.model_copy(update={"margin": margin})
 
     def setting(self, key: str) -> float | None:
         return number(self.run.config.get(key))
@@ -82,6 +99,12 @@ class Record:
         """How many of the last steps stand for the present."""
         return max(1, min(max(20, self.planned // 15), self.last // 2))
 
+    @property
+    def stacks(self) -> list[slice]:
+        """The layers of an encoder and of a decoder are no yardstick for each other."""
+        stacks = self.run.summary.get("stacks") or {}
+        return [slice(layers[0], layers[-1] + 1) for layers in stacks.values()] or [slice(0, None)]
+
     def series(self, column: str, after: int = 0) -> tuple[Steps, Floats]:
         steps, values = self.run.series(column, max(after, self._after))
         end = np.searchsorted(steps, self.last, "right")
@@ -92,7 +115,7 @@ class Record:
         steps, values = self.run.grid(column, after)
         kept = steps <= self.last
         if "grad" in column or "update" in column:
-            kept &= ~np.isin(steps, self.steps[self.skipped])
+            kept &= ~np.isin(steps, self.steps[self.skipped | self.empty])
         return (steps, values) if kept.all() else (steps[kept], values[kept])
 
     def curve_of(self, column: str) -> Curve | None:
@@ -101,7 +124,7 @@ class Record:
 
     @cached_property
     def curve(self) -> Curve | None:
-        return self.curve_of("loss")
+        return Curve(self.steps, self.loss) if np.isfinite(self.loss).any() else None
 
     @cached_property
     def loss_should_fall(self) -> bool:
@@ -139,7 +162,7 @@ class Record:
         # No loss scale mends a forward pass that overflows at every step.
         lasting = np.logical_and.accumulate(~np.isfinite(self.loss[::-1]))[::-1]
         lasting &= lasting.sum() >= min(self.limits.patience, self.last)
-        return np.logical_or(broken & ~self.skipped, lasting)
+        return np.logical_and((broken & ~self.skipped) | lasting, ~self.empty)
 
     def stuck(self) -> NDArray[np.bool_]:
         """The skipped steps in each stretch that has more of them than a loss scaler needs to find its scale."""
@@ -171,6 +194,14 @@ class Record:
 
     def _skips(self) -> NDArray[np.bool_]:
         return self._along_loss("skipped", 0.0) > 0
+
+    def _without_targets(self) -> NDArray[np.bool_]:
+        """A mean over no targets is 0/0. Any other NaN in the loss would reach the gradient."""
+        norms = self._along_loss("grad_norm", math.nan)
+        # A model that has learned its data by heart comes to 0 from nearby.
+        is_sudden = not ((self.loss > 0) & (self.loss < _BY_HEART)).any()
+        zero = (self.loss == 0) & (norms == 0) & is_sudden
+        return np.logical_or(np.isnan(self.loss) & np.isfinite(norms), zero)
 
     def _along_loss(self, column: str, absent: float) -> Floats:
         steps, values = self.series(column)

@@ -38,9 +38,15 @@ def remedies(seen: Evidence, cause: Cause) -> Iterator[Fix]:
     settings = seen.settings
     if cause.kind == "layer_fault":
         return
+    if fix := _PLAIN_FIXES.get(cause.kind):
+        yield fix
     yield from _REMEDIES.get(cause.kind, lambda seen, cause: ())(seen, cause)
-    if seen.first("non_finite") and settings.config.get("precision") == "fp16":
-        yield Fix("", "fp16 overflows at 65504, and bf16 does not.", {"precision": "bf16"})
+    broken = seen.record.run.summary.get("non_finite_module")
+    in_fp16 = broken["dtype"] == "float16" if broken else settings.config.get("precision") == "fp16"
+    if seen.first("non_finite") and in_fp16:
+        yield Fix(
+            "Use bf16 instead of fp16", "fp16 overflows at 65504, and bf16 does not.", {"precision": "bf16"}
+        )
     if suspects := settings.extreme or (settings.odd_parameters if cause.kind == "extreme_setting" else {}):
         yield _back_to_defaults(seen, suspects)
 
@@ -48,8 +54,10 @@ def remedies(seen: Evidence, cause: Cause) -> Iterator[Fix]:
 def alternatives(seen: Evidence, cause: Cause | None) -> Iterator[Fix]:
     """Each to be tried alone. Those that change the method come last."""
     config, kind = seen.settings.config, cause.kind if cause else None
-    if kind == "layer_fault":
-        fault = next(one for one in seen.found if one.is_abrupt)
+    if kind == "broken_start":
+        reason = "No update had been made, so neither the rate nor the optimiser is at fault."
+        yield Fix("Check the first batch, its masks and the loaded weights", reason)
+    if kind == "layer_fault" and (fault := seen.abrupt()):
         place = f"layer {fault.first[-1]}" if fault.layers else "the head and the loss"
         reason = (
             f"Look at the code that runs there, and at what was special {fault.when}. No setting mends this."
@@ -69,7 +77,8 @@ def alternatives(seen: Evidence, cause: Cause | None) -> Iterator[Fix]:
         yield Fix("", "A z-loss holds the output logits in place.", {"z_loss": 1e-4})
     if kind in ("lost_signal", "saturated_attention", "lasting_spike"):
         yield _change_rate(seen, 1 / 3, "Smaller updates may get the run past the step at which it broke.")
-    yield from _skip_the_spike(seen)
+    if not (seen.record.is_foreign and kind in (None, "collapse", *_PLAIN_FIXES)):
+        yield from _skip_the_spike(seen)
     if blown and not seen.settings.defaults.norm.about.normalises:
         yield Fix(
             "", "This is another method: without a norm nothing bounds the stream.", {"norm": "layernorm"}
@@ -90,6 +99,26 @@ _QK_NORM = Fix(
 )
 
 
+_PLAIN_FIXES = {
+    "no_targets": Fix(
+        "Check the labels",
+        "Truncation, or a mask on the prompt, can leave every label of a batch at the ignored value, such as -100.",
+    ),
+    "not_updated": Fix(
+        "Give those parameters to the optimiser",
+        "If they are meant to stay as they are, set requires_grad=False, which also saves their gradients.",
+    ),
+    "stopped_spike": Fix(
+        "Look at the saved batch", "If it is an ordinary one, the weights may be near an instability."
+    ),
+    "rounded_updates": Fix(
+        "Keep the weights in fp32",
+        "Autocast computes in half precision all the same. An optimiser with Kahan summation or stochastic "
+        "rounding would do too, and if yours has either, nothing is lost.",
+    ),
+}
+
+
 def _default_recipe(seen: Evidence) -> Iterator[Fix]:
     if recipe := seen.settings.default_recipe:
         reason = "This keeps the method, and takes the default recipe's optimiser, init and rates, which learn faster."
@@ -106,12 +135,35 @@ def _back_to_defaults(seen: Evidence, defaults: dict[str, Any]) -> Fix:
 
 
 def _change_rate(seen: Evidence, factor: float, reason: str) -> Fix:
+    if seen.record.is_foreign:
+        return _search_rate(seen, upwards=factor > 1)
     factor = min(max(factor, 1 / _LARGEST_FACTOR), _LARGEST_FACTOR)
     verb = "Raise" if factor > 1 else "Lower"
     if not seen.settings.rate:
         return Fix(f"{verb} the rate about {rounded(max(factor, 1 / factor)):g} times", reason)
     rate = rounded(seen.settings.rate * factor)
     return Fix(f"{verb} the rate to about {rate:g}", reason, {"lr": rate})
+
+
+def _search_rate(seen: Evidence, upwards: bool) -> Fix:
+    """No usual rate is known for someone else's model, so the advice has a number only if its warm-up shows one."""
+    steps, rates = seen.record.series("lr")
+    harm = seen.first("token_collapse", "vanishing", "blow_up", "exploding", "spike", "non_finite", after=1)
+    borne = rates[steps < harm.earliest] if harm and not upwards else rates[:0]
+    if (
+        len(borne) >= seen.record.limits.patience
+        and 2 * borne[0] < borne[-1]
+        and (rate := rounded(borne[-1] / 3))
+    ):
+        reason = f"The run showed no harm until its rate had risen to {figure(borne[-1])}. This is a third of that."
+        return Fix(f"Lower the rate to about {rate:g}", reason, {"lr": rate})
+    now = f"A rate of {seen.settings.rate:g}" if seen.settings.rate else "This rate"
+    reason = (
+        f"{now} looks too {'low' if upwards else 'high'}, but one run does not show the right one. Search "
+        f"{'upwards' if upwards else 'downwards'}, by a factor of ten at first."
+    )
+    changes = {"lr": rounded(seen.settings.rate * (10 if upwards else 0.1))} if seen.settings.rate else {}
+    return Fix(f"{'Raise' if upwards else 'Lower'} the rate", reason, changes)
 
 
 def _warm_up(seen: Evidence) -> Iterator[Fix]:
@@ -126,7 +178,7 @@ def _warm_up(seen: Evidence) -> Iterator[Fix]:
 
 def _calm_down(seen: Evidence, cause: Cause) -> Iterator[Fix]:
     settings, is_fragile = seen.settings, seen.dilutes_its_input()
-    if is_fragile and settings.depth > _SHALLOW and settings.are_known:
+    if is_fragile and settings.depth > _SHALLOW and not seen.record.is_foreign:
         yield from _protect_the_stream(seen, cause)
         return
     if cause.setting in (None, "lr"):
@@ -173,7 +225,9 @@ def _move_more(seen: Evidence, cause: Cause) -> Iterator[Fix]:
             # Such a stack breaks at a lower rate than others.
             share /= 2
             yield from _quieten_the_branches(seen, _smaller_init(seen))
-        if factors:
+        if seen.record.is_foreign:
+            yield _search_rate(seen, upwards=True)
+        elif factors:
             yield _change_rate(
                 seen, share * min(factors), "That brings the updates to about their usual size."
             )
@@ -276,6 +330,21 @@ def _regularise(seen: Evidence, cause: Cause) -> Iterator[Fix]:
     yield Fix("Regularise, or add data", reason, {"dropout": round(dropout, 2)})
 
 
+def _balance_the_router(seen: Evidence, cause: Cause) -> Iterator[Fix]:
+    balance = seen.settings.config.get("ffn.balance")
+    key = {"loss": "ffn.balance_weight", "bias": "ffn.bias_rate"}.get(str(balance))
+    if key and (strength := seen.record.setting(key)):
+        yield Fix("", "The balancing is too weak to spread the tokens.", {key: rounded(10 * strength)})
+    elif seen.record.is_foreign:
+        reason = (
+            "Add a load-balancing loss, or raise its weight. Most models of transformers add theirs only with "
+            "output_router_logits=True. A pretrained router may also need few experts for a narrow kind of text."
+        )
+        yield Fix("Balance the experts' loads", reason)
+    elif balance == "none":
+        yield Fix("", "A balance loss spreads the tokens over the experts.", {"ffn.balance": "loss"})
+
+
 def _skip_the_spike(seen: Evidence) -> Iterator[Fix]:
     spike, blown = seen.first("spike"), seen.first("exploding", "blow_up", "non_finite")
     if spike and spike.step > _BATCHES_BEFORE_A_SPIKE and not (blown and blown.step < spike.step):
@@ -321,4 +390,7 @@ _REMEDIES = {
     "saturated_attention": _bound_attention,
     "small_updates": _move_more,
     "overfitting": _regularise,
+    "collapse": _calm_down,
+    "rise": _calm_down,
+    "router_collapse": _balance_the_router,
 }

@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from normlab.judge.curves import LASTING, SPIKE_RISE, running_median
 from normlab.judge.formatting import count, figure, name_layers
-from normlab.judge.record import Floats, Record
+from normlab.judge.record import Floats, Record, Steps
+from normlab.judge.rules_foreign import layers_of
 from normlab.judge.symptoms import Flags, Symptom, earliest, onset
 
 # With fewer steps before it, a point has no mean to stand out from.
@@ -20,13 +21,13 @@ _MOST_SPIKES, _LONGEST_START = 5, 20
 
 def vanishing(record: Record) -> Iterator[Symptom]:
     """A layer far under a later one. Gradients that are small by design are small in all layers alike."""
-    steps, norms = record.grid("grad_norm")
+    steps, norms = _gradients(record)
     factor = record.limits.vanishing
-    later = np.fmax.accumulate(norms[:, ::-1], axis=1)[:, ::-1]
+    later = np.hstack([np.fmax.accumulate(norms[:, one][:, ::-1], axis=1)[:, ::-1] for one in record.stacks])
     state = norms * factor < later
     # The top layers have no later one: they are held against the parameters outside the blocks.
     outer_steps, outer = record.series("outer_grad_norm")
-    if len(outer) and len(steps):
+    if len(outer) and len(steps) and not record.run.summary.get("not_updated"):
         state |= norms * factor**2 < np.interp(steps, outer_steps, outer)[:, None]
     state |= (norms == 0) & (norms > 0).any(1, keepdims=True)
     # A gradient that keeps coming back from exactly 0 to a usual size is not cut: its layer is dropped at random.
@@ -43,7 +44,7 @@ def vanishing(record: Record) -> Iterator[Symptom]:
         evidence += _cut_place(record, step, cut[-1])
     elif row[layer] * factor < (largest := later[found.row, layer]):
         evidence += (
-            f" and that of layer {layer + int(np.nanargmax(row[layer:]))} is {figure(largest)}, "
+            f" and that of layer {layer + int((row[layer:] == largest).argmax())} is {figure(largest)}, "
             f"{figure(largest / row[layer])} times as large (the threshold is {factor:g})"
         )
     else:
@@ -53,6 +54,15 @@ def vanishing(record: Record) -> Iterator[Symptom]:
             f"(the threshold is {factor**2:g})"
         )
     yield found.symptom("vanishing", f"{evidence}. {found.course()}", abrupt=bool(len(cut)))
+
+
+def _gradients(record: Record) -> tuple[Steps, Floats]:
+    """Without the layers that no optimiser holds, whose gradients pile up."""
+    steps, norms = record.grid("grad_norm")
+    if len(steps) and (layers := layers_of(record, list(record.run.summary.get("not_updated", {})))):
+        norms = norms.copy()
+        norms[:, layers] = np.nan
+    return steps, norms
 
 
 def _cut_place(record: Record, step: int, layer: int) -> str:
@@ -68,15 +78,19 @@ def exploding(record: Record) -> Iterator[Symptom]:
     """Growth far past the start, over time or over depth."""
     factor = record.limits.exploding
     steps, sizes = record.grid("stream_rms")
-    if len(steps) and sizes[0, 0] > 0 and (found := onset(steps, _finite_above(sizes, factor * sizes[0, 0]))):
+    for stack in record.stacks if len(steps) else ():
+        state, base = np.zeros(sizes.shape, bool), sizes[0, stack.start]
+        state[:, stack] = _finite_above(sizes[:, stack], factor * base)
+        if not (base > 0 and (found := onset(steps, state))):
+            continue
         origin = found.first_layers[0]
         evidence = (
             f"The stream's RMS is {figure(sizes[found.row, origin])} after layer {origin}, against "
-            f"{figure(sizes[0, 0])} after layer 0 at step {steps[0]} (the threshold is {factor:g} times that). "
+            f"{figure(base)} after layer {stack.start} at step {steps[0]} (the threshold is {factor:g} times that). "
             f"It peaks at {figure(_peak(sizes))}."
         )
         yield found.symptom("exploding", evidence)
-    steps, norms = record.grid("grad_norm")
+    steps, norms = _gradients(record)
     start = _peak(norms[:1])
     if start > 0 and (found := onset(steps, _finite_above(norms, factor * start))):
         worst = int(np.nanargmax(np.where(found.state[found.row], norms[found.row], np.nan)))
@@ -132,6 +146,10 @@ def non_finite(record: Record) -> Iterator[Symptom]:
         place = f"{'at the output of' if origin[0] in streams else 'in'} layer {origin[0]}" if origin else ""
         evidence = f"The loss is finite, and the first NaN or infinity arose in the backward pass {place}"
         evidence = evidence.rstrip() + "."
+    if (module := record.run.summary.get("non_finite_module")) and module["step"] == step:
+        evidence += (
+            f" The first module whose output is not finite is {module['module']}, in {module['dtype']}."
+        )
     if record.is_sampled and not record.broken()[-1]:
         evidence += (
             f" That happens at {count(len(broken), 'logged step')}, and the log ends on finite values."
@@ -157,7 +175,7 @@ def spike(record: Record) -> Iterator[Symptom]:
     loss_spikes = record.steps[:0]
     for column, words in (("loss", "loss"), ("grad_norm", "gradient norm")):
         steps, values = record.series(column)
-        kept = np.isfinite(values) & ~np.isin(steps, record.steps[record.skipped])
+        kept = np.isfinite(values) & ~np.isin(steps, record.steps[record.skipped | record.empty])
         steps, values = steps[kept], values[kept]
         mean, deviation = _past(values, record.limits.spike_window)
         least = np.maximum(record.limits.spike_sigmas * deviation, _SPIKE_RISE[column] * np.abs(mean))

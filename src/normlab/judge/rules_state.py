@@ -1,4 +1,4 @@
-"""Rules on what the layers compute: token_collapse, attention_collapse, logit_growth and idle_layers."""
+"""Rules on what the layers compute: token_collapse, attention_collapse, logit_growth, and idle layers or experts."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from normlab.judge.symptoms import Onset, Symptom, onset
 
 # Healthy runs keep the first layer's gradient within a few times of the last one's.
 STARVED = 10.0
+_FEWEST_TOKENS, _NEARLY_ALL, _MOST_LOADS = 4, 0.9, 32
 
 
 def token_collapse(record: Record) -> Iterator[Symptom]:
@@ -88,6 +89,30 @@ def idle_layers(record: Record) -> Iterator[Symptom]:
             most = costs[idle & tried].max(initial=0)
             evidence += f" Dropping one costs at most {most:.4f} nats, two standard errors included."
         yield found.symptom("idle_layers", evidence)
+
+
+def router_collapse(record: Record) -> Iterator[Symptom]:
+    """Idle experts get no gradient, while the loss may still fall. One busy expert alone is common."""
+    (steps, idle), (_, busiest) = record.grid("experts_idle"), record.grid("expert_load_max")
+    loads = record.run.summary.get("expert_loads", {})
+    experts = record.setting("ffn.experts") or max(map(len, loads.values()), default=0)
+    top_k = record.setting("ffn.top_k") or record.run.summary.get("top_k")
+    if not (len(steps) and experts and top_k) or idle.shape != busiest.shape:
+        return
+    # Among few tokens, experts are idle by chance.
+    if any(sum(counts) < _FEWEST_TOKENS * experts for counts in loads.values()):
+        return
+    state = (idle >= experts / 2) | ((idle >= experts / 4) & (busiest > _NEARLY_ALL * experts / top_k))
+    at_the_end = state[steps > min(record.last - record.window, steps[-1] - 1)].mean(0) > 0.5
+    if found := onset(steps, state & at_the_end, record.limits.patience):
+        layer = max(found.layers, key=np.nan_to_num(idle[-1]).__getitem__)
+        evidence = (
+            f"At step {steps[-1]}, {idle[-1, layer]:.0f} of the {experts:g} experts of layer {layer} get no token, "
+            f"and the busiest has {figure(busiest[-1, layer])} times the mean load."
+        )
+        if record.is_whole and 0 < len(counts := loads.get(str(layer), [])) <= _MOST_LOADS:
+            evidence += f" The loads are {', '.join(map(str, counts))}."
+        yield found.symptom("router_collapse", f"{evidence} {found.course()}")
 
 
 def _highest_drop_costs(record: Record, depth: int) -> Floats:

@@ -89,7 +89,7 @@ class SettingsReview:
         """The usual rate for this width, optimiser and number of steps."""
         # A parametrisation carries the rate of its base model to every width.
         width = self.record.setting("parametrization.base_width") or self.record.setting("width")
-        if not (self.are_known and width):
+        if self.record.is_foreign or not width:
             return None
         if self.defaults.is_pretrained:
             return self.defaults.lr

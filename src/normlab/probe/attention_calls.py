@@ -19,6 +19,8 @@ _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal
 _SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
 # Additive masks hide a key with -inf, the type's least value or, as in the first BERT, -10000.
 _HIDING = -9e3
+_MOST_LOGITS = 1 << 24
+LARGEST = "attn_max_logit"
 
 
 @dataclass(frozen=True)
@@ -105,25 +107,45 @@ def attention_statistics(
     all_rows: bool = False,
 ) -> Columns:
     """`real` is [B, queries], false at padding. `measure` takes the logits as a stack of one layer."""
-    q, k = inputs.q, inputs.k
-    shape, queries = (*q.shape[:3], k.shape[2]), sampled_queries(q.shape[2])
+    q, queries = inputs.q, sampled_queries(inputs.q.shape[2])
     real = real.to(q.device) if real is not None and real.shape == (len(q), q.shape[2]) else None
-    masks = [mask.expand(shape)[:, :, queries] for mask in inputs.masks]
     filled = torch.ones(len(q), dtype=torch.bool, device=q.device) if real is None else real.any(1)
-    for mask in masks:
+    for mask in _masks(inputs, queries):
         filled &= _visible(mask[:, 0]).any((1, 2))
     rows = slice(None) if all_rows else sampled_rows(filled)
     with torch.autocast(q.device.type, enabled=False):
-        keys = wide(k[rows]).repeat_interleave(q.shape[1] // k.shape[1], dim=1)
-        scale = q.shape[-1] ** -0.5 if inputs.scale is None else inputs.scale
-        logits = wide(q[:, :, queries][rows]) @ keys.mT * scale
-        if inputs.causal:
-            at_query, at_key = (torch.arange(length, device=q.device) for length in shape[2:])
-            logits = logits.masked_fill(at_query[queries, None] < at_key, -math.inf)
-        for mask in (mask[rows] for mask in masks):
-            logits = (logits if mask.dtype == torch.bool else logits + mask).where(_visible(mask), -math.inf)
-        found = measure(logits[None], None if real is None else real[rows, queries])
+        found = measure(_logits(inputs, rows, queries)[None], None if real is None else real[rows, queries])
+        found[LARGEST] = _largest_logit(inputs, real)[None]
     return {name: values[0].where(filled.any(), math.nan) for name, values in found.items()}
+
+
+def _largest_logit(inputs: Inputs, real: Tensor | None) -> Tensor:
+    """A mean may be sampled, but a maximum may not. So this takes every row and query, a few at a time."""
+    rows, heads, length = inputs.q.shape[:3]
+    piece, found = max(1, _MOST_LOGITS // (rows * heads * inputs.k.shape[2])), []
+    for queries in (slice(start, start + piece) for start in range(0, length, piece)):
+        logits = _logits(inputs, slice(None), queries)
+        by_query = logits.masked_fill_(logits == -math.inf, 0).abs_().amax((1, 3))
+        found.append((by_query if real is None else by_query.where(real[:, queries], 0)).amax())
+    return torch.stack(found).amax()
+
+
+def _masks(inputs: Inputs, queries: slice) -> list[Tensor]:
+    return [mask.expand(*inputs.q.shape[:3], inputs.k.shape[2])[:, :, queries] for mask in inputs.masks]
+
+
+def _logits(inputs: Inputs, rows: Tensor | slice, queries: slice) -> Tensor:
+    """With minus infinity at the hidden keys."""
+    q, k = inputs.q, inputs.k
+    keys = wide(k[rows]).repeat_interleave(q.shape[1] // k.shape[1], dim=1)
+    scale = q.shape[-1] ** -0.5 if inputs.scale is None else inputs.scale
+    logits: Tensor = wide(q[:, :, queries][rows]) @ keys.mT * scale
+    if inputs.causal:
+        at_query, at_key = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
+        logits = logits.masked_fill(at_query[queries, None] < at_key, -math.inf)
+    for mask in (mask[rows] for mask in _masks(inputs, queries)):
+        logits = (logits if mask.dtype == torch.bool else logits + mask).where(_visible(mask), -math.inf)
+    return logits
 
 
 def _visible(mask: Tensor) -> Tensor:

@@ -15,6 +15,10 @@ STATISTICS = {
     "attention_collapse": ("attn_entropy",),
     "logit_growth": ("attn_max_logit",),
     "idle_layers": ("angular_distance",),
+    "router_collapse": ("experts_idle", "expert_load_max"),
+    "massive_activation": ("stream_max_abs",),
+    "not_updated": ("update_ratio",),
+    "rounded_updates": ("unchanged_share",),
 }
 
 

@@ -16,6 +16,7 @@ FORMAT = 1
 CONFIG = "config.yaml"
 MODEL_CONFIG = "hf_config.json"
 SUMMARY = "summary.json"
+EVIDENCE = "evidence.pt"
 HISTORY = "history"
 CHECKPOINTS = "checkpoints"
 PLUGINS = "plugins"

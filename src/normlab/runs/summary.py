@@ -15,6 +15,18 @@ class FindingEntry(TypedDict):
     evidence: str
 
 
+class BrokenModule(TypedDict):
+    step: int
+    module: str
+    dtype: str
+    fp16_overflow: bool
+
+
+class StopEntry(TypedDict):
+    step: int
+    reason: str
+
+
 class Lineage(TypedDict):
     run: str
     step: int
@@ -76,6 +88,14 @@ class Summary(TypedDict, total=False):
 
     # Of a user's own loop.
     blocks: list[str]
+    stacks: dict[str, list[int]]
+    floor_from_labels: bool
+    weights_precision: str
+    not_updated: dict[str, int]
+    non_finite_module: BrokenModule
+    top_k: int
+    expert_loads: dict[str, list[int]]
+    stop: StopEntry
 
     # Of another tool's log.
     written_by: str | None

@@ -11,6 +11,7 @@ from normlab.model.layout import BlockLayout, BranchLayout, Layout, Matrix
 from normlab.model.passes import outermost_norms
 
 _ATTENTION = re.compile(r"attn|attention", re.IGNORECASE)
+_CROSS = re.compile(r"cross_?att|encdec|encoder_att|multihead_attn", re.IGNORECASE)
 _ATTENTION_ROLES = {
     "query": re.compile(r"(w_?|to_)?(q|query)(_proj|_lin)?"),
     "key": re.compile(r"(w_?|to_)?(k|key)(_proj|_lin)?"),
@@ -54,6 +55,11 @@ def _block_layout(block: nn.Module, seen: set[nn.Parameter]) -> BlockLayout:
     in_branches = {*attention, *ffn}
     rest = [p for p in own if p not in in_branches]
 
+    cross = [p for p in attention if _CROSS.search(own[p])]
+    # A block's only attention is its attention, whatever it is called.
+    cross = cross if len(cross) < len(attention) else []
+    attention = [p for p in attention if p not in set(cross)]
+
     thirds = ("qkv",) if isinstance(block, Block) else _THIRDS
     matrices = [
         m for p in attention if p.ndim >= 2 for m in _attention_matrices(p, _layer_name(own[p]), thirds)
@@ -65,6 +71,9 @@ def _block_layout(block: nn.Module, seen: set[nn.Parameter]) -> BlockLayout:
         Matrix(role, p, of_experts=p.ndim == 3 and "expert" in own[p])
         for role, p in zip(roles, others, strict=True)
     ]
+    if cross:
+        branches.append(BranchLayout("cross_attn", cross))
+        matrices += [Matrix("other", p) for p in cross if p.ndim >= 2]
     return BlockLayout(block, branches, rest, matrices)
 
 

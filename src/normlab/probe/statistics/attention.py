@@ -48,7 +48,7 @@ def attn_entropy(layers: AttentionLayers) -> Tensor:
 
 @default(
     "Largest attention logit",
-    "Largest absolute score that enters the softmax, over the heads and visible pairs of the sampled rows.",
+    "Largest absolute score that enters the softmax: of the sampled rows, or under Probe of the whole step.",
     "attention",
 )
 def attn_max_logit(layers: AttentionLayers) -> Tensor:

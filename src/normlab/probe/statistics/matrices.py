@@ -114,6 +114,25 @@ def update_ratio(layers: StepLayers) -> Tensor | None:
     return change / size.where(size > 0, math.nan)
 
 
+@default(
+    "Unchanged weights",
+    "Share of the entries of the block's bf16 or fp16 matrices that the step left exactly as they were.",
+    "update",
+    log_scale=False,
+)
+def unchanged_share(layers: StepLayers) -> Tensor | None:
+    half = {m: x for m, x in (layers.changes or {}).items() if x.dtype in (torch.bfloat16, torch.float16)}
+    if not half:
+        return None
+    changed, absent = {m: x.count_nonzero() for m, x in half.items()}, torch.zeros(())
+    by_layer = [[m for m in block.matrices if m in half] for block in layers.layout.blocks]
+    shares = [
+        1 - sum((changed[m].to(layers.device) for m in own), absent) / sum(half[m].numel() for m in own)
+        for own in by_layer
+    ]
+    return torch.stack([share.to(layers.device) for share in shares])
+
+
 @shared
 def _spectral(layers: StepLayers) -> Tensor:
     def whole(matrix: Matrix) -> Tensor | None:
