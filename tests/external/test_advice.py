@@ -82,7 +82,7 @@ def test_the_floor_is_that_of_the_shifted_labels_and_only_of_a_plain_mean(tmp_pa
     assert train(llama(), tmp_path, 2, lambda *given: predicting(*given) / 4).summary["floor_loss"] is None
 
 
-def fine_tuning(path, loss, similarity, rates=1e-3, floor=4.3):
+def fine_tuning(path, loss, similarity, rates=1e-3, starves=False):
     """A made-up record, with the noise of small batches."""
     steps = np.arange(1, len(loss) + 1)
     loss = loss + np.random.default_rng(0).normal(0, 0.05, len(loss))
@@ -92,17 +92,20 @@ def fine_tuning(path, loss, similarity, rates=1e-3, floor=4.3):
         writer.append(
             "details", ["token_similarity"], [1, 5, 10, 20], np.tile(similarity, (2, 1)).T[..., None]
         )
-        writer.update(status="finished", floor_loss=floor, floor_from_labels=True)
+        first = np.where((steps > 7) & starves, 0.002, 0.4)
+        writer.append("layers", ["grad_norm"], steps, np.stack([first, np.ones(len(steps))], 1)[..., None])
+        writer.update(status="finished", floor_loss=4.3, floor_from_labels=True)
     return Run(path)
 
 
 @pytest.mark.parametrize(
     ("loss", "similarity", "rates", "outcome", "cause", "first"),
     [
-        ([4.35, 4.35], [0.5, 0.96, 0.97, 0.97], 1e-3, "stalled", "collapse", "Lower the rate"),
-        ([4.35, 4.35], [0.5, 0.5, 0.6, 0.97], np.arange(40) * 1e-4, "undecided", None, "Train for longer"),
-        ([4.35, 2.0], [0.5, 0.6, 0.96, 0.97], 1e-3, "learned", None, None),
-        ([9.0, 4.3], [0.1, 0.96, 0.97, 0.97], 1e-3, "undecided", None, "Train for longer"),
+        ([4.35, 4.35], [0.5, 0.98, 0.99, 0.99], 1e-3, "stalled", "collapse", "Lower the rate"),
+        ([4.35, 4.35], [0.45, 0.92, 0.95, 0.91], 1e-3, "undecided", None, "Train for longer"),
+        ([4.35, 4.35], [0.5, 0.5, 0.6, 0.99], np.arange(40) * 1e-4, "undecided", None, "Train for longer"),
+        ([4.35, 2.0], [0.5, 0.6, 0.98, 0.99], 1e-3, "learned", None, None),
+        ([9.0, 4.3], [0.1, 0.98, 0.99, 0.99], 1e-3, "undecided", None, "Train for longer"),
         ([2.0, 2.0], [0.5] * 4, 1e-3, "undecided", None, "Train for longer"),
         ([2.0, 3.5], [0.5] * 4, 1e-3, "undecided", "rise", "Lower the rate"),
     ],
@@ -113,6 +116,11 @@ def test_a_fine_tuning_is_held_against_its_own_start(
     found = explain(fine_tuning(tmp_path / "run", np.linspace(*loss, 40), similarity, rates))
     assert (found.outcome, found.cause and found.cause.kind) == (outcome, cause)
     assert [one.title for one in found.suggestions[:1]] == [first] * bool(first)
+
+
+def test_less_alike_tokens_are_a_collapse_if_the_first_layer_loses_its_gradient(tmp_path):
+    run = fine_tuning(tmp_path / "run", np.full(40, 4.35), [0.45, 0.92, 0.95, 0.91], starves=True)
+    assert explain(run).cause.kind == "collapse"
 
 
 def test_a_number_is_advised_where_the_warm_up_shows_what_the_model_bore(tmp_path):

@@ -11,9 +11,10 @@ from normlab.judge.symptoms import Symptom, onset
 LARGEST_FP16 = 65504
 _MOST_NAMES = 6
 _MOSTLY = 0.5
-# Dropout keeps the tokens of a collapsed model apart, so their similarity stays well under 1.
+# Under dropout, DistilBERT's top layer reached 0.92 both in a collapse and in a healthy fine-tuning. Only the
+# gradient told them apart: the first layer's share fell 200 times in one, and not at all in the other.
 # Each is a similarity, and the share of its first distance from 1 that is left.
-_ALIKE, _ALIKE_IF_STARVED = (0.9, 0.2), (0.75, 0.5)
+_ALIKE, _ALIKE_IF_STARVED = (0.97, 0.1), (0.75, 0.5)
 _STARVES = 20
 
 
