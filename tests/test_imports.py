@@ -26,7 +26,16 @@ LAYERS = (
         "loggers",
         "trainer",
     ),
-    *("external", "integrations", "conformance", "report", "sweeps", "ablations", "experiments"),
+    *(
+        "external",
+        "integrations",
+        "conformance",
+        "inspection",
+        "report",
+        "sweeps",
+        "ablations",
+        "experiments",
+    ),
     *("api", "cli"),
 )
 ONLY_IN = {
@@ -41,6 +50,7 @@ ONLY_IN = {
         "external",
         "integrations",
         "conformance",
+        "inspection",
         "sweeps",
         "experiments",
         "api",

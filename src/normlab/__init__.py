@@ -10,6 +10,7 @@ if _typing.TYPE_CHECKING:
     from normlab.api.ablating import ablate
     from normlab.api.comparing import compare
     from normlab.api.explaining import explain
+    from normlab.api.inspecting import inspect
     from normlab.api.models import build_model, load_model
     from normlab.api.scanning import scan
     from normlab.api.searching import frontier
@@ -47,6 +48,7 @@ __all__ = [
     "explain",
     "fold_norms",
     "frontier",
+    "inspect",
     "load_model",
     "load_runs",
     "scan",
@@ -76,6 +78,7 @@ _HOMES = {
     "compare": "normlab.api.comparing",
     "explain": "normlab.api.explaining",
     "frontier": "normlab.api.searching",
+    "inspect": "normlab.api.inspecting",
     "scan": "normlab.api.scanning",
     "sweep": "normlab.api.training",
     "train": "normlab.api.training",

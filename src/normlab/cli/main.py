@@ -17,6 +17,7 @@ COMMANDS = {
     "report": ("report", "write the dashboard of some runs"),
     "compare": ("compare", "print the comparison table of some runs"),
     "explain": ("explain", "say what went wrong in a run, where and in which order"),
+    "inspect": ("inspect", "diagnose a checkpoint: its layers, and whether it survives fp16 and bf16"),
     "scan": ("scan", "measure methods and depths at initialisation, without training"),
     "coord-check": ("coord_check", "check that activations keep their size as width or depth grows"),
     "frontier": ("frontier", "find the highest learning rate at which each configuration learns"),

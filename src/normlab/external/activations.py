@@ -76,7 +76,7 @@ class _Running:
     """These and `entering` are copies, since the block may write into them."""
 
 
-class _SeveralOutputs:
+class SeveralOutputs:
     """Of like outputs the first is the stream only if the next block takes it, and none of the others."""
 
     def __init__(self) -> None:
@@ -115,7 +115,7 @@ class Activations:
         self._order = list(range(len(blocks)))
         self._latest: list[BlockCall | None] = [None] * len(blocks)
         self._reached: list[list[BlockCall]] = [[] for _ in blocks]
-        self._outputs, self._zero_grad = _SeveralOutputs(), ZeroGradWatch(model, blocks.values())
+        self._outputs, self._zero_grad = SeveralOutputs(), ZeroGradWatch(model, blocks.values())
         self._axes = list(map(TokenAxis, blocks.values()))
         for layer, block in enumerate(blocks.values()):
             self._handles += [

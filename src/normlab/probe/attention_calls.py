@@ -16,7 +16,7 @@ from normlab.probe.activations import sampled_queries, sampled_rows, wide
 from normlab.probe.tensors import Columns
 
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
+SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
 # Additive masks hide a key with -inf, the type's least value or, as in the first BERT, -10000.
 _HIDING = -9e3
 _MOST_LOGITS = 1 << 24
@@ -51,7 +51,7 @@ class AttentionObserver(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func is F.scaled_dot_product_attention or func is F.multi_head_attention_forward:
             self._report(partial(_inputs, func, args, kwargs or {}))
-        elif func in _SOFTMAXES and result.ndim > 2 and result.shape[-1] == result.shape[-2]:
+        elif func in SOFTMAXES and result.ndim > 2 and result.shape[-1] == result.shape[-2]:
             self._report_keys(result.shape[-1])
         return result
 
@@ -111,10 +111,10 @@ def attention_statistics(
     real = real.to(q.device) if real is not None and real.shape == (len(q), q.shape[2]) else None
     filled = torch.ones(len(q), dtype=torch.bool, device=q.device) if real is None else real.any(1)
     for mask in _masks(inputs, queries):
-        filled &= _visible(mask[:, 0]).any((1, 2))
+        filled &= visible_in(mask[:, 0]).any((1, 2))
     rows = slice(None) if all_rows else sampled_rows(filled)
     with torch.autocast(q.device.type, enabled=False):
-        found = measure(_logits(inputs, rows, queries)[None], None if real is None else real[rows, queries])
+        found = measure(attention_logits(inputs, rows, queries)[None], None if real is None else real[rows, queries])
         found[LARGEST] = _largest_logit(inputs, real)[None]
     return {name: values[0].where(filled.any(), math.nan) for name, values in found.items()}
 
@@ -124,7 +124,7 @@ def _largest_logit(inputs: Inputs, real: Tensor | None) -> Tensor:
     rows, heads, length = inputs.q.shape[:3]
     piece, found = max(1, _MOST_LOGITS // (rows * heads * inputs.k.shape[2])), []
     for queries in (slice(start, start + piece) for start in range(0, length, piece)):
-        logits = _logits(inputs, slice(None), queries)
+        logits = attention_logits(inputs, slice(None), queries)
         by_query = logits.masked_fill_(logits == -math.inf, 0).abs_().amax((1, 3))
         found.append((by_query if real is None else by_query.where(real[:, queries], 0)).amax())
     return torch.stack(found).amax()
@@ -134,7 +134,7 @@ def _masks(inputs: Inputs, queries: slice) -> list[Tensor]:
     return [mask.expand(*inputs.q.shape[:3], inputs.k.shape[2])[:, :, queries] for mask in inputs.masks]
 
 
-def _logits(inputs: Inputs, rows: Tensor | slice, queries: slice) -> Tensor:
+def attention_logits(inputs: Inputs, rows: Tensor | slice, queries: slice) -> Tensor:
     """With minus infinity at the hidden keys."""
     q, k = inputs.q, inputs.k
     keys = wide(k[rows]).repeat_interleave(q.shape[1] // k.shape[1], dim=1)
@@ -144,9 +144,9 @@ def _logits(inputs: Inputs, rows: Tensor | slice, queries: slice) -> Tensor:
         at_query, at_key = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
         logits = logits.masked_fill(at_query[queries, None] < at_key, -math.inf)
     for mask in (mask[rows] for mask in _masks(inputs, queries)):
-        logits = (logits if mask.dtype == torch.bool else logits + mask).where(_visible(mask), -math.inf)
+        logits = (logits if mask.dtype == torch.bool else logits + mask).where(visible_in(mask), -math.inf)
     return logits
 
 
-def _visible(mask: Tensor) -> Tensor:
+def visible_in(mask: Tensor) -> Tensor:
     return mask if mask.dtype == torch.bool else ~(mask < _HIDING)

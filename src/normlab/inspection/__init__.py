@@ -1,0 +1,1 @@
+"""Diagnose a trained model with a few passes, and no training."""
