@@ -20,8 +20,10 @@ defaults:
 # Model. The size preset adds width, heads, dropout, seq_len, batch_size, steps, rope_base and mask_rate.
 depth: 6
 ffn_mult: 4
+match: none             # parameters or flops: sets ffn_mult so that the model has as many as its baseline
 activation: relu        # relu, relu2, gelu, swiglu, sigmoid
 bias: true
+head_bias: true
 positions: rope         # rope, learned, sinusoidal
 init: xavier            # xavier, depth_scaled, normal, gpt2, t_fixup, ds_init
 init_std: auto          # of the blocks' matrices and the head, with init=normal or gpt2
@@ -36,6 +38,7 @@ z_loss: 0
 
 # Optimisation
 seed: 0
+tokens: null            # a training budget, such as 2.5e9, which sets steps
 lr: 1e-3                # the peak rate; other optimisers than AdamW scale this default
 warmup: 0.1             # a number of steps; a value below 1 is a fraction of the run
 clip: 1.0               # the largest global gradient norm; 0 is off

@@ -149,3 +149,22 @@ def test_a_phone_can_read_the_page_and_scroll_it_over_a_plot(sweep, show):
         "top => document.querySelector('#curves').getBoundingClientRect().top < top - 50", arg=top
     )
     assert page.locator("#clear-zoom").count() == 0
+
+
+@pytest.mark.parametrize("unit", ["tokens", "flops", "seconds"])
+def test_the_loss_can_be_drawn_against_tokens_flops_and_time(real, trained, unit):
+    def ends():
+        lines = [line for plot in plots(real, "#loss-panels") for line in named(plot, "median")]
+        return np.array([line["x"][-1] for line in lines])
+
+    go(real)
+    steps = ends()
+    real.select_option("#unit", unit)
+    runs = [Run(path.parent).summary for path in trained.rglob("summary.json")]
+    per_token = {
+        "tokens": lambda s: 1,
+        "flops": lambda s: s["flops_per_token"],
+        "seconds": lambda s: 1 / s["tokens_per_s"],
+    }
+    known = [s["tokens_per_step"] * per_token[unit](s) for s in runs if s["tokens_per_s"]]
+    assert 0.999 * min(known) <= ends().max() / steps.max() <= 1.001 * max(known)

@@ -104,6 +104,7 @@ OTHER_VALUES = {
         "dropout": 0.2,
         "activation": "gelu",
         "bias": False,
+        "head_bias": False,
     },
     **{"positions": "learned", "rope_base": 500, "init": "normal", "init_std": 0.1, "embedding_std": 0.5},
     **{"objective": "clm", "masking": "bert", "mask_rate": 0.5, "seq_len": 8, "batch_size": 2, "steps": 4},

@@ -66,6 +66,8 @@ def design_of(typed: Sequence[str], on: Sequence[str] = ()) -> Design:
     settings = [one for one in on if not is_for_hydra(one)]
     has_text = any(key in ("data", "data.path") for key in axes(settings))
     baseline = (*PROXY, *FRUGAL, *_KEPT, *[default_text()] * (not has_text), *settings)
+    # Both sides are matched to one model, and so to each other.
+    baseline += tuple(one for one in typed if key_of(one) == "match")
     change = (*baseline, *typed)
     ours, theirs = config_of(change), config_of(baseline)
     _check_sides(typed, settings, ours, theirs)

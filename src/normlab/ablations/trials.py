@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from normlab.config import Config
-from normlab.config.compose import compose
+from normlab.config.compose import overlaid
 from normlab.config.parse import single_values
 from normlab.runs import Run
+from normlab.sweeps.grid import compose_cell
 
 Side = tuple[str, ...]
 """A model's settings as `key=value`. Of two for one key, the later wins."""
@@ -29,7 +31,7 @@ def fresh_seeds(count: int) -> range:
 
 def config_of(side: Side) -> Config:
     """A setting that only the other side has a use for is dropped."""
-    return compose(single_values(side), collapse=True)
+    return compose_cell(reduce(overlaid, (single_values([one]) for one in side), {}), collapse=True)
 
 
 @dataclass(frozen=True)

@@ -38,13 +38,16 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: list[str]) -> int:
     parser = _Parser(
         "normlab train",
-        usage="%(prog)s [-m] [--cfg] [key=value ...]",
+        usage="%(prog)s [-m] [--cfg | --plan] [key=value ...]",
         description=_DESCRIPTION,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
     parser.add_argument("-c", "--cfg", action="store_true", help="print the settings and do not train")
+    parser.add_argument(
+        "--plan", action="store_true", help="print parameters, tokens, FLOPs and memory instead"
+    )
     flags, overrides = parser.parse_known_args(argv)
     if flags.cfg:
         # Hydra spells it `--cfg job`.
@@ -62,6 +65,15 @@ def main(argv: list[str]) -> int:
         for note in grid.notes:
             print(note, file=sys.stderr)
         yaml.safe_dump_all([c.flat() for c in grid.configs], sys.stdout, sort_keys=False, allow_unicode=True)
+        return 0
+    if flags.plan:
+        from normlab.progress import plain_console
+        from normlab.report.tables import print_table
+        from normlab.sweeps.budget import budget_table
+
+        for note in grid.notes:
+            print(note, file=sys.stderr)
+        print_table(budget_table(grid), plain_console())
         return 0
     if grid.experiment and grid.experiment.study:
         from normlab.experiments.run import run_study

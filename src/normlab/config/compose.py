@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -15,6 +15,9 @@ from normlab.config.keys import meaning_of
 from normlab.config.overrides import flattened, spell
 from normlab.config.schema import HF_MODEL, OF_OUR_MODEL, OUR_MODEL, PRESETS
 from normlab.errors import ConfigError, Refused
+
+Value = TypeVar("Value")
+_LENGTH = {"steps", "tokens"}
 
 
 def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
@@ -51,10 +54,26 @@ def compose(asked: Mapping[str, Any], collapse: bool = False) -> Config:
     for key in asked:
         if key not in settings:
             raise Refused(f"{spell(key, asked[key])} has no effect: {_owner(key, config)}.")
+    if config.tokens is not None:
+        config = _settle({**asked, "steps": _steps_for(config, config.tokens, "steps" in asked)}, [])
     for conflict in rules.conflicts(config):
         raise Refused(conflict)
     overrides = tuple(spell(key, value) for key, value in asked.items())
     return config.model_copy(update={"overrides": overrides, "notes": (*notes, *cautions(config))})
+
+
+def _steps_for(config: Config, tokens: int, has_steps: bool) -> int:
+    if has_steps:
+        raise ConfigError("tokens= sets steps, so give only one of the two.")
+    if tokens < (each := config.batch_size * config.seq_len):
+        raise Refused(f"tokens={tokens} is less than one step, which takes batch_size x seq_len = {each:,}.")
+    return tokens // each
+
+
+def overlaid(earlier: Mapping[str, Value], later: Mapping[str, Value]) -> dict[str, Value]:
+    """Settings from two sources, of which the later wins. `steps` and `tokens` are two ways to say one thing."""
+    replaced = _LENGTH if later.keys() & _LENGTH else set()
+    return {key: value for key, value in earlier.items() if key in later or key not in replaced} | dict(later)
 
 
 def cautions(config: Config) -> Iterator[str]:
@@ -71,6 +90,9 @@ def _settle(asked: Mapping[str, Any], notes: list[str]) -> Config:
     recipe = default_tree(chosen)["_recipe_"]
     pinned = {key.removeprefix("auto."): value for key, value in recipe.items() if key.startswith("auto.")}
     recipe = {key: value for key, value in recipe.items() if not key.startswith("auto.")}
+    if asked.get("data.vocab_size") and "tokenizer.id" not in asked and "tokenizer" not in asked:
+        # Ids with a range of their own need not be of the size's tokenizer.
+        recipe = {key: value for key, value in recipe.items() if not key.startswith("tokenizer")}
     prescribed: dict[str, tuple[str, Any]] = {}
 
     def prescribe(source: str, settings: Mapping[str, Any]) -> None:

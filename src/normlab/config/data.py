@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from normlab.config.meaning import Meaning, Settings
 from normlab.config.section import Section
 
-_PRESETS = ("wikitext2", "wikitext103", "tinystories")
+_PRESETS = ("wikitext2", "wikitext103", "tinystories", "fineweb_edu")
 
 Words = Annotated[str, Field(min_length=1)]
 

@@ -50,6 +50,7 @@ RULES: dict[str, Callable[[Settings], float]] = {
     "rope_base": lambda s: 10_000 if s["seq_len"] > _SHORT and s["positions"] == "rope" else 10,
     "mask_rate": lambda s: 0.15 if s["seq_len"] > _SHORT and s["objective"] in MASKED_OBJECTIVES else 0.25,
     "eval.tokens": lambda s: max(16_384, 256 * s["seq_len"]),
+    "data.max_tokens": lambda s: 100_000_000,
     "init_std": lambda s: _std(s) if s["init"] in NORMAL_INITS else _PAPERS_STD,
     "embedding_std": lambda s: s["init_std"] if s["init"] in NORMAL_INITS else _std(s),
     # For AdamW, and times the optimiser's factor. At width 768 this is GPT-2's usual 6e-4.

@@ -92,7 +92,7 @@ def _compose_groups(files: tuple[tuple[str, Path, int], ...]) -> dict[str, Any]:
         node = composed._get_node(key)
         if node is not None:
             tree[str(key)] = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node._value()
-    tree["_recipe_"] = dict(flattened(tree.get("recipe", {})))
+    tree["_recipe_"] = dict(flattened(tree.pop("with_recipe", {}))) | dict(flattened(tree.get("recipe", {})))
     for group, path, _ in files:
         tree[group] = path.stem if group in PRESETS else {**tree.get(group, {}), "name": path.stem}
         if group in METHOD_GROUPS:

@@ -60,6 +60,8 @@ def conflicts(config: Config) -> Iterator[str]:
         yield f"warmup={config.warmup}: give a whole number of steps, or a fraction of steps below 1."
     elif config.warmup_steps > config.steps:
         yield f"warmup={config.warmup:g} is longer than steps={config.steps}, so lr would never be reached."
+    if config.match != "none" and config.resume is not None:
+        yield f"match={config.match} cannot change the width of a checkpoint's FFN. Start a new run instead."
     if config.resume_step is not None and config.resume is None:
         yield "resume_step needs resume=RUN_FOLDER."
     if config.skip_batches and config.skip_batches[-1] > batch_number(config.steps, config.skip_batches):

@@ -22,6 +22,9 @@ OUR_MODEL, HF_MODEL = "normlab.model.encoder.Encoder", "normlab.model.foreign.hu
 
 _TEXT, _CHECKED = Meaning(text=True), Meaning(also_in=("check",))
 _ONCE = Meaning(inherited=False)
+# It decides a run only through the setting that it sets.
+_SHORTHAND = Meaning(decides="nothing", inherited=False, also_in=("check", "scan"))
+_BIASED = Meaning(void=lambda s: not s["bias"] and "bias=false leaves out every bias")
 _MASKS = Meaning(
     void=lambda s: s["objective"] not in MASKED_OBJECTIVES and f"objective={s['objective']} masks nothing"
 )
@@ -101,9 +104,11 @@ class Config(Section):
     width: Annotated[int, Field(ge=2, le=65_536), MODEL]
     heads: Annotated[Count, MODEL, OURS]
     ffn_mult: Annotated[float, Field(gt=0, le=64), MODEL, OURS]
+    match: Annotated[Literal["none", "parameters", "flops"], _SHORTHAND, OURS]
     dropout: Annotated[Share, Meaning(also_in=("check", "scan")), OURS]
     activation: Annotated[Literal["relu", "relu2", "gelu", "swiglu", "sigmoid"], MODEL, OURS]
     bias: Annotated[bool, MODEL, OURS]
+    head_bias: Annotated[bool, MODEL, Meaning(neutral=True), _BIASED, OURS]
     positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL, OURS]
     rope_base: Annotated[float, Field(gt=1), MODEL, _ROTATES, OURS]
     init: Annotated[Literal["depth_scaled", "xavier", "normal", "gpt2", "t_fixup", "ds_init"], MODEL, OURS]
@@ -121,6 +126,7 @@ class Config(Section):
     batch_size: Annotated[int, Field(ge=1, le=1 << 20), SCANNED]
 
     steps: Annotated[Count, _CHECKED]
+    tokens: Annotated[Annotated[int, Field(ge=1)] | None, _SHORTHAND]
     seed: Annotated[int, Field(ge=0, lt=1 << 63), MODEL]
     lr: Annotated[float, Field(gt=0, le=1e30), SCANNED]
     warmup: NonNegative

@@ -8,6 +8,7 @@ import numpy as np
 from normlab.config import Config
 from normlab.config.skips import batch_number
 from normlab.data.corpus import Corpus, Ids, Split
+from normlab.data.lengths import token_bytes
 from normlab.data.objective import IGNORE, OBJECTIVES, Batch
 from normlab.data.rows import Counted, Packed, Padded, generator, shuffled
 from normlab.data.shards import Shards
@@ -62,6 +63,14 @@ class Batches:
     def floor_loss(self) -> float:
         """The floor on all validation targets."""
         return self.floor(self._held_out)
+
+    def bytes_per_token(self) -> float | None:
+        """The mean over the validation targets. None for a masked model, whose loss is no likelihood of the text."""
+        if not self._config.causal:
+            return None
+        targets = self._held_out.targets[self._held_out.targets != IGNORE]
+        lengths = token_bytes(self._corpus)[self._special.as_ours(targets) if self._special else targets]
+        return float(lengths.mean()) if lengths.all() else None
 
     @cached_property
     def _held_out(self) -> Batch:

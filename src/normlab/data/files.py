@@ -87,7 +87,8 @@ def digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
-            state, is_settled = (str(path), *state_of(status)), _age_ns(status) > _CLOCK_TICK_NS
+            state: tuple[str | int, ...] = str(path), *state_of(status)
+            is_settled = _age_ns(status) > _CLOCK_TICK_NS
             found = DIGESTS.get(state) or hashlib.file_digest(file, "sha256").hexdigest()
             if is_settled:
                 DIGESTS[state] = found

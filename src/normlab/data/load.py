@@ -10,9 +10,9 @@ from normlab.data.builtin import builtin_source
 from normlab.data.corpus import Corpus
 from normlab.data.files import file_source, find_files
 from normlab.data.hub import hub_source
-from normlab.data.pretrained import find_tokenizer
+from normlab.data.pretrained import find_tokenizer, read_tokenizer
 from normlab.data.source import Notify, Source
-from normlab.data.tokenizer import TokenizerSpec
+from normlab.data.tokenizer import Bytes, Subwords, TokenizerSpec
 from normlab.errors import DataError
 from normlab.runs import Run
 from normlab.runs.folder import TOKENIZER
@@ -49,6 +49,16 @@ def load_corpus(config: Config, notify: Notify = _quiet) -> Corpus:
             )
             return whole
     return corpus
+
+
+def vocab_size_of(config: Config) -> int:
+    """Without reading the text, unless the tokenizer is fitted on it. BPE on a text of the Hub is taken to fill up."""
+    data, tokenizer = config.data, _tokenizer(config, _quiet)
+    if data.path and tokenised.holds_ids(find_files(data, _quiet), data):
+        return tokenised.vocabulary_of(config, tokenizer).size
+    if tokenizer or config.tokenizer.name == "byte":
+        return (Subwords(read_tokenizer(tokenizer)) if tokenizer else Bytes()).vocabulary.size
+    return (data.id and config.tokenizer.vocab_size) or load_corpus(config).vocab_size
 
 
 def _tokenizer(config: Config, notify: Notify) -> Path | None:

@@ -16,7 +16,7 @@ from normlab.runs import Run
 
 # These belong to the sweep: with them a command would run the experiment's other parts, or set the run aside.
 _NOT_REPEATED = ("experiment", "fresh", "jobs")
-_NOT_FROM_SCRATCH = (*_NOT_REPEATED, "resume", "resume_step")
+_NOT_FROM_SCRATCH = (*_NOT_REPEATED, "resume", "resume_step", "tokens", "match")
 # AdamW's usual rate, at this width and number of steps.
 _TINY_RATE, _TINY_WIDTH, _USUAL_STEPS = 2e-3, 64, 300
 _SHALLOW = 12

@@ -53,7 +53,7 @@ class Encoder(nn.Module):
             self.blocks = Blocks(
                 Block(site.sublayers(layer), self.placement) for layer in range(config.depth)
             )
-            self.head = Linear(config.width, vocab_size, config.bias)
+            self.head = Linear(config.width, vocab_size, config.bias and config.head_bias)
             self.logit_scale = self.placement.logit_scale(site, vocab_size)
             gain = site.norm().embedding_gain(config.width) if "norm" in site.used else None
         refuse_unused_groups(config, site.used)

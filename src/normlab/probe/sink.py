@@ -16,6 +16,7 @@ from normlab.probe.notes import Notes
 from normlab.runs import Run, RunWriter
 from normlab.runs.columns import Column
 from normlab.runs.summary import Summary
+from normlab.runs.units import units
 
 STEPS = "steps"
 Row = dict[str, Any]
@@ -64,7 +65,7 @@ class Sink:
         val_loss = float(losses[-1]) if len(losses) and not is_stale else None
         result |= {"steps_done": run.last_step, "val_loss": val_loss}
         run.summary = self.writer.summary | result
-        result |= judge(run).as_summary()
+        result |= judge(run).as_summary() | units(run)
         self.writer.update(**result)
 
     def _write(self, writer: RunWriter, tables: Tables) -> None:

@@ -18,6 +18,7 @@ from normlab.report.traces import GAP, Marks, Trace
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS
 from normlab.runs.grids import LayerGrid, grid, skipped_steps
+from normlab.runs.units import per_step
 
 # So many per-layer values make about 10 MB of page.
 _MOST_CELLS = 5_600_000
@@ -73,6 +74,7 @@ def _facts(run: Run, explanation: Explanation, findings: list[ShownFinding]) -> 
         "firstStep": next(iter(run.series("loss")[0][:1].tolist()), 0),
         "steps": run.last_step,
         "planned": number(run.config.get("steps")),
+        "perStep": per_step(run),
         "lr": number(run.config.get("lr")),
         "firstLoss": number(next(iter(run.series("loss")[1].tolist()), None)),
         "findings": [

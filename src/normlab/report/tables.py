@@ -3,19 +3,22 @@
 import csv
 import io
 import re
+import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from normlab.comparisons import ENDINGS, Comparison, Difference, Group, Interval, RateSweep
 from normlab.comparisons.factors import shown
-from normlab.comparisons.groups import RECOVERED
+from normlab.comparisons.groups import RECOVERED, seed_of
 from normlab.comparisons.intervals import CONFIDENCE
 from normlab.comparisons.more_seeds import seed_advice, seeds_for_an_interval
 from normlab.comparisons.names import Names, display_label, display_names, names_in, typed_label, typed_names
 from normlab.comparisons.rates import RATE
 from normlab.judge.formatting import count, printable
+from normlab.judge.record import number
 from normlab.runs import Run
+from normlab.runs.units import per_step
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -62,11 +65,28 @@ def _groups_table(comparison: Comparison, names: Names | None) -> TextTable:
         for group in groups
     ]
     bold = [(at, len(header) - 2) for at, group in enumerate(groups) if group in comparison.best]
+    for name, cells in (
+        ("bits/byte", [_fixed(_bits_per_byte(group)) for group in groups]),
+        ("ms/step", [f"{1e3 * time:,.1f}" if (time := _step_seconds(group)) else "-" for group in groups]),
+    ):
+        if set(cells) - {"-"}:
+            header, rows = [*header, name], [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     title = f"Final {_metric(comparison)}"
     title += f": {describe_intervals(one.loss for one in groups)}" * comparison.has_seeds
     return TextTable(
         title + _bold_means(comparison) * bool(bold), header, rows, bold, [one.runs for one in groups]
     )
+
+
+def _bits_per_byte(group: Group) -> float | None:
+    """The mean over the seeds that have a loss."""
+    found = [number(run.summary.get("bits_per_byte")) for run in group.runs if seed_of(run) in group.losses]
+    return statistics.fmean(one or 0 for one in found) if found and None not in found else None
+
+
+def _step_seconds(group: Group) -> float | None:
+    found = [seconds for run in group.runs if (seconds := per_step(run).get("seconds"))]
+    return statistics.median(found) if found else None
 
 
 def _rates_table(comparison: Comparison, names: Names | None) -> TextTable:
@@ -214,6 +234,7 @@ def comparison_rows(comparison: Comparison) -> list[list[Any]]:
     header += ["against", "difference", "difference_ci95", "difference_n", "paired", "verdict"]
     header += ["best_lr", "grid_edge", "lr_sensitivity", "parameters", "more_seeds"]
     header += ["learned_after_blow_up", "held_out_loss", "held_out_ci95", "held_out_n", "label"]
+    header += ["bits_per_byte", "step_seconds"]
     names = display_names(run for group in comparison.groups for run in group.runs)
     rows = []
     for group in comparison.groups:
@@ -233,7 +254,14 @@ def comparison_rows(comparison: Comparison) -> list[list[Any]]:
         row += _parts(
             sweep.judged.loss if sweep and group is sweep.best and not sweep.judged.chose_rate else None
         )
-        rows.append([*row, group_label(group.settings, group.runs, names)])
+        rows.append(
+            [
+                *row,
+                group_label(group.settings, group.runs, names),
+                _bits_per_byte(group),
+                _step_seconds(group),
+            ]
+        )
     return [header, *rows]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from normlab.config import GROUPS, Config, meaning_of, rules, search_path
-from normlab.config.compose import cautions, compose
+from normlab.config.compose import cautions, compose, overlaid
 from normlab.config.derived import companions
 from normlab.config.keys import recorded_by
 from normlab.config.overrides import spell
@@ -36,7 +36,7 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
         if meaning_of(key).inherited and key.partition(".")[0] not in replaced and key not in prescribed
     }
     with search_path.offering(recalled(run, apart=changes)):
-        config = compose({**inherited, **changes}, collapse=True)
+        config = compose(overlaid(inherited, changes), collapse=True)
     for group, plugin in run.summary.get("plugins", {}).items():
         if group not in replaced and not getattr(config, group).own:
             raise ConfigError(

@@ -82,6 +82,13 @@ class Summary(TypedDict, total=False):
     data_path: str | None
     vocab_size: int
     tokens_per_step: int
+    flops_per_token: float | None
+    bytes_per_token: float | None
+    tokens: int
+    flops: float
+    mfu: float
+    perplexity: float
+    bits_per_byte: float
     row_offset: int
     cpu_s: float | None
     attention_checked: bool

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from normlab.config import Config, search_path
-from normlab.config.compose import compose
+from normlab.config.compose import compose, overlaid
 from normlab.config.experiment import Experiment, load_experiment
 from normlab.config.keys import request_of
 from normlab.config.overrides import key_of
@@ -58,7 +58,9 @@ def expand(overrides: Iterable[str], sweep: bool = True) -> Grid:
     experiment = None if names[0] is None else load_experiment(str(names[0]))
     if experiment:
         typed["experiment"] = [experiment.name]
-    parts = {name: part | typed for name, part in (experiment.parts if experiment else {"": {}}).items()}
+    parts = {
+        name: overlaid(part, typed) for name, part in (experiment.parts if experiment else {"": {}}).items()
+    }
     # Narrowed to one cell, it still drops its own settings that this cell has no use for.
     has_grid = experiment is not None and _count(experiment.parts.values()) > 1
     if not (sweep or has_grid):
@@ -87,12 +89,17 @@ def nothing_to_run(reasons: Iterable[str]) -> Refused:
 
 def varied(config: Config, **settings: Any) -> Config:
     """A cell of a grid, with some settings replaced."""
-    return _compose_cell(single_values(config.overrides) | settings, collapse=True)
+    return compose_cell(overlaid(single_values(config.overrides), settings), collapse=True)
 
 
-def _compose_cell(asked: Mapping[str, Any], collapse: bool) -> Config:
+def compose_cell(asked: Mapping[str, Any], collapse: bool) -> Config:
     if asked.get("resume") is None:
-        return compose(asked, collapse)
+        if (config := compose(asked, collapse)).match == "none":
+            return config
+        # Imported here, as it builds models.
+        from normlab.trainer.matching import matched
+
+        return matched(config)
     # Imported here, as reading a run needs numpy and a misspelt setting should not wait for that.
     from normlab.runs.resume import compose_resumed
 
@@ -122,7 +129,7 @@ def _cells(part: Axes, lenient: bool, notes: list[str]) -> list[Config]:
     repeats = 0
     for values in _combinations(part):
         try:
-            config = _compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
+            config = compose_cell(dict(zip(part, values, strict=True)), collapse=lenient)
         except (Refused, Damaged) as refusal:
             if not lenient:
                 raise

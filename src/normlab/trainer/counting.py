@@ -1,7 +1,8 @@
-"""Count a model's parameters without giving them memory."""
+"""Count a model's parameters and FLOPs without giving them memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
@@ -9,13 +10,38 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from normlab.config import Config
 from normlab.model.attentions.base import Attention
 from normlab.model.factory import new_model
+from normlab.model.flops import flops_per_token
 from normlab.model.foreign.blocks import stack_of
 from normlab.model.parametrizations.base import Parametrization
+from normlab.trainer.limits import Size
 
 # Even, since some designs alternate between two kinds of block.
 _SHALLOW, _DEEPER = 2, 4
 # Another's blocks may differ in any pattern, so this many are built.
 _MOST_FOREIGN = 128
+
+
+class Cost(NamedTuple):
+    size: Size
+    flops: float | None
+    """For each token."""
+
+
+def cost(config: Config, vocab_size: int) -> Cost:
+    """Of the model at its own depth."""
+    if config.is_foreign:
+        return Cost(Size(vocab_size, *count(config, vocab_size)), None)
+    model = _on_meta(config, config.depth, vocab_size)
+    in_blocks, whole = (
+        sum(p.numel() for p in part.parameters()) for part in (model.get_submodule("blocks"), model)
+    )
+    return Cost(
+        Size(vocab_size, in_blocks, whole - in_blocks, _keeps_logits(model)), flops_per_token(model, config)
+    )
+
+
+def _keeps_logits(model: nn.Module) -> bool:
+    return any(not part.fused for part in model.modules() if isinstance(part, Attention))
 
 
 def count(config: Config, vocab_size: int) -> tuple[int, int, bool]:
@@ -35,8 +61,7 @@ def count(config: Config, vocab_size: int) -> tuple[int, int, bool]:
     models = [_on_meta(config, depth, vocab_size) for depth in (_SHALLOW, _DEEPER)]
     shallow, deeper = (sum(p.numel() for p in model.parameters()) for model in models)
     each = (deeper - shallow) // (_DEEPER - _SHALLOW)
-    keeps_logits = any(not part.fused for part in models[0].modules() if isinstance(part, Attention))
-    return each * config.depth, shallow - each * _SHALLOW, keeps_logits
+    return each * config.depth, shallow - each * _SHALLOW, _keeps_logits(models[0])
 
 
 def _on_meta(config: Config, depth: int, vocab_size: int) -> nn.Module:

@@ -162,22 +162,24 @@ def _gigabytes(size: float) -> str:
     return f"{size / 1e9:,.{int(size < 1e11)}f} GB"
 
 
+def memory_of_one_process(config: Config, size: Size) -> float:
+    return (
+        _PROCESS_BYTES
+        + config.depth * _LAYER_BYTES
+        + weight_bytes(config, size)
+        + activation_bytes(config, size)
+    )
+
+
 def memory_needed(config: Config) -> float:
     """Rough bytes of one process on a CPU, for a sweep's scheduler, which has neither the text nor torch."""
     if config.is_foreign:
-        size = _of_foreign(config)
-        return (
-            _PROCESS_BYTES
-            + config.depth * _LAYER_BYTES
-            + weight_bytes(config, size)
-            + activation_bytes(config, size)
-        )
+        return memory_of_one_process(config, _of_foreign(config))
     plain = rough(config, BYTE_VOCABULARY)
     # It errs high: a gated FFN has a third matrix, and an attention that does not say so may not be fused.
     fused = config.attention.params.get("fused")
     size = plain._replace(in_blocks=plain.in_blocks * 3 // 2, keeps_logits=not fused)
-    tensors = weight_bytes(config, size) + activation_bytes(config, size)
-    return _PROCESS_BYTES + config.depth * _LAYER_BYTES + tensors
+    return memory_of_one_process(config, size)
 
 
 def _of_foreign(config: Config) -> Size:

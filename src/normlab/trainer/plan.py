@@ -67,8 +67,10 @@ def make_plan(config: Config, notify: Callable[[str], None], corpus: Corpus | No
             f"{ranks()} ranks x accumulate={config.accumulate}."
         )
     # A run that an earlier release began with more steps can still go on.
-    if "steps" in map(key_of, config.overrides):
+    if config.tokens or "steps" in map(key_of, config.overrides):
         check_steps(config)
+    if config.tokens and config.resume is not None:
+        _check_budget(config, Run(config.resume))
     out = Path(config.out).expanduser()
     _check_writable(out)
     corpus = corpus or load_corpus(config, notify)
@@ -117,6 +119,13 @@ def make_plan(config: Config, notify: Callable[[str], None], corpus: Corpus | No
         parent.config["batch_size"] - config.batch_size
     )
     return Plan(config, corpus, path, parent, step, row_offset)
+
+
+def _check_budget(config: Config, parent: Run) -> None:
+    if parent.summary.get("row_offset") or parent.config["batch_size"] != config.batch_size:
+        raise ConfigError(
+            "tokens= cannot set the steps of a run whose batch_size changes on the way. Give steps."
+        )
 
 
 def checkpoint_before(parent: Run, step: int) -> int:

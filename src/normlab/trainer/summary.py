@@ -67,6 +67,7 @@ def begin(
         data=plan.corpus.description,
         data_path=config.data.path and str(Path(config.data.path).expanduser().absolute()),
         vocab_size=plan.corpus.vocab_size,
+        bytes_per_token=plan.batches.bytes_per_token(),
         tokens_per_step=config.batch_size * config.seq_len,
         environment=environment,
         attention_checked=environment["device"] == "cpu"
@@ -76,12 +77,15 @@ def begin(
 
 
 def describe_model(writer: RunWriter, config: Config, layout: "Layout", is_checked: bool) -> None:
+    from normlab.model.flops import flops_per_token
+
     if config.model.target == HF_MODEL:
         with atomic_file(writer.path / MODEL_CONFIG) as file:
             file.write(cast(Any, layout.model).config.to_json_string(use_diff=False).encode())
     writer.update(
         attention_checked=writer.summary["attention_checked"] and is_checked,
         parameters=sum(p.numel() for p in layout.model.parameters()),
+        flops_per_token=flops_per_token(layout.model, config),
         scales_branches=layout.scales_branches,
         labels=altered(_labels(config), config.flat(), layout.scales_branches),
     )

@@ -19,6 +19,9 @@ class Connection(Component):
     Keep a number that differs between layers in a buffer, so that one compiled graph serves them all.
     """
 
+    extra_products = 0
+    """For the count of FLOPs: a token's multiply-adds in matrix products, beyond one for each weight of a matrix."""
+
     def read(self, stream: Stream) -> tuple[Tensor, Any]:
         """The branch's input [B, T, D], and a memo that `write` gets back."""
         return current(stream), current(stream)

@@ -39,6 +39,7 @@ class HyperConnection(Connection):
         self.dynamic = DynamicWeights(site, streams) if dynamic else None
         self.norm = site.norm()
         self.shortcut = site.shortcut()
+        self.extra_products = site.width * (streams * (streams + 1) + dynamic * (streams - 1) * (streams + 2))
 
     def read(self, stream: Tensor) -> tuple[Tensor, Memo]:
         # The stream passes through these products, and must not be rounded to half precision.

@@ -31,6 +31,7 @@ class MHCConnection(Connection):
         self.bias = nn.Parameter(torch.cat([favoured, torch.zeros(streams), 4 * identity.flatten()]))
         self.norm = site.norm()
         self.shortcut = site.shortcut()
+        self.extra_products = site.width * streams * (streams + 1)
 
     def read(self, stream: Tensor) -> tuple[Tensor, Memo]:
         n, tokens = len(stream), stream.shape[1:3]

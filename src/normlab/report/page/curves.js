@@ -8,6 +8,7 @@ const OVER_LAYERS = {
   min: ["lowest layer", (values) => Math.min(...values)],
   last: ["last layer", (values) => values.at(-1)],
 };
+const UNITS = { step: "Step", tokens: "Tokens", flops: "FLOPs", seconds: "Seconds at the median speed" };
 const GUARDS = {
   spike_skipped: { symbol: "triangle-up", sign: "▲" },
   zclip_factor: { symbol: "star", sign: "★" },
@@ -51,6 +52,8 @@ function layerSource(name, layer) {
   };
 }
 
+const perStep = (run, unit) => (unit === "step" ? 1 : run.perStep[unit]);
+
 // Seeds share a line only if all of them are drawn: the median of some would pass for that of the method.
 function linesOf(part, source) {
   const whole = source.bands.filter(({ seeds }) => runsAt(seeds).every((run) => part.includes(run)));
@@ -61,8 +64,9 @@ function linesOf(part, source) {
   }));
 }
 
-function bandTraces({ seeds, x, middle, low, high }, styles, { about: { log, smoothed }, window }) {
+function bandTraces({ seeds, x: steps, middle, low, high, scale }, styles, { about: { log, smoothed }, window }) {
   const [run] = seeds;
+  const x = steps.map((step) => step * scale);
   const label = seeds.length > 1 ? `${titleOf(run, swept)} (${seeds.length} seeds)` : runTitle(run);
   const last = Math.max(...seeds.map((one) => one.steps));
   const hasWidth = low.some((value, i) => value !== high[i] || value !== middle[i]);
@@ -79,9 +83,9 @@ function bandTraces({ seeds, x, middle, low, high }, styles, { about: { log, smo
   const centre = [smoothed && "smoothed", seeds[1] ? "median" : !smoothed && "mean"].filter(Boolean).join(" ");
   // What was measured comes first, since the line may lie far from it.
   const hover = (step, i) => {
-    const steps = window(run) > 1 ? [step, Math.min(Math.ceil(step / window(run)) * window(run), last)] : [step];
+    const span = window(run) > 1 ? [step, Math.min(Math.ceil(step / window(run)) * window(run), last)] : [step];
     const measured = unique([figure(low[i]), figure(high[i])]).join(" to ");
-    return `${stepsText(steps)}: ${measured}${measured === figure(middle[i]) ? "" : `<br>${centre}: ${figure(middle[i])}`}`;
+    return `${stepsText(span)}: ${measured}${measured === figure(middle[i]) ? "" : `<br>${centre}: ${figure(middle[i])}`}`;
   };
   const line = {
     name: "median",
@@ -90,12 +94,12 @@ function bandTraces({ seeds, x, middle, low, high }, styles, { about: { log, smo
     y: middle.map((value) => (drawable(value, log) ? value : null)),
     line: styles.line(run),
     marker: { size: 5 },
-    text: x.map(hover),
+    text: steps.map(hover),
     meta: asText(label),
     hovertemplate: "%{meta}<br>%{text}<extra></extra>",
   };
-  const zeros = x.flatMap((step, i) =>
-    log && low[i] === 0 ? { x: step, value: 0, colour: styles.colour(run), lines: [label, `step ${step}: 0`] } : [],
+  const zeros = steps.flatMap((step, i) =>
+    log && low[i] === 0 ? { x: x[i], value: 0, colour: styles.colour(run), lines: [label, `step ${step}: 0`] } : [],
   );
   return { shade: hasWidth ? [shade] : [], line, zeros };
 }
@@ -162,17 +166,22 @@ function lossCeiling(some, source) {
 }
 
 // Returns the runs that were drawn, and the legend's entries for their marks.
-function drawCurve(host, source, splitKeys, styles) {
+function drawCurve(host, source, splitKeys, styles, unit) {
   const { name, about } = source;
-  const some = view.chosen.filter(source.has);
-  const parts = groupsOf(some, splitKeys).map((part) => ({ part, bands: linesOf(part, source) }));
+  const some = view.chosen.filter((run) => source.has(run) && perStep(run, unit));
+  const scaled = (band) => ({ ...band, scale: mean(band.seeds.map((run) => perStep(run, unit))) });
+  const parts = groupsOf(some, splitKeys).map((part) => ({ part, bands: linesOf(part, source).map(scaled) }));
   const bands = parts.flatMap((panel) => panel.bands);
+  // Seeds differ in speed, and a mark must stay on the line that they share.
+  const scaleOf = (run) => bands.find(({ seeds }) => seeds.includes(run)).scale;
+  const placed = (run, mark) => ({ ...mark, x: mark.x * scaleOf(run) });
   const floors = (part) => (!LOSSES.includes(name) ? [] : name === "gap" ? [0] : part.map((run) => run.floor));
   const [low, high] = extent([...bands.flatMap((band) => [band.low, band.high]), floors(some)], about.log);
   const ceiling = LOSSES.includes(name) ? lossCeiling(some, source) : Infinity;
   const isCut = low < ceiling && ceiling < high;
   const top = isCut ? ceiling : Infinity;
-  const xaxis = { ...axis("Step", stepRange(some), false, 0.015), whole: true };
+  const ends = unit === "step" ? stepRange(some) : [0, extent([some.map((run) => run.steps * scaleOf(run))])[1]];
+  const xaxis = { ...axis(UNITS[unit], ends, false, 0.015), whole: unit === "step" };
   const yaxis = axis(about.label, [low, Math.min(high, top)], about.log);
   const centre = [about.smoothed && "smoothed", bands.some(({ seeds }) => seeds[1]) && "median of the seeds"];
   const reading = centre.some(Boolean) && `Line: ${centre.filter(Boolean).join(" ")}. Band: lowest to highest.`;
@@ -195,13 +204,13 @@ function drawCurve(host, source, splitKeys, styles) {
         ...zeros.traces,
         ...markTraces(
           "interventions",
-          part.flatMap((run) => interventionMarks(run, name)),
+          part.flatMap((run) => interventionMarks(run, name).map((mark) => placed(run, mark))),
           top,
           about.log,
         ),
         ...markTraces(
           "failures",
-          failed.map((run) => failureMark(run, source)),
+          failed.map((run) => placed(run, failureMark(run, source))),
           top,
           about.log,
         ),
@@ -241,6 +250,8 @@ function drawCurves() {
     ...Array.from({ length: depth }, (_, layer) => [`${layer}`, `layer ${layer}`]),
   ];
   const layer = bindMenu($("#layer"), "layer", statistic ? layers : [], "mean");
+  const units = Object.entries(UNITS).filter(([name]) => runs.some((run) => perStep(run, name)));
+  const unit = bindMenu($("#unit"), "unit", units, "step");
   const splitKeys = bindSplit($("#curves"));
   const styles = lineStyles(view.chosen, splitKeys);
   const sources = [
@@ -250,7 +261,7 @@ function drawCurves() {
   if (!sources.every(Boolean)) $("#curves .pair").classList.add("stacked");
   const drawn = [$("#loss-panels"), $("#other-panels")].flatMap((host, i) => {
     host.hidden = !sources[i];
-    return sources[i] ? drawCurve(host, sources[i], splitKeys, styles) : [];
+    return sources[i] ? drawCurve(host, sources[i], splitKeys, styles, unit) : [];
   });
   const lines = styles.legend(unique(drawn.flatMap(({ some }) => some)));
   drawLegend($("#curves .legend"), [...lines, ...drawn.flatMap(({ marks }) => marks)]);
