@@ -30,10 +30,10 @@ def write_shards(folder: Path, size: int) -> None:
     """Of 200 MB, as llm.c's are. They are sparse: only the blocks that the floor counts hold random ids."""
     import numpy as np
 
-    from normlab.data.shards import Shard, Shards
+    from normlab.data.shards import TokenFile, TokenFiles
 
     tokens, random = 100_000_000, np.random.default_rng(0)
-    whole = Shards([Shard(folder, np.dtype("<u2"), 0, size // 2)])
+    whole = TokenFiles([TokenFile(folder, np.dtype("<u2"), 0, size // 2)])
     blocks = np.arange(0, whole.size, 1 << 16)
     counted = blocks[whole.is_counted(blocks)]
     random.integers(50257, size=1 << 20, dtype="<u2").tofile(folder / "val.bin")

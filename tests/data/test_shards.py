@@ -195,10 +195,10 @@ def test_a_named_width_is_read(tmp_path):
 def test_a_second_start_reads_only_its_batches_and_notices_a_changed_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "LARGE_BYTES", 0)
     monkeypatch.setattr(files, "_CLOCK_TICK_NS", 2 * 10**7)
-    path, read, amounts = bare(tmp_path / "ids.bin", np.tile(TRAIN, 20)), shards.Shard.read, []
+    path, read, amounts = bare(tmp_path / "ids.bin", np.tile(TRAIN, 20)), shards.TokenFile.read, []
     first = batches_of(path, "eval.tokens=256").train(1)
     monkeypatch.setattr(files, "digest", None)
-    monkeypatch.setattr(shards.Shard, "read", lambda *given: amounts.append(given[2]) or read(*given))
+    monkeypatch.setattr(shards.TokenFile, "read", lambda *given: amounts.append(given[2]) or read(*given))
     assert np.array_equal(batches_of(path, "eval.tokens=256").train(1).inputs, first.inputs)
     assert sum(amounts) == (8 + 16) * 33
 

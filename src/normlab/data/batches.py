@@ -11,7 +11,7 @@ from normlab.data.corpus import Corpus, Ids, Split
 from normlab.data.lengths import token_bytes
 from normlab.data.objective import IGNORE, OBJECTIVES, Batch
 from normlab.data.rows import Counted, Packed, Padded, generator, shuffled
-from normlab.data.shards import Shards
+from normlab.data.shards import TokenFiles
 from normlab.data.special_tokens import SpecialTokens
 from normlab.errors import DataError
 
@@ -37,7 +37,7 @@ class Batches:
         number = batch_number(step, self._config.skip_batches)
         first, split = self.row_offset + (number - 1) * size, self._corpus.train
         batch = self._batch(shuffled(self._train, seed, first, size), generator(seed, "mask", number), False)
-        if isinstance(split, Shards):
+        if isinstance(split, TokenFiles):
             counted = shuffled(Counted(split, self._config.seq_len, self._span), seed, first, size)
             return replace(batch, counted=counted)
         return batch
@@ -83,8 +83,8 @@ class Batches:
         batch = self._objective.batch(rows, random, held_out)
         return batch if self._special is None else self._special.for_model(batch)
 
-    def _rows(self, split: Split | Shards) -> Packed | Padded:
-        if self._config.data.packed or isinstance(split, Shards):
+    def _rows(self, split: Split | TokenFiles) -> Packed | Padded:
+        if self._config.data.packed or isinstance(split, TokenFiles):
             return Packed(split, self._config.seq_len, self._span)
         return Padded(split, self._span)
 

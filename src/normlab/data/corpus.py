@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from normlab.data.shards import CHUNK, Shards
+from normlab.data.shards import CHUNK, TokenFiles
 from normlab.runs.folder import ALPHABET, TOKENIZER
 
 Ids = NDArray[np.int64]
@@ -99,8 +99,8 @@ class Split:
 class Corpus:
     folder: Path
     vocabulary: Vocabulary
-    train: Split | Shards
-    validation: Split | Shards
+    train: Split | TokenFiles
+    validation: Split | TokenFiles
     source: str
     description: str
     data_hash: str

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from normlab.data.corpus import Corpus, Ids
-from normlab.data.shards import Shards
+from normlab.data.shards import TokenFiles
 from normlab.runs.folder import ALPHABET, TOKENIZER
 
 
@@ -20,7 +20,9 @@ def token_bytes(corpus: Corpus) -> Ids:
             at: len(letter.encode()) for at, letter in enumerate((folder / ALPHABET).read_bytes().decode())
         }
     else:
-        known = {} if isinstance(corpus.train, Shards) else dict.fromkeys(range(vocabulary.text_tokens), 1)
+        known = (
+            {} if isinstance(corpus.train, TokenFiles) else dict.fromkeys(range(vocabulary.text_tokens), 1)
+        )
     lengths = np.zeros(vocabulary.targets, np.int64)
     lengths[[*known, vocabulary.end]] = [*known.values(), 1]
     return lengths

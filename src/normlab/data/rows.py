@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from normlab.data.corpus import Ids, Split
-from normlab.data.shards import Shards
+from normlab.data.shards import TokenFiles
 
 _STRATA = 1 << 16
 
@@ -13,7 +13,7 @@ _STRATA = 1 << 16
 class Packed:
     """Windows on the documents laid end to end."""
 
-    def __init__(self, split: Split | Shards, seq_len: int, span: int) -> None:
+    def __init__(self, split: Split | TokenFiles, seq_len: int, span: int) -> None:
         self._split, self._seq_len, self._span = split, seq_len, span
         self.count = (split.size - (span - seq_len)) // seq_len
 
@@ -28,7 +28,7 @@ class Packed:
 class Counted(Packed):
     """In place of each window of shards, 1 if the floor has counted it and else 0."""
 
-    _split: Shards
+    _split: TokenFiles
 
     def _at(self, starts: Ids) -> Ids:
         return self._split.is_counted(starts + self._span // 2)[:, None].astype(np.int64)

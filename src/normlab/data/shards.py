@@ -22,7 +22,7 @@ _COUNTED, _BLOCK = 1 << 24, 1 << 16
 
 
 @dataclass(frozen=True)
-class Shard:
+class TokenFile:
     path: Path
     dtype: np.dtype[Any]
     offset: int
@@ -41,7 +41,7 @@ class Shard:
             raise DataError(f"{self.path} has been cut short since it was opened.")
         return ids
 
-    def part(self, start: int, stop: int) -> "Shard":
+    def part(self, start: int, stop: int) -> "TokenFile":
         return replace(self, offset=self.offset + start * self.dtype.itemsize, size=stop - start)
 
     def checked(self, limit: int) -> Iterator[NDArray[Any]]:
@@ -62,7 +62,7 @@ def check_range(ids: NDArray[Any], limit: int, where: str, start: int, advice: s
         )
 
 
-def open_shard(path: Path, dtype: str) -> Shard:
+def open_shard(path: Path, dtype: str) -> TokenFile:
     """`dtype` is for a file that does not state its own."""
     try:
         shard = _npy(path) if path.suffix.lower() == ".npy" else _bin(path, np.dtype(dtype).newbyteorder("<"))
@@ -73,7 +73,7 @@ def open_shard(path: Path, dtype: str) -> Shard:
     return replace(shard, path=path.absolute())
 
 
-def _npy(path: Path) -> Shard:
+def _npy(path: Path) -> TokenFile:
     try:
         array = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call, unused-ignore]
     except ValueError as error:
@@ -83,10 +83,10 @@ def _npy(path: Path) -> Shard:
     if array.dtype.kind not in "iu" or not array.flags.c_contiguous:
         held = array.dtype.name if array.flags.c_contiguous else "an array in Fortran's order"
         raise DataError(f"{path} holds {held}, but token ids are integers, saved row by row.")
-    return Shard(path, array.dtype, array.offset, array.size)
+    return TokenFile(path, array.dtype, array.offset, array.size)
 
 
-def _bin(path: Path, dtype: np.dtype[Any]) -> Shard:
+def _bin(path: Path, dtype: np.dtype[Any]) -> TokenFile:
     with path.open("rb") as file:
         start, length = file.read(_SAMPLE_BYTES), path.stat().st_size
     header = np.frombuffer(start[:_HEADER_BYTES].ljust(_HEADER_BYTES, b"\0"), "<i4")
@@ -95,7 +95,7 @@ def _bin(path: Path, dtype: np.dtype[Any]) -> Shard:
             raise DataError(
                 f"{path} is a file of llm.c, but holds no training tokens (its format is {magic})."
             )
-        shard = Shard(path, np.dtype(_FORMATS[magic]), _HEADER_BYTES, int(header[2]))
+        shard = TokenFile(path, np.dtype(_FORMATS[magic]), _HEADER_BYTES, int(header[2]))
         if length != (expected := shard.offset + shard.size * shard.dtype.itemsize):
             fault = "is cut short" if length < expected else "is too long, or has integers of another width"
             raise DataError(
@@ -122,21 +122,21 @@ def _bin(path: Path, dtype: np.dtype[Any]) -> Shard:
                 f"{path} has integers of another width than {dtype.name}: only one in {times} is not 0. "
                 f"Add data.dtype={name}."
             )
-    return Shard(path, dtype, 0, length // dtype.itemsize, is_bare=True)
+    return TokenFile(path, dtype, 0, length // dtype.itemsize, is_bare=True)
 
 
-class Shards:
+class TokenFiles:
     """Shards end to end, as one split."""
 
-    def __init__(self, parts: Sequence[Shard]) -> None:
+    def __init__(self, parts: Sequence[TokenFile]) -> None:
         self.parts = parts
         self._starts = np.cumsum([0, *(part.size for part in parts)])
         self.size = int(self._starts[-1])
         self._stride = max(1, -(-self.size // _COUNTED)) * _BLOCK
 
-    def between(self, start: int, stop: int) -> "Shards":
+    def between(self, start: int, stop: int) -> "TokenFiles":
         first, last = np.searchsorted(self._starts, [start + 1, min(stop, self.size)])
-        return Shards(
+        return TokenFiles(
             [
                 part.part(max(start - at, 0), min(stop - at, part.size))
                 for part, at in zip(

@@ -9,7 +9,7 @@ from normlab.config.hugging_face import published
 from normlab.data.corpus import Corpus, Ids
 from normlab.data.objective import IGNORE, Batch
 from normlab.data.pretrained import read_tokenizer
-from normlab.data.shards import Shards
+from normlab.data.shards import TokenFiles
 from normlab.errors import Refused
 from normlab.runs.folder import TOKENIZER
 
@@ -35,7 +35,7 @@ class SpecialTokens:
             raise Refused(f"tokenizer.id={config.tokenizer.id} has no token {lacking}.")
         ours = corpus.vocabulary
         # Shards end their documents themselves.
-        self._theirs = {} if isinstance(corpus.train, Shards) else {ours.end: int(ends[0])}
+        self._theirs = {} if isinstance(corpus.train, TokenFiles) else {ours.end: int(ends[0])}
         self._theirs |= {ours.mask: masks[0]} if config.masks else {}
 
     def for_model(self, batch: Batch) -> Batch:

@@ -16,7 +16,7 @@ from normlab.data.corpus import MANIFEST, Corpus, Vocabulary
 from normlab.data.formats import id_column
 from normlab.data.holdout import VALIDATION_SHARE
 from normlab.data.pretrained import read_tokenizer
-from normlab.data.shards import Shard, Shards
+from normlab.data.shards import TokenFile, TokenFiles
 from normlab.data.source import ReadContext
 from normlab.data.splits import Splits
 from normlab.data.tokenizer import Subwords
@@ -60,9 +60,9 @@ def corpus_of_ids(
     ]
     _refuse_unused(data, name, in_place)
 
-    def splits(folder: Path) -> tuple[Shards, Shards]:
+    def splits(folder: Path) -> tuple[TokenFiles, TokenFiles]:
         parts = in_place or [
-            Shard(path, narrowest, 0, path.stat().st_size // narrowest.itemsize)
+            TokenFile(path, narrowest, 0, path.stat().st_size // narrowest.itemsize)
             for path in (folder / f"{number}.bin" for number in range(len(paths)))
         ]
         return _split(parts[: len(found.train)], parts[len(found.train) :], data.max_tokens)
@@ -90,7 +90,7 @@ def corpus_of_ids(
     return Corpus(folder, vocabulary, train, validation, name, description, data_hash, ())
 
 
-def _refuse_unused(data: DataConfig, name: str, in_place: list[Shard]) -> None:
+def _refuse_unused(data: DataConfig, name: str, in_place: list[TokenFile]) -> None:
     unused = {
         "data.packed=false": not data.packed,
         "data.document": data.document,
@@ -103,11 +103,13 @@ def _refuse_unused(data: DataConfig, name: str, in_place: list[Shard]) -> None:
         raise DataError(f"data.dtype has no effect: {name} states the width of its integers.")
 
 
-def _split(train: list[Shard], validation: list[Shard], most: int | None) -> tuple[Shards, Shards]:
-    whole = Shards(train)
+def _split(
+    train: list[TokenFile], validation: list[TokenFile], most: int | None
+) -> tuple[TokenFiles, TokenFiles]:
+    whole = TokenFiles(train)
     held = 0 if validation else min(int(VALIDATION_SHARE * whole.size) + 1, _VALIDATION_TOKENS)
     end = whole.size - held
-    return whole.between(0, min(end, most or end)), Shards(validation) if validation else whole.between(
+    return whole.between(0, min(end, most or end)), TokenFiles(validation) if validation else whole.between(
         end, whole.size
     )
 
@@ -124,7 +126,7 @@ def _copy_column(path: Path, target: Path, context: ReadContext, limit: int, dty
         raise DataError(f"{path} is empty: it holds no {id_column.IDS}.")
 
 
-def _digest(split: Shards, limit: int, dtype: np.dtype[Any]) -> str:
+def _digest(split: TokenFiles, limit: int, dtype: np.dtype[Any]) -> str:
     """The same for the same ids, whatever their files' format and number."""
     digest = hashlib.sha256()
     with progress("Checking the token ids", split.size * dtype.itemsize) as advance:
