@@ -86,8 +86,9 @@ class _Examination:
         depths: Counter[str] = Counter()
         for block, totals in watcher.totals.items():
             stack = stack_name(name := subject.names[block])
-            layer = {"name": name, "stack": stack, "layer": depths[stack], "stream_max_abs": None}
-            self.layers[block] = layer = layer | totals.columns(self._has_stream)
+            named = {"name": name, "stack": stack, "layer": depths[stack], "stream_max_abs": None}
+            layer: dict[str, Any] = named | totals.columns(self._has_stream)
+            self.layers[block] = layer
             depths[stack] += 1
             for key in [key for key in layer if key.endswith("_token_id") and layer[key] is not None]:
                 if passes.spell is not None:

@@ -32,15 +32,15 @@ class Backward:
     loss: float = 0.0
     is_of_loss: bool = True
     """False where the model has none, and `_random_direction` stands in."""
-    of: dict[nn.Parameter, Tensor] = field(default_factory=dict)
+    of: dict[Tensor, Tensor] = field(default_factory=dict)
     of_streams: dict[nn.Module, float] = field(default_factory=dict)
     not_finite: Peak | None = None
     """Where the forward pass first was not finite."""
 
-    def norm(self, parameters: Iterable[nn.Parameter]) -> float:
+    def norm(self, parameters: Iterable[Tensor]) -> float:
         return math.hypot(*(norms([self.of[p]]).item() for p in parameters if p in self.of))
 
-    def cosine(self, other: "Backward", parameters: Iterable[nn.Parameter]) -> float:
+    def cosine(self, other: "Backward", parameters: Iterable[Tensor]) -> float:
         """NaN where this gradient is zero or either is not finite, and 0 where only the other has vanished."""
         shared = [p for p in parameters if p in self.of and p in other.of]
         own, others = self.norm(shared), other.norm(shared)
@@ -113,7 +113,7 @@ def _random_direction(prediction: Tensor | None) -> Tensor:
     if prediction is None:
         raise ValueError("the model returns no floating-point tensor")
     direction = torch.randn(prediction.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return (prediction * direction.to(prediction)).sum() / prediction.numel() ** 0.5
+    return (prediction * direction.to(prediction)).sum() / math.sqrt(prediction.numel())
 
 
 class _WideProducts(TorchDispatchMode):

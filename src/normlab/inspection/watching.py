@@ -83,7 +83,9 @@ class ForwardWatch:
         self.outputs = SeveralOutputs()
         names = {module: name for name, module in subject.model.named_modules()}
         self._padding = Padding(
-            subject.model, [names[b] for b in subject.blocks], lambda *action: Hook(partial(*action))
+            subject.model,
+            [names[b] for b in subject.blocks],
+            lambda action, *first: Hook(partial(action, *first)),
         )
         for handle in self._padding.handles:
             hooks.enter_context(handle)

@@ -311,10 +311,9 @@ def _diluted_input(seen: Evidence) -> Cause | None:
 
 
 def _collapsed_router(seen: Evidence) -> Cause | None:
-    symptom = seen.first("router_collapse")
-    return symptom and seen.cause(
-        "router_collapse", "its router sends the tokens to few experts", symptom, None
-    )
+    if (symptom := seen.first("router_collapse")) is None:
+        return None
+    return seen.cause("router_collapse", "its router sends the tokens to few experts", symptom, None)
 
 
 def _overfitting(seen: Evidence) -> Cause | None:

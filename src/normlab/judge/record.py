@@ -201,7 +201,7 @@ class Record:
         # A model that has learned its data by heart comes to 0 from nearby.
         is_sudden = not ((self.loss > 0) & (self.loss < _BY_HEART)).any()
         zero = (self.loss == 0) & (norms == 0) & is_sudden
-        return np.logical_or(np.isnan(self.loss) & np.isfinite(norms), zero)
+        return np.asarray((np.isnan(self.loss) & np.isfinite(norms)) | zero)
 
     def _along_loss(self, column: str, absent: float) -> Floats:
         steps, values = self.series(column)

@@ -114,7 +114,9 @@ def attention_statistics(
         filled &= visible_in(mask[:, 0]).any((1, 2))
     rows = slice(None) if all_rows else sampled_rows(filled)
     with torch.autocast(q.device.type, enabled=False):
-        found = measure(attention_logits(inputs, rows, queries)[None], None if real is None else real[rows, queries])
+        found = measure(
+            attention_logits(inputs, rows, queries)[None], None if real is None else real[rows, queries]
+        )
         found[LARGEST] = _largest_logit(inputs, real)[None]
     return {name: values[0].where(filled.any(), math.nan) for name, values in found.items()}
 

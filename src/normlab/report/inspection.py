@@ -118,7 +118,8 @@ def plot(found: Measures) -> "Plot":
 
     layers = found["layers"]
     stacks = list(dict.fromkeys(one["stack"] for one in layers))
-    slots = [one for stack in stacks for one in [*(x for x in layers if x["stack"] == stack), {}]][:-1]
+    gap: dict[str, Any] = {}
+    slots = [one for stack in stacks for one in [*(x for x in layers if x["stack"] == stack), gap]][:-1]
     ticks = [at for at, one in enumerate(slots) if one and one["layer"] % math.ceil(len(layers) / 8) == 0]
 
     def values(column: str, log: bool) -> list[float]:
