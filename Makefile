@@ -2,12 +2,14 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+CHECK_PYTHON := -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("normlab needs Python 3.11 to 3.14, \
+	and this is %d.%d. Name another one: make install PYTHON=python3.12" % sys.version_info[:2])'
 PYTEST := $(BIN)/python -m pytest
 ON_WIKITEXT := $(patsubst experiments/%.yaml,%,$(wildcard experiments/*_wikitext.yaml))
 STUDIES := $(filter-out $(ON_WIKITEXT),$(patsubst experiments/%.yaml,%,$(wildcard experiments/*.yaml)))
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-headline test-slow test-peers test-network check-gpu lint format bench advice reproduce forecast
+.PHONY: help install run test test-headline test-slow test-peers test-network test-harness test-slurm check-gpu lint format bench advice reproduce forecast
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -31,6 +33,13 @@ test-peers: .venv/peers ## Compare the methods with x-transformers and torchscal
 
 test-network: install ## Run the tests that download from the Hugging Face Hub
 	NORMLAB_TEST_NETWORK=1 $(PYTEST) -m network
+
+test-harness: install ## Score an exported model with lm-evaluation-harness
+	$(PIP) lm-eval
+	$(PYTEST) -m harness
+
+test-slurm: install ## Run sweeps on a one-node Slurm cluster; needs root, slurm-wlm and munge
+	$(PYTEST) -m slurm
 
 check-gpu: .venv/peers ## Test and time every method on a GPU; DEVICE=cpu checks only the check
 	@failed=0; \
@@ -66,7 +75,14 @@ forecast: install ## Score `normlab forecast` on the stored searches and write r
 	$(BIN)/python scripts/forecast/score.py
 
 .venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python $(CHECK_PYTHON) 2>/dev/null && $(BIN)/python -m pip --version >/dev/null 2>&1 \
+		|| { $(PYTHON) $(CHECK_PYTHON) && $(PYTHON) -m venv --clear .venv; }
+ifdef TORCH_INDEX
+	$(PIP) --index-url '$(TORCH_INDEX)' torch
+else ifeq ($(shell uname),Linux)
+	@command -v nvidia-smi >/dev/null || $(BIN)/python -m pip show --quiet torch 2>/dev/null \
+		|| echo "No GPU was found, but PyTorch for Linux brings 3 GB of CUDA. The README says how to go without it."
+endif
 	$(PIP) --editable '.[dev]'
 	touch $@
 

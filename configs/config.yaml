@@ -21,7 +21,7 @@ defaults:
 depth: 6
 ffn_mult: 4
 match: none             # parameters or flops: sets ffn_mult so that the model has as many as its baseline
-activation: relu        # relu, relu2, gelu, swiglu, sigmoid
+activation: relu        # relu, relu2, gelu, gelu_tanh, swiglu, sigmoid
 bias: true
 head_bias: true
 positions: rope         # rope, learned, sinusoidal
@@ -56,7 +56,7 @@ beta2: 0.98
 adam_eps: 1e-8
 
 # Arithmetic
-precision: fp32         # fp32, bf16, fp16
+precision: fp32         # fp32, tf32, bf16, fp16
 compile: false
 kernels: true           # fused C kernels on a CPU; false uses PyTorch alone
 accumulate: 1           # micro-batches per step

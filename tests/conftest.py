@@ -1,5 +1,7 @@
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -17,14 +19,21 @@ os.environ.update(
     # The tests import torch before normlab.trainer can set it.
     GOMP_SPINCOUNT="1000",
     COLUMNS="160",
+    # Where transformers copies an export's module.
+    HF_MODULES_CACHE=str(Path(tempfile.gettempdir(), f"normlab-test-modules-{os.getpid()}")),
 )
 if not os.environ.get("NORMLAB_TEST_NETWORK"):
     os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
+# The stored curves are a CPU's, and two ranks would not fit on one GPU. `make check-gpu` names its device.
+if not os.environ.get("NORMLAB_TEST_DEVICE"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["NORMLAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    yield
+    shutil.rmtree(os.environ["HF_MODULES_CACHE"], ignore_errors=True)
 
 
 def _require(*programs):

@@ -295,6 +295,7 @@ class Equations:
                 "relu": h * (h > 0),
                 "relu2": h * h * (h > 0),
                 "gelu": h * (1 + torch.erf(h / math.sqrt(2))) / 2,
+                "gelu_tanh": h * (1 + torch.tanh(math.sqrt(2 / math.pi) * (h + 0.044715 * h**3))) / 2,
                 "sigmoid": 1 / (1 + (-h).exp()),
             }[self.s["activation"]]
         return self.linear(f"{name}.down", self.inner_norm(name, h)).chunk(count, -1)[index]

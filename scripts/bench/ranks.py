@@ -67,13 +67,13 @@ def main():
         return
     shape = [*SHAPE, f"batch_size={options.ranks}", f"device={options.device}", "threads=1", "logger=none"]
     rows = []
-    for optimizer in ("adamw", "muon"):
-        settings = [*shape, f"optimizer={optimizer}"]
+    for case in ("optimizer=adamw", "optimizer=muon", "optimizer=adamw precision=bf16 recompute=true"):
+        settings = [*shape, *case.split()]
         ddp, fsdp = (fullest([*settings, f"parallel={way}"], options.ranks) for way in ("ddp", "fsdp"))
         cells = [
             (f"{a / 1e6:,.0f}", f"{b / 1e6:,.0f}", f"{b / a:.2f}") for a, b in zip(ddp, fsdp, strict=True)
         ]
-        rows.append([optimizer, *cells[0], *cells[1]])
+        rows.append([case, *cells[0], *cells[1]])
     header = ["MB held between steps: ddp", "fsdp", "share", "MB at the peak: ddp", "fsdp", "share"]
     print_table([f"{options.ranks} ranks", *header], rows)
 

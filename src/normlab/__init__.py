@@ -10,6 +10,7 @@ if _typing.TYPE_CHECKING:
     from normlab.api.ablating import ablate
     from normlab.api.comparing import compare
     from normlab.api.explaining import explain
+    from normlab.api.exporting import export
     from normlab.api.inspecting import inspect
     from normlab.api.models import build_model, load_model
     from normlab.api.scanning import scan
@@ -46,6 +47,7 @@ __all__ = [
     "build_model",
     "compare",
     "explain",
+    "export",
     "fold_norms",
     "frontier",
     "inspect",
@@ -77,6 +79,7 @@ _HOMES = {
     "ablate": "normlab.api.ablating",
     "compare": "normlab.api.comparing",
     "explain": "normlab.api.explaining",
+    "export": "normlab.api.exporting",
     "frontier": "normlab.api.searching",
     "inspect": "normlab.api.inspecting",
     "scan": "normlab.api.scanning",

@@ -82,7 +82,7 @@ def test_any_shape_agrees_with_float64(seed, one_process, calls):
     heads, head_width = pick([1, 2, 3]), pick([16, 32])
     choices = {
         "ffn_mult": [1, 2, 3],
-        "activation": ["relu", "relu2", "gelu", "swiglu"],
+        "activation": ["relu", "relu2", "gelu", "gelu_tanh", "swiglu"],
         "bias": ["true", "false"],
         "objective": ["mlm", "clm"],
         "positions": ["rope", "learned"],

@@ -1,7 +1,7 @@
 import pytest
 
 from normlab.sweeps.slots import Hardware, Slot, slots, usable_cores, visible_gpus
-from normlab.trainer import limits
+from normlab.trainer import cgroups, limits
 from support import configure
 
 FOUR_GPUS = Hardware(16, ["0", "1", "2", "3"])
@@ -51,6 +51,22 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(limits, "_CGROUP", tmp_path)
+    monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64), raising=False)
     assert usable_cores() == cores
+
+
+@pytest.mark.parametrize(
+    ("listed", "tree", "file", "unlimited"),
+    [("0::", "", "memory.max", "max"), ("4:cpuset,memory:", "memory", "memory.limit_in_bytes", 1 << 62)],
+)
+def test_the_memory_limit_of_a_slurm_job_holds_for_its_tasks(
+    tmp_path, monkeypatch, listed, tree, file, unlimited
+):
+    for group, limit in {"job_7/step_0/task_0": unlimited, "job_7": 5000, "job_8": 10, "": unlimited}.items():
+        (folder := tmp_path / tree / "slurm" / group).mkdir(parents=True, exist_ok=True)
+        (folder / file).write_text(f"{limit}\n")
+    (tmp_path / "own").write_text(f"5:pids:/slurm/job_8\n{listed}/slurm/job_7/step_0/task_0\n")
+    monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
+    monkeypatch.setattr(cgroups, "_OWN", tmp_path / "own")
+    assert limits.total_memory() == limits.usable_memory() == 5000

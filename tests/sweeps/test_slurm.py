@@ -1,4 +1,4 @@
-"""The real submitit, with scripts in place of Slurm's commands."""
+"""The real submitit, with scripts in place of Slurm's commands. test_real_slurm.py has a real cluster."""
 
 import os
 import re
@@ -25,25 +25,25 @@ if number > int((here / "room").read_text()):
 (here / f"script-{number}").write_text(script)
 print("Submitted batch job", number)
 """
-# Gives all jobs the next of the states, and keeps the last.
-SACCT = """\
+# Gives the next of the answers, and keeps the last.
+SQUEUE = """\
 import pathlib, sys
-file = pathlib.Path(sys.argv[0]).parent / "states"
-states = file.read_text().splitlines()
-file.write_text("\\n".join(states[1:] or states))
-print("JobID|State|NodeList", *(f"{job}_[0-1000]|{states[0]}|" for job in sys.argv[5::2]), sep="\\n")
+file = pathlib.Path(sys.argv[0]).parent / "answers"
+answers = file.read_text().split(",")
+file.write_text(",".join(answers[1:] or answers))
+sys.exit("Socket timed out") if answers[0] == "down" else print(*answers[0].split(), sep="\\n")
 """
 
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    for name, script in {"srun": "", "sbatch": SBATCH, "sacct": SACCT}.items():
+    for name, script in {"srun": "", "sbatch": SBATCH, "squeue": SQUEUE}.items():
         (tmp_path / name).write_text(f"#!{sys.executable} -S\n{script}")
         (tmp_path / name).chmod(0o755)
     (tmp_path / "room").write_text("9")
-    (tmp_path / "states").write_text("COMPLETED")
+    (tmp_path / "answers").write_text("")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)(delay_s=0.05))
+    monkeypatch.setattr(launcher, "_SQUEUE_EVERY_S", 0)
     monkeypatch.setattr(launcher, "_POLL_S", 0.06)
     monkeypatch.setattr(launcher, "_LOOKS_PER_S", 1e6)
     return tmp_path
@@ -61,20 +61,17 @@ def arrays(cluster):
     return [(int(match[1]) + 1, int(match[2])) for match in found]
 
 
-@pytest.mark.parametrize("end", ["OUT_OF_MEMORY", "CANCELLED by 1000"])
-def test_a_sweep_waits_through_every_state_of_a_live_job(cluster, capsys, end):
-    live = ["PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "RESIZING", "REQUEUE_HOLD", "STAGE_OUT"]
-    (cluster / "states").write_text("\n".join([*(state for state in live for _ in range(2)), end, "unread"]))
+def test_a_sweep_waits_while_its_jobs_are_queued_or_the_controller_is_down(cluster, capsys):
+    (cluster / "answers").write_text("1 1 17,down,17 1,17,unread")
     assert sweep(cluster, 2) == 1
-    assert (cluster / "states").read_text() == "unread"
+    assert (cluster / "answers").read_text() == "unread"
     assert "2 runs failed: The job ended without a result" in capsys.readouterr().out
 
 
-def test_more_jobs_than_an_array_holds_are_split_and_share_the_limit_on_running_jobs(cluster, monkeypatch):
-    monkeypatch.setattr(submitit.SlurmJob.watcher, "_delay_s", 60)
+def test_more_jobs_than_an_array_holds_are_split_and_share_the_limit_on_running_jobs(cluster):
     context, settings = launcher._compose(["hydra/launcher=slurm", f"hydra.sweep.dir={cluster}"])
     slurm = Plugins.instance().instantiate_launcher(context, abs, settings)
-    with launcher._outlasting_failures(slurm, lambda: None):
+    with launcher._outlasting_failures(slurm, lambda: True):
         executor = submitit.AutoExecutor(cluster / "logs", cluster="slurm")
         executor.map_array(abs, range(1002))
     assert arrays(cluster) == [(501, 32), (501, 32)]
@@ -84,7 +81,7 @@ def test_more_jobs_than_an_array_holds_are_split_and_share_the_limit_on_running_
 def test_a_refused_array_does_not_abandon_those_in_the_queue(cluster, monkeypatch, capsys):
     monkeypatch.setattr(launcher, "_LARGEST_ARRAY", 2, raising=False)
     (cluster / "room").write_text("1")
-    (cluster / "states").write_text("\n".join(["RUNNING"] * 4 + ["FAILED", "unread"]))
+    (cluster / "answers").write_text("1,1,1,,unread")
     assert sweep(cluster, 4) == 1
-    assert (cluster / "states").read_text() == "unread"
+    assert (cluster / "answers").read_text() == "unread"
     assert "QOSMaxSubmitJobPerUserLimit" in capsys.readouterr().out

@@ -72,3 +72,16 @@ def test_a_stack_without_norms_is_not_blamed_for_the_kernel(kernels, tmp_path, c
     assert run.last_step == 20 and np.isfinite(run.series("grad_norm")[1]).all()
     assert not {"non_finite", "vanishing"} & {finding["kind"] for finding in run.summary["findings"]}
     assert ["taken again on the exact path" in note for note in explain(run).notes] == [True] * (not kernels)
+
+
+def test_on_a_gpu_steps_are_checked_once_a_transfer_has_shown_large_logits(monkeypatch):
+    monkeypatch.setattr(exact_attention, "_waits_for_free", lambda device: False)
+    stepper, batches = set_up("width=64", "probe.every=0", "lr=1e-9")
+    weights, taken_again, missed = stepper.model.blocks[1].attn.qkv.weight.detach()[:128], [], []
+    start = weights.clone()
+    # The logits grow with the square of the factor. A transfer follows each step.
+    for step, factor in enumerate([300, 1, 1, 300, 300, 1, 20, 300], 1):
+        weights.copy_(start * factor)
+        taken_again += [step] * ("exact_attention" in stepper(step, batches.train(step)).occasional)
+        missed += [step] * stepper.exact.at_transfer()
+    assert (taken_again, missed) == ([1, 5, 8], [4])

@@ -7,6 +7,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from normlab.model import factory
 from normlab.optim.schedules import learning_rate
@@ -212,3 +214,21 @@ def test_methods_with_one_seed_start_from_the_same_matrices():
 def test_schedules(overrides, shares):
     config = configure("steps=8", "lr=1", *overrides.split())
     assert [learning_rate(config, step) for step in range(1, 9)] == pytest.approx(shares)
+
+
+def test_recomputed_blocks_keep_no_half_precision_copy_of_their_weights():
+    """Under FSDP such copies would add up to the whole model on every rank."""
+    copies, alive = [], []
+
+    class Casts(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            if func is torch.ops.aten._to_copy.default and result.shape == (48, 16):
+                copies.append(StorageWeakRef(result.untyped_storage()))
+            return result
+
+    stepper, batches = set_up("width=16", "depth=4", "precision=bf16", "recompute=true", "probe.every=0")
+    stepper.model.head.register_forward_hook(lambda *_: alive.extend(not one.expired() for one in copies))
+    with Casts():
+        stepper(1, batches.train(1))
+    assert alive == [False] * 4

@@ -18,6 +18,7 @@ COMMANDS = {
     "compare": ("compare", "print the comparison table of some runs"),
     "explain": ("explain", "say what went wrong in a run, where and in which order"),
     "inspect": ("inspect", "diagnose a checkpoint: its layers, and whether it survives fp16 and bf16"),
+    "export": ("export", "write a run's model and tokenizer as a folder that transformers loads"),
     "scan": ("scan", "measure methods and depths at initialisation, without training"),
     "coord-check": ("coord_check", "check that activations keep their size as width or depth grows"),
     "frontier": ("frontier", "find the highest learning rate at which each configuration learns"),

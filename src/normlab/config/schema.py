@@ -106,7 +106,7 @@ class Config(Section):
     ffn_mult: Annotated[float, Field(gt=0, le=64), MODEL, OURS]
     match: Annotated[Literal["none", "parameters", "flops"], _SHORTHAND, OURS]
     dropout: Annotated[Share, Meaning(also_in=("check", "scan")), OURS]
-    activation: Annotated[Literal["relu", "relu2", "gelu", "swiglu", "sigmoid"], MODEL, OURS]
+    activation: Annotated[Literal["relu", "relu2", "gelu", "gelu_tanh", "swiglu", "sigmoid"], MODEL, OURS]
     bias: Annotated[bool, MODEL, OURS]
     head_bias: Annotated[bool, MODEL, Meaning(neutral=True), _BIASED, OURS]
     positions: Annotated[Literal["rope", "learned", "sinusoidal"], MODEL, OURS]
@@ -145,7 +145,7 @@ class Config(Section):
     adam_eps: Annotated[Positive, SCANNED]
     z_loss: NonNegative
 
-    precision: Literal["fp32", "bf16", "fp16"]
+    precision: Literal["fp32", "tf32", "bf16", "fp16"]
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], EXECUTION, SCANNED]
     compile: bool
     kernels: Annotated[bool, EXECUTION]

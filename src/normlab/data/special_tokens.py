@@ -13,7 +13,7 @@ from normlab.data.shards import TokenFiles
 from normlab.errors import Refused
 from normlab.runs.folder import TOKENIZER
 
-_MASKS = ("[MASK]", "<mask>")
+MASKS = ("[MASK]", "<mask>")
 
 
 class SpecialTokens:
@@ -29,9 +29,9 @@ class SpecialTokens:
         model = published(str(params["id"]), params["trust_remote_code"]).config
         eos = getattr(model, "eos_token_id", None)
         ends = [*after, *(eos if isinstance(eos, list) else [eos])]
-        masks = [found for name in _MASKS if (found := tokenizer.token_to_id(name)) is not None]
+        masks = [found for name in MASKS if (found := tokenizer.token_to_id(name)) is not None]
         if ends[0] is None or (config.masks and not masks):
-            lacking = "that ends a document" if ends[0] is None else f"like {_MASKS[0]}"
+            lacking = "that ends a document" if ends[0] is None else f"like {MASKS[0]}"
             raise Refused(f"tokenizer.id={config.tokenizer.id} has no token {lacking}.")
         ours = corpus.vocabulary
         # Shards end their documents themselves.

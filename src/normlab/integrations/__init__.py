@@ -1,4 +1,4 @@
-"""Probe as a callback of other training frameworks. Each module needs its framework installed."""
+"""Callbacks and exported models for other frameworks. Each module needs its framework installed."""
 
 from importlib import import_module
 from types import ModuleType

@@ -101,6 +101,11 @@ class Encoder(nn.Module):
         watch: Callable[[Stream], None] | None = None,
     ) -> Tensor:
         """`picked` indexes the flattened positions to give logits for; `watch` sees each block's output."""
+        return self.read_out(self.last_stream(tokens, real, watch), picked)
+
+    def last_stream(
+        self, tokens: Tensor, real: Tensor | None = None, watch: Callable[[Stream], None] | None = None
+    ) -> Stream:
         flow = self.embed(tokens, real)
         for block in self.blocks:
             flow = self.through(block, flow)
@@ -109,7 +114,7 @@ class Encoder(nn.Module):
         if (loss := flow.context.loss) is not None:
             counted = torch.ones_like(loss, dtype=torch.bool) if flow.real is None else flow.real
             self.auxiliary_loss = loss.where(counted, 0).sum() / counted.sum().clamp_min(1) / len(self.blocks)
-        return self.read_out(flow.stream, picked)
+        return flow.stream
 
     def embed(self, tokens: Tensor, real: Tensor | None = None) -> Flow:
         config, length = self.config, tokens.shape[1]

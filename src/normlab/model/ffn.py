@@ -25,10 +25,16 @@ def relu2(x: Tensor) -> Tensor:
     return torch.relu(x).square()
 
 
+def gelu_tanh(x: Tensor) -> Tensor:
+    """The approximation that GPT-2 was trained with."""
+    return F.gelu(x, approximate="tanh")
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "relu2": relu2,
     "gelu": F.gelu,
+    "gelu_tanh": gelu_tanh,
     "swiglu": swiglu,
     "sigmoid": torch.sigmoid,
 }

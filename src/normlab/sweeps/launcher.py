@@ -3,6 +3,7 @@
 import math
 import re
 import signal
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -47,11 +48,8 @@ _POLL_S = 1.0
 _LOOKS_PER_S = 20
 # Slurm's default MaxArraySize is 1,001.
 _LARGEST_ARRAY = 1000
-# A pre-empted job is requeued, so that state is no end.
-_SLURM_ENDS = (
-    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"),
-    *("REVOKED", "TIMEOUT"),
-)
+# Slurm's controller serves the whole cluster.
+_SQUEUE_EVERY_S = 10.0
 
 
 def chosen(overrides: Sequence[str]) -> list[str]:
@@ -153,7 +151,8 @@ def _refuse_unusable(settings: DictConfig, configs: list[Config]) -> None:
             raise Refused(f"hydra.launcher.{key} must be 1. To spread one run over devices, use torchrun.")
 
 
-def _poll(tasks: dict[Job, ClusterTask], queue: JobQueue) -> None:
+def _poll(tasks: dict[Job, ClusterTask], queue: JobQueue) -> bool:
+    """Returns whether any job has yet to report."""
     for job in list(tasks):
         if tasks[job].collect(job):
             del tasks[job]
@@ -161,15 +160,16 @@ def _poll(tasks: dict[Job, ClusterTask], queue: JobQueue) -> None:
         elif (run := job.run()) and run.summary["status"] == "running":
             queue.progress.advance(job, run.last_step)
     queue.progress.tick()
+    return bool(tasks)
 
 
 @contextmanager
-def _outlasting_failures(launcher: Any, poll: Callable[[], None]) -> Iterator[None]:
+def _outlasting_failures(launcher: Any, poll: Callable[[], bool]) -> Iterator[None]:
     """submitit's launcher raises at the first job that was killed. Have it wait for all the others first."""
     if "submitit" not in type(launcher).__module__:
         yield
         return
-    from submitit import AutoExecutor, SlurmJob
+    from submitit import AutoExecutor
 
     submit = AutoExecutor.map_array
 
@@ -185,24 +185,41 @@ def _outlasting_failures(launcher: Any, poll: Callable[[], None]) -> Iterator[No
                 submitted += submit(executor, function, *(values[first::arrays] for values in arguments))
         except Exception:
             # A cluster may limit a user's jobs. Those that it took are alive all the same.
-            wait_for(submitted)
+            wait_for(executor, submitted)
             raise
-        wait_for(submitted)
+        wait_for(executor, submitted)
         # The results are in the tasks' folder, and the launcher would wait long for each that is missing.
         return []
 
-    def wait_for(submitted: list[Any]) -> None:
-        while not all(job.done() for job in submitted):
+    def wait_for(executor: Any, submitted: list[Any]) -> None:
+        is_slurm, ask_at = executor.cluster == "slurm", 0.0
+        while submitted and poll():
+            if not is_slurm and all(job.done() for job in submitted):
+                return
+            if is_slurm and time.monotonic() >= ask_at:
+                if _have_left(submitted, launcher.params["additional_parameters"].get("clusters")):
+                    return
+                ask_at = time.monotonic() + _SQUEUE_EVERY_S
             time.sleep(max(_POLL_S, len(submitted) / _LOOKS_PER_S))
-            poll()
 
-    def has_ended(job_id: str, mode: str = "standard") -> bool:
-        """submitit takes any state that it does not know for an end, such as SUSPENDED and CONFIGURING."""
-        return bool(SlurmJob.watcher.get_state(job_id, mode).startswith(_SLURM_ENDS))
-
-    AutoExecutor.map_array, SlurmJob.watcher.is_done = submit_and_wait, has_ended
+    AutoExecutor.map_array = submit_and_wait
     try:
         yield
     finally:
         AutoExecutor.map_array = submit
-        del SlurmJob.watcher.is_done
+
+
+def _have_left(submitted: list[Any], clusters: str | None) -> bool:
+    """Only the queue tells whether a pre-empted job will run again, and not every cluster keeps accounts."""
+    command = [
+        "squeue",
+        "--me",
+        "--all",
+        "--noheader",
+        "--format=%F",
+        *[f"--clusters={clusters}"] * bool(clusters),
+    ]
+    listed = subprocess.run(command, capture_output=True, text=True)
+    arrays = {job.job_id.partition("_")[0] for job in submitted}
+    # A controller that does not answer has not lost its jobs.
+    return listed.returncode == 0 and arrays.isdisjoint(listed.stdout.split())

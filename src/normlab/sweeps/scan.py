@@ -86,6 +86,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> ScanRow:
 
     from normlab.model import factory
     from normlab.model.init import derived_seed
+    from normlab.model.passes import forked_generators
     from normlab.probe.batch import DeviceBatch
     from normlab.probe.start import measure_start
     from normlab.trainer import machine
@@ -96,7 +97,7 @@ def _measure(config: Config, threads: int | None, notify: Notify) -> ScanRow:
     check_scan(config, corpus.vocab_size, machine.gpu_memory(config))
     batches = Batches(corpus, config)
     first, held_out = (DeviceBatch.of(batch, device) for batch in (batches.train(1), batches.validation()[0]))
-    with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):
+    with machine.cpu_for_training(threads), forked_generators(device):
         try:
             built = factory.build(config, corpus.vocab_size)
         except Refused as refusal:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from normlab.config import Config
-from normlab.trainer.limits import cgroup_numbers, is_small
+from normlab.trainer.cgroups import core_limits
+from normlab.trainer.limits import is_small
 
 # At this size a layer's arithmetic takes about as long as Python's share of it.
 _LAYER_OVERHEAD = 2e6
@@ -46,9 +47,7 @@ def visible_gpus(count: int) -> list[str]:
 def usable_cores() -> int:
     """A container or a cluster's allocation may grant fewer cores than the machine has."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    first_version = cgroup_numbers("cpu/cpu.cfs_quota_us") + cgroup_numbers("cpu/cpu.cfs_period_us")
-    quota = cgroup_numbers("cpu.max") or first_version
-    return max(1, min(cores, round(quota[0] / quota[1]))) if len(quota) == 2 else cores
+    return max(1, round(min([cores, *core_limits()])))
 
 
 def step_cost(config: Config) -> float:

@@ -175,5 +175,7 @@ def find_hardware(config: Config) -> Hardware:
 def _describe_hardware(connection: Connection, *_: object) -> None:
     import torch
 
-    gpus = visible_gpus(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    from normlab.trainer.gpus import usable_gpus
+
+    gpus = visible_gpus(usable_gpus())
     connection.send(Hardware(usable_cores(), gpus, torch.backends.mps.is_available()))

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from normlab.config import Config
@@ -12,7 +11,7 @@ from normlab.data import Batches, load_corpus
 from normlab.errors import Refused
 from normlab.model import factory
 from normlab.model.layout import Layout
-from normlab.model.passes import Traceless
+from normlab.model.passes import Traceless, forked_generators
 from normlab.probe.batch import DeviceBatch
 from normlab.runs.labels import ALTERED, alterations
 from normlab.trainer import machine
@@ -29,7 +28,7 @@ def measure(
     check_memory(config, corpus.vocab_size, machine.gpu_memory(config), notify)
     batches = Batches(corpus, config)
     held_out = DeviceBatch.of(batches.validation()[0], device)
-    with machine.cpu_for_training(threads), torch.random.fork_rng([] if device.type == "cpu" else [device]):
+    with machine.cpu_for_training(threads), forked_generators(device):
         try:
             stepper = Stepper(factory.build(config, corpus.vocab_size), config, World(device))
         except Refused as refusal:

@@ -3,6 +3,9 @@
 The kernel computes the softmax again in backward, so its gradient's relative error is about 1e-7 times the
 largest logit. From 1e7 on the gradient is noise, and soon NaN, while the model's own is finite. This concerns
 PyTorch's kernel alone: the one in kernels/ is exact, and calls no hook.
+
+Reading a step's largest logit makes the host wait for a GPU. So there it is read only when the records are
+transferred anyway, until it comes near the limit; from then on every step waits.
 """
 
 import math
@@ -24,50 +27,66 @@ from normlab.trainer.world import World
 Result = TypeVar("Result")
 # How many operations may lie between the kernel and the attention module's output.
 _NEAR = 8
+# The share of the limit from which every step is checked.
+_ALERT = 0.1
 
 
 class ExactAttention:
-    """Only on a CPU: anywhere else the step would have to wait for the device. Build it before compiling."""
+    """Build it before compiling."""
 
     def __init__(self, layout: Layout, config: Config, world: World) -> None:
         model = layout.model
         self._model, self._config, self._world = model, config, world
-        self._on = world.device.type == "cpu" and config.attention.params.get("fused") is not False
-        self.sees_all = not config.is_foreign or bool(
-            layout.attention_exits and not (config.compile or config.recompute)
-        )
+        self._on = config.attention.params.get("fused") is not False
+        self._waits_for_free = _waits_for_free(world.device)
+        # What a kernel saves for backward is known only for the CPU's.
+        reads_kernel = self._waits_for_free and not (config.compile or config.recompute)
+        self.sees_all = not config.is_foreign or bool(layout.attention_exits and reads_kernel)
         """False where the kernel's calls cannot be found, so that no step is checked."""
         self._log_sums: list[Tensor] = []
         self._bounds: list[Tensor] = []
+        self._is_alert, self._peak = True, torch.zeros((), device=world.device)
         self.record: dict[str, Tensor] = {}
         """The last step's column, if it was taken again."""
         for layer in layout.attention_exits if self._on and self.sees_all else ():
             layer.register_forward_pre_hook(lambda module, inputs: self._keep_log_sums(module, None, inputs))
         attends = [part.attend for part in model.modules() if isinstance(part, AttentionBranch)]
         for attend in attends if self._on else ():
-            if not (config.compile or config.recompute):
+            if reads_kernel:
                 attend.register_forward_hook(self._keep_log_sums)
             elif getattr(attend, "fused", True):
-                vars(attend)["logit_bound"] = bound = torch.zeros(())
+                vars(attend)["logit_bound"] = bound = torch.zeros((), device=world.device)
                 self._bounds.append(bound)
                 attend.register_forward_hook(_bound_logits)
 
     def checked(self, passes: Callable[[], Result]) -> Result:
         """`passes` must seed its dropout and clear the gradients itself."""
         self._log_sums.clear()
-        for bound in self._bounds:
-            bound.zero_()
+        if self._bounds:
+            torch._foreach_zero_(self._bounds)
         result, self.record = passes(), {}
-        if not (self._on and self._world.any(self._largest_logit() > LARGEST_FUSED_LOGIT)):
+        if not self._on:
+            return result
+        largest = self._largest_logit()
+        self._peak = torch.fmax(self._peak, largest)
+        if not (self._is_alert and self._world.any(bool(largest > LARGEST_FUSED_LOGIT))):
             return result
         self.record = {"exact_attention": torch.ones(())}
         # Running statistics have seen this batch already.
         with sdpa_kernel(SDPBackend.MATH), preserved_buffers(self._model), machine.eager(self._config):
             return passes()
 
-    def _largest_logit(self) -> float:
-        seen = self._bounds or self._log_sums
-        return float(torch.stack(torch._foreach_norm(seen, math.inf)).amax()) if seen else 0.0
+    def at_transfer(self) -> bool:
+        """Returns whether a step since the last transfer passed the limit unchecked."""
+        if self._waits_for_free:
+            return False
+        peak, was_alert = float(self._world.largest(self._peak)), self._is_alert
+        self._is_alert, self._peak = peak > _ALERT * LARGEST_FUSED_LOGIT, torch.zeros_like(self._peak)
+        return peak > LARGEST_FUSED_LOGIT and not was_alert
+
+    def _largest_logit(self) -> Tensor:
+        seen = self._bounds or (self._log_sums and torch._foreach_norm(self._log_sums, math.inf))
+        return torch.stack(seen).amax() if seen else self._peak
 
     def _keep_log_sums(self, module: nn.Module, inputs: Any, outputs: tuple[Tensor, ...]) -> None:
         """The kernel saves each query's log-sum-exp for backward, and that is about its largest logit."""
@@ -80,7 +99,11 @@ class ExactAttention:
             node = node.next_functions[0][0] if node.next_functions else None
 
 
+def _waits_for_free(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
 def _bound_logits(module: Any, inputs: tuple[Tensor, ...], outputs: Any) -> None:
-    """Compiled and recomputed blocks hide what the kernel saves, so the lengths of queries and keys stand in."""
+    """Where what the kernel saves cannot be read, the lengths of the queries and keys stand in."""
     query, key = (torch.linalg.vector_norm(x.detach().float(), dim=-1).amax() for x in inputs[:2])
     module.logit_bound.copy_(torch.maximum(module.logit_bound, query * key / math.sqrt(inputs[0].shape[-1])))

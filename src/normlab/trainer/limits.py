@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from normlab.config import Config
 from normlab.errors import ConfigError
+from normlab.trainer.cgroups import memory_limits
 
 MOST_STEPS = 10_000_000
 # Building a layer takes a few milliseconds.
 _SLOW_TO_BUILD = 2_000
 # The estimate is about a tenth under the measured peak.
 _MOST_SHARE = 0.9
-_CGROUP = Path("/sys/fs/cgroup")
 _PROCESS_BYTES = 200e6
 # The Python objects of a layer's modules, parameters and autograd nodes.
 _LAYER_BYTES = 100e3
@@ -216,7 +215,7 @@ def activation_bytes(config: Config, size: Size) -> float:
     layer = 10 * config.width + used * config.ffn_width + size.keeps_logits * config.heads * config.seq_len
     stack = layer + config.depth * config.width if config.recompute else config.depth * layer
     logits = 3 * size.vocabulary * (config.mask_rate if config.masks else 1)
-    return tokens * (stack * (4 if config.precision == "fp32" else 2) + 4 * logits)
+    return tokens * (stack * (2 if config.precision in ("bf16", "fp16") else 4) + 4 * logits)
 
 
 def is_small(config: Config) -> bool:
@@ -225,19 +224,8 @@ def is_small(config: Config) -> bool:
 
 
 def total_memory() -> float:
-    return min([psutil.virtual_memory().total + psutil.swap_memory().total, *_memory_quota()])
+    return min([psutil.virtual_memory().total + psutil.swap_memory().total, *memory_limits()])
 
 
 def usable_memory() -> float:
-    return min([psutil.virtual_memory().available, *_memory_quota()])
-
-
-def _memory_quota() -> list[int]:
-    return cgroup_numbers("memory.max") or cgroup_numbers("memory/memory.limit_in_bytes")
-
-
-def cgroup_numbers(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split() if word.isdigit()]
-    except OSError:
-        return []
+    return min([psutil.virtual_memory().available, *memory_limits()])

@@ -72,6 +72,8 @@ class Loop:
                 continue
 
             rows = recorder.sink.flush()
+            if self.stepper.exact.at_transfer() and self.writer is not None:
+                self.writer.update(attention_checked=False)
             seconds = time.perf_counter() - since
             speeds.append(tokens / seconds)
             agreed = world.from_leader(int(_FLUSH_AFTER_S / seconds * (step - flushed_at)))

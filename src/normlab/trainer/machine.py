@@ -19,30 +19,46 @@ from normlab.errors import ConfigError
 from normlab.kernels import library
 from normlab.model.layout import Layout
 from normlab.runs.summary import Environment
+from normlab.trainer.gpus import usable_gpus, why_unusable
 from normlab.trainer.limits import is_small
 
 COMPILE_BACKEND = "inductor"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_COMPILERS = {"cpu": ("C++", "CXX", ["g++", "clang++", "cl"]), "cuda": ("C", "CC", ["gcc", "clang", "cl"])}
 _HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(config: Config) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    present = {"cuda": usable_gpus() > 0, "mps": torch.backends.mps.is_available(), "cpu": True}
     if config.device == "auto":
         # MPS has no collective operations, and a small model's step is thousands of tiny calls.
         present["mps"] &= "RANK" not in os.environ and not is_small(config)
         kind = next(kind for kind in present if present[kind])
     elif not present[kind := config.device]:
         choices = ", ".join(kind for kind in present if present[kind])
-        raise ConfigError(f"device={kind}: PyTorch finds no such device here. Choices: auto, {choices}.")
+        reason = (kind == "cuda" and why_unusable()) or "PyTorch finds no such device here."
+        raise ConfigError(f"device={kind}: {reason} Choices: auto, {choices}.")
     if kind != "cuda":
+        if config.precision == "tf32":
+            raise ConfigError(f"precision=tf32 needs an NVIDIA GPU, and this run is on the {kind}. Use fp32.")
         return torch.device(kind)
+    if (ranks := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > (gpus := usable_gpus()):
+        raise ConfigError(
+            f"torchrun started {ranks} ranks on this machine, and each needs a GPU of its own, but there "
+            f"{'is 1' if gpus == 1 else f'are {gpus}'}. Use --nproc-per-node {gpus}, or device=cpu."
+        )
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
     # Emulated, as on a T4, it is slow and has no fused kernels.
-    if config.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
-        raise ConfigError(f"precision=bf16: {hardware(device)} lacks it. Use precision=fp16.")
+    if config.precision in ("bf16", "tf32") and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise ConfigError(f"precision={config.precision}: {hardware(device)} lacks it. Use precision=fp16.")
+    torch.set_float32_matmul_precision("high" if config.precision == "tf32" else "highest")
     return device
+
+
+def idle_gpu_note(config: Config) -> str | None:
+    reason = why_unusable() if config.device == "auto" else None
+    return reason and f"This run is on the CPU. {reason} device=cpu hides this note."
 
 
 def gpu_memory(config: Config) -> int | None:
@@ -56,9 +72,10 @@ def eager(config: Config) -> AbstractContextManager[Any]:
 
 
 def autocast(config: Config, device: torch.device) -> AbstractContextManager[Any]:
-    if config.precision == "fp32":
+    if config.precision not in _HALF:
         return nullcontext()
-    return torch.autocast(device.type, _HALF[config.precision])
+    # The cache would keep a half-precision copy of every block, also of those that FSDP has freed.
+    return torch.autocast(device.type, _HALF[config.precision], cache_enabled=False)
 
 
 @contextmanager
@@ -70,13 +87,10 @@ def measuring(config: Config, device: torch.device) -> Iterator[None]:
 
 def compile_blocks(layout: Layout, device: torch.device) -> None:
     """All blocks share one graph, so compiling takes as long at depth 1000 as at depth 2."""
-    compilers = [os.environ.get("CXX"), "g++", "clang++", "cl"]
-    if (
-        COMPILE_BACKEND == "inductor"
-        and device.type == "cpu"
-        and not any(c and shutil.which(c) for c in compilers)
-    ):
-        raise ConfigError("compile=true needs a C++ compiler on the CPU. Install one, or use compile=false.")
+    # On a GPU, Triton builds its launchers with a C compiler.
+    language, variable, usual = _COMPILERS["cuda" if device.type == "cuda" else "cpu"]
+    if COMPILE_BACKEND == "inductor" and not any(map(shutil.which, [os.environ.get(variable, ""), *usual])):
+        raise ConfigError(f"compile=true needs a {language} compiler. Install one, or use compile=false.")
     # The limit of graphs per function counts all the models of a process.
     torch.compiler.reset()
     blocks = [block.module for block in layout.blocks]

@@ -30,6 +30,8 @@ def train(
         raise RunError("The ranks differ in their settings, text or code. Give every node the same of each.")
     if world.from_leader(existing is not None and existing.summary["status"] in ENDED):
         return False
+    if note := machine.idle_gpu_note(config):
+        listener.note(note)
     with ExitStack() as stack:
         stack.enter_context(machine.cpu_for_training(_thread_count(plan, existing, world)))
         stack.enter_context(machine.cpu_kernels(config, world.device, listener.note))

@@ -135,9 +135,9 @@ class Stepper:
         return DeviceBatch.of(batch.rows(slice(rows * min(self.world.size, _MOST_SHARES))), self.world.device)
 
     def _loss_on(self, batch: Batch) -> Tensor:
-        """For a statistic that tries other weights. Dropout is off, so that only they make a difference."""
-        micro = self._for_details(batch)
-        with self.weights.measuring(), Traceless(self.model)():
+        """For a statistic that tries other weights. Dropout and half precision would hide the difference."""
+        micro, in_fp32 = self._for_details(batch), torch.autocast(self.world.device.type, enabled=False)
+        with self.weights.measuring(), in_fp32, Traceless(self.model)():
             return micro.losses(self.layout.logits(micro.tokens, micro.real, micro.picked).float()).mean()
 
     def _backward(

@@ -70,8 +70,7 @@ def begin(
         bytes_per_token=plan.batches.bytes_per_token(),
         tokens_per_step=config.batch_size * config.seq_len,
         environment=environment,
-        attention_checked=environment["device"] == "cpu"
-        and (not after or source.get("attention_checked", False)),
+        attention_checked=not after or source.get("attention_checked", False),
         notes=list(dict.fromkeys([*earlier.get("notes", []), *notes])),
     )
 
