@@ -116,7 +116,7 @@ class _Exported(PreTrainedModel):
         persist_buffers(self.stack)
         self._add_head()
         self._tied_weights_keys = repeated_weights(self)
-        self.post_init()
+        self.post_init()  # type: ignore[no-untyped-call]
 
     def _add_head(self) -> None:
         pass

@@ -18,7 +18,7 @@ class Sharpness(Statistic):
     log_scale = True
 
     def before_update(self, layers: StepLayers) -> None:
-        self._loss = float(layers.loss())
+        self._before = _loss(layers)
         self._old = [p.detach().clone() for p in layers.model.parameters()]
 
     def measure(self, layers: StepLayers) -> float | None:
@@ -28,7 +28,7 @@ class Sharpness(Statistic):
         def rise(length: float) -> float:
             for weight, start, end in zip(weights, old, new, strict=True):
                 weight.copy_(torch.lerp(start, end, length))
-            return float(layers.loss()) - self._loss
+            return _loss(layers) - self._before
 
         try:
             critical = critical_length(rise)
@@ -37,6 +37,12 @@ class Sharpness(Statistic):
             for weight, end in zip(weights, new, strict=True):
                 weight.copy_(end)
         return critical and 1 / critical
+
+
+def _loss(layers: StepLayers) -> float:
+    if layers.loss is None:
+        raise ValueError("it must take the loss again, which only `normlab train` can do")
+    return float(layers.loss())
 
 
 def critical_length(rise: Callable[[float], float]) -> float | None:
