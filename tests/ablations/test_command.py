@@ -103,6 +103,7 @@ def test_the_command_plans_judges_resumes_and_reuses_the_baseline(tmp_path, caps
     assert again.to_dict() == found and len(load_runs(out)) == len(runs)
     assert (again.verdict, again.to_pandas()["difference"][0]) == ("worse", found["difference"])
     assert "steps=40: worse" in again._repr_html_() and again.plot().rows
+    capsys.readouterr()
     baseline, change, *_ = answer("placement=deep", "--plan")["stages"]
     assert (baseline["finished"], change["finished"]) == (baseline["runs"], 0)
 

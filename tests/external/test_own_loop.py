@@ -18,6 +18,7 @@ from normlab.cli.main import main
 from normlab.errors import ConfigError, RunError
 from normlab.judge import explain
 from normlab.model.foreign.blocks import find_blocks
+from normlab.probe.batch import DeviceBatch
 from normlab.runs import Run
 from own_loops import Stock, copying_loss, hooks, train
 from probing import details_of, loss_of, random_batch, small_model
@@ -301,6 +302,14 @@ def test_our_own_model_gets_the_same_details_from_either_probe(tmp_path):
     twin, batch = copy.deepcopy(model), random_batch(config, padded=True)
     layers = train(model, tmp_path, steps=1, loss_of=lambda model, _: loss_of(model, batch)).layers
     details = details_of(twin, batch, torch.optim.AdamW(twin.parameters(), lr=1e-2).step)
+    # The trainer's own pass takes a sample of the rows, and a Probe's maximum covers them all.
+    rows = [
+        DeviceBatch(batch.tokens[[row]], batch.real[[row]], torch.tensor([0]), torch.tensor([0]))
+        for row in range(len(batch.tokens))
+    ]
+    details["attn_max_logit"] = torch.stack(
+        [details_of(small_model("objective=clm")[0], row)["attn_max_logit"] for row in rows]
+    ).amax(0)
     for column, values in details.items():
         if "branch" not in column:
             assert layers[column].tolist() == pytest.approx(values.tolist(), rel=1e-5), column

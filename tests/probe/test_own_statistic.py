@@ -45,11 +45,13 @@ def twins():
     def query(layer):
         return total(spoil(matrix.gradient)[0] for matrix in layer.matrices if matrix.role == "query")
 
+    def entropy(layer):
+        uniform = layer.logits.isfinite().sum(-1).log()
+        return torch.special.entr(spoil(layer.logits)[0].softmax(-1)).sum() / uniform.sum()
+
     return [
         statistic("my_stream_mean", "forward", each(lambda layer: spoil(layer.output)[0].mean())),
-        statistic(
-            "my_attn_max_logit", "attention", each(lambda one: one.logits.nan_to_num(neginf=0).abs().max())
-        ),
+        statistic("my_attn_entropy", "attention", each(entropy)),
         statistic("my_query_grad_norm", "step", each(query)),
         statistic("my_weight_norm", "details", each(lambda layer: of_matrices(layer, "weight").item())),
         statistic("my_update", "update", each(lambda layer: of_matrices(layer, "update"))),

@@ -53,7 +53,9 @@ def test_kills_at_random_moments_change_nothing(tmp_path, seed, methods):
     # From before the first record to the verdict and the loggers' last rows.
     for step in [-1, 0, *sorted(draw.sample(range(1, 50), 4)), 60]:
         process = Forked("train", *settings, f"out={out}")
-        until(lambda: out.exists() and (step < 0 or any(r.last_step >= step for r in runs_in(out))))  # noqa: B023
+        until(
+            lambda: out.exists() and (step < 0 or any(r.summary["steps_done"] >= step for r in runs_in(out)))
+        )  # noqa: B023
         time.sleep(draw.uniform(0, 3 * pace))
         process.signal(signal.SIGKILL)
         code, output = process.finish()

@@ -122,13 +122,19 @@ TESTED_ELSEWHERE = {
     "independent_decay",
     "spike_guard",
     "statistic",
-    "ffn",
+    "model",
 }
 
 
 def test_every_setting_changes_the_run(tmp_path):
     settings = {key for key in recorded_by(configure().flat()) if "." not in key} - TESTED_ELSEWHERE
-    methods = {"norm": "rmsnorm", "placement": "post", "shortcut": "none", "attention": "realformer"}
+    methods = {
+        "norm": "rmsnorm",
+        "placement": "post",
+        "shortcut": "none",
+        "attention": "realformer",
+        "ffn": "moe",
+    }
     changes = OTHER_VALUES | methods | {"schedule": "constant", "optimizer": "lion", "recipe": "modern"}
     changes |= {"parametrization": "mup", "qk_clip": 0.5, "logit_soft_cap": 1, "tie_embeddings": "true"}
     changes |= {f"{role}_lr_scale": 5 for role in ("embedding", "head", "norm")}

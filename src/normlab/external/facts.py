@@ -11,7 +11,7 @@ from normlab.external.first_broken import FirstBroken
 from normlab.external.hooks import guarded_hooks
 from normlab.external.labels import Labels
 from normlab.external.left_out import LeftOut
-from normlab.external.stop import Batches
+from normlab.external.stop import BatchKeeper
 from normlab.probe.notes import Notes
 from normlab.runs.summary import BrokenModule, Summary
 
@@ -23,7 +23,7 @@ _HALF = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 class Facts:
     def __init__(self, model: nn.Module, notes: Notes, hooked: bool, wants_floor: bool, stop: bool) -> None:
-        self.left_out, self.batches = LeftOut(model), Batches(model)
+        self.left_out, self.batches = LeftOut(model), BatchKeeper(model)
         self._labels = Labels() if wants_floor else None
         self._first_broken = FirstBroken(model, guarded_hooks(notes, _NO_MODULE)) if hooked else None
         self._handles = list(self._first_broken.handles) if self._first_broken else []

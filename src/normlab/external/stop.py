@@ -49,7 +49,7 @@ class Ruin:
             self._to_learn -= 1
 
 
-class Batches:
+class BatchKeeper:
     """The model's calls in the current step, in memory."""
 
     def __init__(self, model: nn.Module) -> None:

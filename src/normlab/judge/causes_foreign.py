@@ -23,8 +23,12 @@ def find_foreign_cause(seen: Evidence, outcome: Outcome) -> Cause | None:
     ):
         return Cause("stopped_spike", "one step's gradient is far above all before it", since=record.last)
     is_harmed = outcome == "diverged" or (outcome != "learned" and _shows_harm(seen))
-    cause = _collapse(seen) or find_cause(seen, is_doing_well=not is_harmed)
+    found = find_cause(seen, is_doing_well=not is_harmed)
+    cause = _collapse(seen) or found
     if outcome == "diverged":
+        if found and found.kind == "layer_fault":
+            # Alike tokens do not put a NaN into one layer.
+            return found
         return cause or _broken_start(seen) or _left_out(seen)
     return _left_out(seen) or cause or (_rise(seen) if is_harmed else None) or _too_still(seen, outcome)
 

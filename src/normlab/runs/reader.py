@@ -48,8 +48,9 @@ class Run:
         migrate(self.config, self.summary)
         if self.summary["status"] == "running":
             self.summary["status"] = "interrupted" if killed else "running"
-            # With a damaged history, the settings and the checkpoints are still of use.
-            with suppress(Damaged):
+            # With a damaged history, the settings and the checkpoints are still of use. A run that
+            # starts over deletes its tables.
+            with suppress(Damaged, FileNotFoundError):
                 self.summary["steps_done"] = self.last_step
 
     @classmethod
