@@ -4,6 +4,7 @@ study:
     Two causal blocks of width 32 under recipe=llama, each with 8 experts of which a token takes one. The busiest
     expert's load is 1 when the loads are even, and 8 when one expert takes every token. The set-up, the faster bias
     rate and the bounds were chosen on seed 0 of the built-in text, where the collapse came early and partly passed.
+    Three seeds left half of the claims undecided, so seeds 4 to 12 and the last claim were added after seeing them.
   claims:
     - claim: Without balancing the router collapses
       refuted_if: the busiest expert never takes half of the tokens, or half of the experts are never idle.
@@ -38,6 +39,19 @@ study:
       refuted_if: the busiest expert ends with more than three times the mean load.
       checks:
         - {label: Final load, measure: final.expert_load_max, of: {ffn.balance: bias, ffn.bias_rate: 0.01}, below: 3}
+    - claim: Either cure ends with the tokens spread more evenly than no balancing does
+      refuted_if: the busiest expert's final load is no lower than without balancing.
+      checks:
+        - label: Final load, the balance loss minus none
+          measure: final.expert_load_max
+          of: {ffn.balance: loss}
+          minus: {ffn.balance: none}
+          below: 0
+        - label: Final load, the bias rule at 0.01 minus none
+          measure: final.expert_load_max
+          of: {ffn.balance: bias, ffn.bias_rate: 0.01}
+          minus: {ffn.balance: none, ffn.bias_rate: 0.001}
+          below: 0
   figures:
     loss:
       kind: over_time
@@ -62,4 +76,4 @@ checkpoint.every: 0
 grid:
   ffn.balance: none,loss,bias
   ffn.bias_rate: 0.001,0.01
-  seed: 1,2,3
+  seed: range(1,13)

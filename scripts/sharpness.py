@@ -5,6 +5,7 @@
 Each run warms up for four fifths of its steps, towards a rate that may be too high. It has blown up from the first
 of five steps in a row whose loss is not finite, or half a nat above the best median of ten earlier steps. An alarm's
 threshold is the highest value that a healthy run of seed 0 reaches after step 30, and the other seeds score it.
+"Healthy" is every run that did not blow up, or else, as was chosen after seeing that score, every run that learned.
 """
 
 import argparse
@@ -43,7 +44,21 @@ def signals(run):
         "rate over the critical rate": series["rate_over_critical"],
         "gradient norm over its median of 30 steps": norm / norm.rolling(FIRST).median().shift(),
     }
-    return blow_up(series["loss"]), {name: one[one.index > FIRST] for name, one in found.items()}
+    return (
+        run.summary["outcome"],
+        blow_up(series["loss"]),
+        {name: one[one.index > FIRST] for name, one in found.items()},
+    )
+
+
+def score(name, tuning, scored):
+    limit = max(found[name].max() for step, found in tuning if step is None)
+    alarms = [(step, min(found[name].index[found[name] > limit], default=np.inf)) for step, found in scored]
+    leads = [step - alarm for step, alarm in alarms if step is not None]
+    false = [alarm < np.inf for step, alarm in alarms if step is None]
+    early = [lead for lead in leads if lead > 0]
+    lead = f"{np.median(early):.0f}" if early else "-"
+    return f"{limit:.2f} | {len(early)} of {len(leads)} | {lead} | {sum(false)} of {len(false)}"
 
 
 def main():
@@ -54,20 +69,21 @@ def main():
         for lr in rates:
             run = normlab.train([*SHARED.split(), setting], lr=lr, seed=seed, out=out)
             (scored if seed else tuning).append(signals(run))
-    print("| Signal | Threshold | Warned before the blow-up | Median lead, in steps | False alarms |")
-    print("| --- " * 5 + "|")
-    for name in scored[0][1]:
-        limit = max(found[name].max() for step, found in tuning if step is None)
-        alarms = [
-            (step, min(found[name].index[found[name] > limit], default=np.inf)) for step, found in scored
+    print(
+        "| Healthy runs | Signal | Threshold | Warned before the blow-up | Median lead, in steps | False alarms |"
+    )
+    print("| --- " * 6 + "|")
+    for healthy in ("did not blow up", "learned"):
+        kept = [
+            [
+                (step, found)
+                for outcome, step, found in half
+                if step or healthy != "learned" or outcome == healthy
+            ]
+            for half in (tuning, scored)
         ]
-        leads = [step - alarm for step, alarm in alarms if step is not None]
-        false = [alarm < np.inf for step, alarm in alarms if step is None]
-        early = [lead for lead in leads if lead > 0]
-        lead = f"{np.median(early):.0f}" if early else "-"
-        print(
-            f"| {name} | {limit:.2f} | {len(early)} of {len(leads)} | {lead} | {sum(false)} of {len(false)} |"
-        )
+        for name in tuning[0][2]:
+            print(f"| {healthy} | {name} | {score(name, *kept)} |")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ from normlab.optim.muon import orthogonalise, step_size
 from normlab.runs.identity import run_name
 from normlab.sweeps.scan import scan
 from normlab.trainer.limits import counted
+from normlab.trainer.step import Stepper
+from normlab.trainer.world import World
 from processes import assert_identical, on_ranks
 from records import SMOOTH, assert_same_record, train_on
 from stepping import set_up
@@ -195,3 +197,15 @@ def test_two_ranks_give_the_one_process_record(parallel):
     assert main(["train", *settings, "out=one"]) == 0
     train_on(2, *settings, f"parallel={parallel}", "out=two")
     assert_same_record(*normlab.load_runs("two"), *normlab.load_runs("one"))
+
+
+def test_the_experts_loads_are_a_direct_count_on_the_rows_of_the_details():
+    config = configure(*QUICK, *named("qwen3_moe"), "batch_size=8")
+    corpus = load_corpus(config)
+    stepper = Stepper(factory.build(config, corpus.vocab_size), config, World(torch.device("cpu")))
+    batch, chosen = Batches(corpus, config).train(1), []
+    stepper.model.model.layers[1].mlp.gate.register_forward_hook(lambda *call: chosen.append(call[-1][2]))
+    details = stepper(1, batch).details
+    loads = chosen[0][: 2 * config.seq_len].flatten().bincount(minlength=4).float()
+    assert details["expert_load_max"][1] == pytest.approx(loads.max() / loads.mean())
+    assert details["experts_idle"][1] == (loads == 0).sum()

@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import time
+from functools import partial
 
 import pytest
 
@@ -50,12 +51,13 @@ def test_kills_at_random_moments_change_nothing(tmp_path, seed, methods):
     expected = unbroken(tmp_path, *settings)
     draw, pace = random.Random(seed), min(0.01, (time.monotonic() - began) / 200)
 
+    def has_reached(step):
+        return out.exists() and (step < 0 or any(run.summary["steps_done"] >= step for run in runs_in(out)))
+
     # From before the first record to the verdict and the loggers' last rows.
     for step in [-1, 0, *sorted(draw.sample(range(1, 50), 4)), 60]:
         process = Forked("train", *settings, f"out={out}")
-        until(
-            lambda: out.exists() and (step < 0 or any(r.summary["steps_done"] >= step for r in runs_in(out)))
-        )  # noqa: B023
+        until(partial(has_reached, step))
         time.sleep(draw.uniform(0, 3 * pace))
         process.signal(signal.SIGKILL)
         code, output = process.finish()

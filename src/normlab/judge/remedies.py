@@ -18,6 +18,7 @@ _LARGEST_FACTOR = 1000
 # Post-LN with large branches trains up to about this depth, at half the usual rate.
 _SHALLOW = 6
 _BLOCK_SHARE, _FULL_RATE_LAYERS = 0.2, 10
+_HF_BALANCE = "model.output_router_logits"
 _BATCHES_BEFORE_A_SPIKE = 5
 _DEPTH_SCALED: dict[str, Any] = {"init": "depth_scaled"}
 _BERTS_INIT: dict[str, Any] = {"init": "normal", "init_std": 0.02}
@@ -335,7 +336,9 @@ def _balance_the_router(seen: Evidence, cause: Cause) -> Iterator[Fix]:
     key = {"loss": "ffn.balance_weight", "bias": "ffn.bias_rate"}.get(str(balance))
     if key and (strength := seen.record.setting(key)):
         yield Fix("", "The balancing is too weak to spread the tokens.", {key: rounded(10 * strength)})
-    elif seen.record.is_foreign:
+    elif seen.settings.config.get("model") == "hf" and not seen.settings.config.get(_HF_BALANCE):
+        yield Fix("", "transformers adds its balance loss only with this.", {_HF_BALANCE: True})
+    elif balance is None:
         reason = (
             "Add a load-balancing loss, or raise its weight. Most models of transformers add theirs only with "
             "output_router_logits=True. A pretrained router may also need few experts for a narrow kind of text."

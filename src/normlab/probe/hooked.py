@@ -19,6 +19,7 @@ from normlab.probe.attention_calls import AttentionObserver, Inputs, attention_s
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.evaluation import ValidationProbes
 from normlab.probe.measuring import Statistics
+from normlab.probe.routers import find_routers, read_router
 from normlab.probe.tensors import Columns
 
 _SUMS = (torch.add, Tensor.add, Tensor.__add__)
@@ -43,6 +44,8 @@ class HookedPass:
             if block.attention is not None:
                 measure = partial(statistics.of_logits, [blocks[len(found)]])
                 columns |= attention_statistics(block.attention, real, measure, all_rows=True)
+            if routing := read_router(block.routed, real):
+                columns |= routing.columns()
             found.append(columns)
 
         with self._traceless(), ExitStack() as hooks:
@@ -56,12 +59,13 @@ class HookedPass:
 
 
 class _Inside(TorchFunctionMode):
-    """One call of one block: the inputs of its attention and norms, and the sums that join branches to the stream."""
+    """One call of one block: its attention, norms and router, and the sums that join branches to the stream."""
 
     def __init__(self, block: nn.Module, hooks: ExitStack, leave: Callable[["_Inside", Any], None]) -> None:
         super().__init__()
         self._report, self._observing = leave, hooks.enter_context(ExitStack())
         self.attention: Inputs | None = None
+        self.routed: Any = None
         self._norm_inputs: list[Tensor] = []
         self._sums: list[tuple[Tensor, Tensor]] = []
         self._stream: list[Tensor] = []
@@ -69,6 +73,8 @@ class _Inside(TorchFunctionMode):
         hooks.enter_context(block.register_forward_hook(self._leave))
         for norm in outermost_norms(block):
             hooks.enter_context(norm.register_forward_hook(self._on_norm))
+        for router in find_routers(block):
+            hooks.enter_context(router.register_forward_hook(lambda *call: setattr(self, "routed", call[-1])))
 
     def by_branch(self, view: Callable[[Tensor], Tensor], real: Tensor | None) -> Columns:
         """Only with one norm, or one sum, for each sub-layer is it plain which it serves."""

@@ -25,7 +25,7 @@ from normlab.runs.private import shareable
 # They share one scope, in this order.
 _SCRIPTS = (
     *("helpers", "data", "state", "filter", "styles", "axes", "plots", "picture", "summary", "answers"),
-    *("table", "map", "curves", "depth", "heat", "sweeps", "frontier", "details", "watch", "main"),
+    *("table", "map", "curves", "depth", "heat", "experts", "sweeps", "frontier", "details", "watch", "main"),
 )
 
 

@@ -74,6 +74,8 @@ def _facts(run: Run, explanation: Explanation, findings: list[ShownFinding]) -> 
         "firstStep": next(iter(run.series("loss")[0][:1].tolist()), 0),
         "steps": run.last_step,
         "planned": number(run.config.get("steps")),
+        "stacks": [[name, layers[0]] for name, layers in summary.get("stacks", {}).items()],
+        "expertLoads": list(summary.get("expert_loads", {}).items()),
         "perStep": per_step(run),
         "lr": number(run.config.get("lr")),
         "firstLoss": number(next(iter(run.series("loss")[1].tolist()), None)),

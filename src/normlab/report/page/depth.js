@@ -31,7 +31,37 @@ function profile(run, name, step, relative, line) {
     meta: asText(runTitle(run)),
     hovertemplate: `%{meta}<br>step ${steps[row]}, layer %{customdata}: %{y:.${digitsOf(about)}~g}<extra></extra>`,
   };
+  // No line joins an encoder's last layer to a decoder's first.
+  for (const [, first] of run.stacks.slice(1).reverse()) {
+    const at = layers.findIndex((layer) => layer >= first);
+    if (at > 0) for (const key of ["x", "y", "customdata"]) trace[key] = trace[key].toSpliced(at, 0, null);
+  }
   return { trace, offTheAxis };
+}
+
+// A name for each of a model's stacks and a rule between them, on the axis that counts the layers.
+function stackMarks(stacks, along) {
+  const across = along === "x" ? "y" : "x";
+  const shapes = stacks.slice(1).map(([, first]) => ({
+    type: "line",
+    [`${along}0`]: first - 0.5,
+    [`${along}1`]: first - 0.5,
+    [`${across}0`]: 0,
+    [`${across}1`]: 1,
+    [`${across}ref`]: "paper",
+    line: { color: theme.ink, width: 1.5, dash: "dash" },
+  }));
+  const annotations = stacks.map(([name, first]) => ({
+    text: asText(name),
+    [along]: first - (first || along === "y" ? 0.5 : 0),
+    [across]: along === "x" ? 1 : 0,
+    [`${across}ref`]: "paper",
+    xanchor: "left",
+    yanchor: "bottom",
+    showarrow: false,
+    bgcolor: faded(theme.paper, 0.8),
+  }));
+  return { shapes, annotations };
 }
 
 // The axis stands still while the slider moves, unless a rare extreme would squeeze what is on show.
@@ -57,12 +87,14 @@ function profilePanel(part, name, step, splitKeys, styles) {
   const width = (run) => (run.id === read("run") ? 4 : part.length > 6 ? 1.4 : 2);
   const profiles = measured.map((run) => profile(run, name, step, relative, styles.line(run, width(run))));
   const edges = edgeMarks(profiles.flatMap((one) => one.offTheAxis));
-  const annotations = steps.length ? [] : [{ text, xref: "paper", yref: "paper", showarrow: false }];
+  const share = !relative && unique(part.map((run) => JSON.stringify(run.stacks))).length === 1;
+  const { shapes, annotations } = stackMarks(share ? part[0].stacks : [], "x");
+  if (!steps.length) annotations.push({ text, xref: "paper", yref: "paper", showarrow: false });
   return {
     id: `${describe(part[0], splitKeys)}${relative ? "%" : ""}`,
     title: [groupTitle(part, splitKeys), stepsText(steps.length ? steps : [step])].filter(Boolean).join(", "),
     traces: [...profiles.map((one) => one.trace), ...edges.traces],
-    layout: { xaxis, yaxis2: EDGES, annotations },
+    layout: { xaxis, yaxis2: EDGES, shapes, annotations },
     measured,
     marks: edges.legend,
     legend: [...styles.legend(measured), ...edges.legend],

@@ -85,11 +85,14 @@ function heatPanel(run, name, [low, high], [firstStep, lastStep]) {
   const own = Math.max(run.steps, grid.ends.at(-1));
   const end = own < lastStep / 4 ? own : Math.max(own, lastStep);
   const seenHere = run.findings.filter((found) => facts.findingStatistics[found.kind]?.includes(name));
+  const stacks = stackMarks(run.stacks, "y");
+  const boxes = seenHere.flatMap((found) => findingBoxes(found, Math.max(0.5, (end - firstStep) / 90)));
   const layout = {
     xaxis: { ...axis("Step", [firstStep + 0.5, end + 0.5], false, 0), whole: true, showgrid: false },
     yaxis: { ...axis("Layer", [-0.5, grid.depth - 0.5], false, 0), whole: true, showgrid: false },
     yaxis2: EDGES,
-    shapes: seenHere.flatMap((found) => findingBoxes(found, Math.max(0.5, (end - firstStep) / 90))),
+    shapes: [...boxes, ...stacks.shapes],
+    annotations: stacks.annotations,
     plot_bgcolor: theme.wash,
   };
   const findings = run.findings.map((found) => `${found.kind}, step ${found.step}`).join("; ");
@@ -122,9 +125,7 @@ function sample(some, limit) {
   return some.filter((run) => picked.includes(run));
 }
 
-function drawHeat() {
-  if (!showSection("heat", statisticMenu().length)) return;
-  const name = bindMenu($("#statistic"), "statistic", statisticMenu(), "grad_norm");
+function drawHeatMaps(host, more, name) {
   const about = facts.statistics[name];
   const some = sorted(view.chosen).filter((run) => run.grids[name]);
   const limit = Math.max(HEAT_MAPS_AT_FIRST, +read("maps") || 0);
@@ -143,14 +144,19 @@ function drawHeat() {
       ticktext: levels.map((level) => figure(level, 4)),
     },
   };
-  const host = $("#heat-panels");
   const across = shown.length === 4 || shown.length > 6 ? 4 : Math.min(shown.length, 3);
   drawPanels(host, about, panels, { across, picture, notes: [lackingNote(some)] });
   $(".scale", host)?.remove();
   if (shown.length) $(".definition", host).after(colourBar(ends, about.log));
-  Object.assign($("#more-heat"), {
+  Object.assign(more, {
     hidden: shown.length === some.length,
     textContent: `${shown.length} of ${some.length} runs: show more`,
     onclick: () => update({ maps: 2 * limit }),
   });
+}
+
+function drawHeat() {
+  if (!showSection("heat", statisticMenu().length)) return;
+  const name = bindMenu($("#statistic"), "statistic", statisticMenu(), "grad_norm");
+  drawHeatMaps($("#heat-panels"), $("#more-heat"), name);
 }

@@ -2,7 +2,7 @@
 
 const SECTIONS = [
   ...[drawAnswers, drawSummary, drawTable, drawComparisons, drawMap, drawCurves],
-  ...[drawDepth, drawHeat, drawAgainst, drawFrontier, drawDetails],
+  ...[drawDepth, drawHeat, drawExperts, drawAgainst, drawFrontier, drawDetails],
 ];
 // For each section, what it was last drawn from.
 const drawnFrom = new Map();
