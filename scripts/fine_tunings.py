@@ -67,7 +67,8 @@ def train(name, tuning, rows, options):
             inputs = tokenizer(
                 texts, padding=True, truncation=True, max_length=options.tokens, return_tensors="pt"
             )
-            loss = model(**inputs, labels=torch.tensor(labels)).loss
+            with torch.autocast("cpu", torch.bfloat16, enabled=options.autocast):
+                loss = model(**inputs, labels=torch.tensor(labels)).loss
             loss.backward()
             probe.step(loss)
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -95,6 +96,7 @@ def main():
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--tokens", type=int, default=48)
+    parser.add_argument("--autocast", action="store_true", help="bf16, which is faster where the CPU has it")
     parser.add_argument("--no-retraining", action="store_true", help="only give the advice")
     parser.add_argument("--out", default="results/runs/fine-tunings")
     options = parser.parse_args()

@@ -294,3 +294,15 @@ def test_the_largest_logit_is_that_of_every_row_and_micro_batch(tmp_path):
     assert Run(probe.path).grid("attn_max_logit")[1][0, 0] == pytest.approx(
         float((q @ k.mT).abs().max()) / 8**0.5
     )
+
+
+@pytest.mark.parametrize(("entropy", "collapsed"), [(math.log(2.2), True), (math.log(6), False)])
+def test_a_few_stray_tokens_do_not_hide_a_collapse_of_the_router(tmp_path, entropy, collapsed):
+    steps = np.arange(1, 41)
+    with RunWriter(tmp_path / "run") as writer:
+        writer.begin({"depth": 1}, source="probe", top_k=2, expert_loads={"0": [3990, 3980, *[5] * 6]})
+        writer.append("steps", ["loss"], steps, np.linspace(5, 2, 40)[:, None])
+        columns = {"expert_load_max": 3.99, "experts_idle": 0, "router_entropy": entropy}
+        writer.append("layers", list(columns), steps, np.tile(list(columns.values()), (40, 1, 1)))
+        writer.update(status="finished", floor_loss=4.3)
+    assert ("Balance the experts' loads" in titles(Run(tmp_path / "run"))) == collapsed

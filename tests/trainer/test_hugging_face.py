@@ -16,10 +16,12 @@ from foreign_models import assert_equal_to_a_plain_loop, fill, named
 from normlab.cli.main import main
 from normlab.data import IGNORE, Batches, load_corpus
 from normlab.errors import ConfigError
+from normlab.judge import explain
 from normlab.model import factory
 from normlab.optim.muon import orthogonalise, step_size
 from normlab.runs.identity import run_name
 from normlab.sweeps.scan import scan
+from normlab.trainer.launch import launch
 from normlab.trainer.limits import counted
 from normlab.trainer.step import Stepper
 from normlab.trainer.world import World
@@ -209,3 +211,18 @@ def test_the_experts_loads_are_a_direct_count_on_the_rows_of_the_details():
     loads = chosen[0][: 2 * config.seq_len].flatten().bincount(minlength=4).float()
     assert details["expert_load_max"][1] == pytest.approx(loads.max() / loads.mean())
     assert details["experts_idle"][1] == (loads == 0).sum()
+
+
+def test_a_collapsed_router_is_named_and_told_to_add_the_balance_loss(monkeypatch):
+    build = factory.build
+
+    def with_a_blind_router(*arguments):
+        layout = build(*arguments)
+        layout.model.model.layers[1].mlp.gate.weight.requires_grad_(False).zero_()
+        return layout
+
+    monkeypatch.setattr(factory, "build", with_a_blind_router)
+    settings = [*QUICK, *named("qwen3_moe"), "model.output_router_logits=false", "batch_size=8", "out=runs"]
+    run = normlab.Run(launch(configure(*settings)).path)
+    assert sorted(run.summary["expert_loads"]["1"]) == [0, 0, 32, 32]
+    assert "model.output_router_logits=true" in explain(run).suggestions[0].command

@@ -30,7 +30,7 @@ from normlab.model.foreign.blocks import BlockChoice, find_blocks
 from normlab.model.foreign.discovery import discover_layout
 from normlab.probe.measuring import checked_statistics
 from normlab.probe.recorder import Measured, Recorder
-from normlab.probe.routers import Routing, routing_columns
+from normlab.probe.routers import Routing, routing_columns, routing_summary
 from normlab.probe.sink import Sink
 from normlab.probe.statistic import Statistic
 from normlab.probe.tensors import Columns
@@ -256,11 +256,7 @@ class ProbedLoop:
     def _summary(self) -> Summary:
         # A loop may add groups to its optimiser as it goes.
         self.facts.left_out.held |= self.optimizers.parameters()
-        found = self.facts.summary(self.steps)
-        if routings := self._routings:
-            found["top_k"] = next(iter(routings.values())).top_k
-            found["expert_loads"] = {str(layer): one.loads.long().tolist() for layer, one in routings.items()}
-        return found
+        return self.facts.summary(self.steps) | routing_summary(self._routings)
 
     def _details_due(self) -> bool:
         return _SCHEDULE.details_due(self.steps + 1)

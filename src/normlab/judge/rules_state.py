@@ -102,7 +102,11 @@ def router_collapse(record: Record) -> Iterator[Symptom]:
     # Among few tokens, experts are idle by chance.
     if any(sum(counts) < _FEWEST_TOKENS * experts for counts in loads.values()):
         return
-    state = (idle >= experts / 2) | ((idle >= experts / 4) & (busiest > _NEARLY_ALL * experts / top_k))
+    # Among many tokens, a few strays reach every expert even after a collapse. The scores still show it.
+    entropy = record.grid("router_entropy")[1]
+    is_narrow = entropy.shape == idle.shape and np.exp(entropy) < min(top_k + 1, experts / 2)
+    has_nearly_all = busiest > _NEARLY_ALL * experts / top_k
+    state = (idle >= experts / 2) | (has_nearly_all & ((idle >= experts / 4) | is_narrow))
     at_the_end = state[steps > min(record.last - record.window, steps[-1] - 1)].mean(0) > 0.5
     if found := onset(steps, state & at_the_end, record.limits.patience):
         layer = max(found.layers, key=np.nan_to_num(idle[-1]).__getitem__)

@@ -19,7 +19,7 @@ from normlab.probe.attention_calls import AttentionObserver, Inputs, attention_s
 from normlab.probe.batch import DeviceBatch
 from normlab.probe.evaluation import ValidationProbes
 from normlab.probe.measuring import Statistics
-from normlab.probe.routers import find_routers, read_router
+from normlab.probe.routers import Routing, find_routers, read_router
 from normlab.probe.tensors import Columns
 
 _SUMS = (torch.add, Tensor.add, Tensor.__add__)
@@ -28,8 +28,10 @@ _SUMS = (torch.add, Tensor.add, Tensor.__add__)
 class HookedPass:
     """The details from inside the blocks, on the first quarter of a batch."""
 
-    def __init__(self, layout: Layout, statistics: Statistics) -> None:
+    def __init__(self, layout: Layout, statistics: Statistics, routings: dict[int, Routing]) -> None:
+        """Each pass leaves its layers' routings in `routings`."""
         self._layout, self._statistics, self._traceless = layout, statistics, Traceless(layout.model)
+        self._routings = routings
 
     def measure(self, batch: DeviceBatch, batch_size: int) -> Columns:
         layout, statistics, rows = self._layout, self._statistics, first_rows(batch_size)
@@ -45,6 +47,7 @@ class HookedPass:
                 measure = partial(statistics.of_logits, [blocks[len(found)]])
                 columns |= attention_statistics(block.attention, real, measure, all_rows=True)
             if routing := read_router(block.routed, real):
+                self._routings[len(found)] = routing
                 columns |= routing.columns()
             found.append(columns)
 

@@ -54,7 +54,11 @@ class Recorder:
         self._matrices = Matrices(layout, self.weights, ranks.device)
         self.statistics = Statistics(own, sink.notes)
         sink.definitions |= {statistic.name: statistic.column for statistic in own}
-        self._inside = (HookedPass if layout.stages is None else ExtraPass)(layout, self.statistics)
+        self._inside = (
+            HookedPass(layout, self.statistics, sink.routings)
+            if layout.stages is None
+            else ExtraPass(layout, self.statistics)
+        )
         self._unknown_by_layer = torch.full((len(layout.blocks),), math.nan, device=ranks.device)
         self._unknown_by_matrix = torch.full((len(self._matrices.all),), math.nan, device=ranks.device)
         self._has_skipped_layers: Tensor | bool = False

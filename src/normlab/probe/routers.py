@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from normlab.model.component import Component
 from normlab.probe.tensors import Columns
+from normlab.runs.summary import Summary
 
 _ROUTER = re.compile(r"Router|MoEGate|TopKGat", re.IGNORECASE)
 # The chosen experts' weights may have been rounded to bf16.
@@ -46,6 +47,14 @@ def routing_columns(routings: dict[int, Routing], depth: int, device: torch.devi
         for name, value in routing.columns().items():
             found.setdefault(name, torch.full((depth,), math.nan, device=device))[layer] = value
     return found
+
+
+def routing_summary(routings: dict[int, Routing]) -> Summary:
+    """This waits for the device."""
+    if not routings:
+        return {}
+    loads = {str(layer): one.loads.long().tolist() for layer, one in routings.items()}
+    return {"top_k": next(iter(routings.values())).top_k, "expert_loads": loads}
 
 
 @torch.no_grad()

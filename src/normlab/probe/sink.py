@@ -13,6 +13,7 @@ from torch import Tensor
 
 from normlab.judge import judge
 from normlab.probe.notes import Notes
+from normlab.probe.routers import Routing, routing_summary
 from normlab.runs import Run, RunWriter
 from normlab.runs.columns import Column
 from normlab.runs.summary import Summary
@@ -36,6 +37,8 @@ class Sink:
         self.writer, self.notes, self._ends_when_broken = writer, Notes(notify), ends_when_broken
         self.definitions: dict[str, Column] = {}
         """Of the columns that a reader would not know."""
+        self.routings: dict[int, Routing] = {}
+        """The latest, by layer."""
         self._waiting: Tables = {}
 
     def add(self, table: str, step: int, columns: Mapping[str, Tensor | float]) -> None:
@@ -79,6 +82,7 @@ class Sink:
 
     def _describe(self, writer: RunWriter) -> None:
         now: Summary = {"notes": list(dict.fromkeys([*writer.summary["notes"], *self.notes.texts]))}
+        now |= routing_summary(self.routings)
         if self.definitions:
             now["statistics"] = {name: asdict(column) for name, column in self.definitions.items()}
         if any(writer.summary.get(key) != value for key, value in now.items()):
