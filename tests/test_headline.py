@@ -36,7 +36,7 @@ def test_deepnorm_learns_at_96_layers_and_beats_6(tmp_path):
         for line in (ROOT / "README.md").read_text().splitlines()
         if "depth=1000" in line and "train" in line
     ]
-    settings = " ".join(word for word in command.partition("#")[0].split() if "=" in word)
+    settings = " ".join(word for word in command.split("`")[1].split() if "=" in word)
     deep, shallow, post = (
         train(f"{settings} {more}", tmp_path)
         for more in ("depth=96", "depth=6", "depth=96 placement=post stop_dead=true")

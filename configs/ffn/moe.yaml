@@ -1,13 +1,13 @@
 _target_: normlab.model.moe.MixtureOfExperts
 experts: 8             # each has a hidden width of ffn_mult * width
-top_k: 2
+top_k: 2   # k, the experts that each token takes
 shared: 0              # further experts that take every token, with weight 1
 scores: softmax        # softmax, sigmoid
 renormalise: false     # true: the weights of a token's k experts sum to 1
 scale: 1.0             # a factor on those weights
 balance: loss          # loss, bias, none
-balance_weight: 0.01
-bias_rate: 1e-3
+balance_weight: 0.01   # the weight of the balance loss
+bias_rate: 1e-3   # how far the bias rule moves each bias in a step
 z_loss: 0.0            # the weight of logsumexp(router's logits)^2
 about:
   label: Mixture of experts

@@ -1,6 +1,6 @@
 _target_: normlab.model.norms.batchnorm.BatchNorm
 eps: 1e-5
-momentum: 0.1
+momentum: 0.1   # a batch's weight in the running statistics
 about:
   label: BatchNorm
   formula: g * (x - mean) / sqrt(var + eps) + b, per feature over the batch's real tokens

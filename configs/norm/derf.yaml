@@ -1,5 +1,5 @@
 _target_: normlab.model.norms.derf.Derf
-alpha: 0.5
+alpha: 0.5   # the initial value of alpha
 about:
   label: Derf
   formula: g * erf(alpha * x + s) + b, and a learned scalar on the embeddings

@@ -1,5 +1,5 @@
 _target_: normlab.model.norms.dyt.DyT
-alpha: 0.5
+alpha: 0.5   # the initial value of alpha
 about:
   label: DyT
   formula: g * tanh(alpha * x) + b, and a learned scalar on the embeddings

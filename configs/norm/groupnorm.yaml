@@ -1,5 +1,5 @@
 _target_: normlab.model.norms.groupnorm.GroupNorm
-groups: ${heads}
+groups: ${heads}   # equal groups, of at least 4 features each
 eps: 1e-5
 about:
   label: GroupNorm

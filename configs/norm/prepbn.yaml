@@ -3,7 +3,7 @@ init: vision  # vision: from LayerNorm, with eta and BatchNorm's gain at 1; llam
 hold: 0.0     # share of the run with lambda = 1
 fade: 0.5     # share of the run over which lambda then falls to 0
 eps: 1e-5
-momentum: 0.1
+momentum: 0.1   # a batch's weight in the running statistics
 about:
   label: PRepBN
   formula: lambda * LN(x) + (1 - lambda) * (BN(x) + eta * x), lambda falling from 1 to 0

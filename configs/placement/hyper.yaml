@@ -1,5 +1,5 @@
 _target_: normlab.model.placements.hyper.Hyper
-streams: 4
+streams: 4   # up to 64
 dynamic: true   # the mixing weights also depend on the token
 about:
   label: Hyper-Connections

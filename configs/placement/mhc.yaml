@@ -1,5 +1,5 @@
 _target_: normlab.model.placements.mhc.MHC
-streams: 4
+streams: 4   # from 2 to 16
 rounds: 20   # Sinkhorn-Knopp iterations
 about:
   label: mHC

@@ -1,5 +1,5 @@
 _target_: normlab.model.placements.sandwich.Sandwich
-embedding_norm: false
+embedding_norm: false   # a norm on the embeddings
 about:
   label: Sandwich-LN
   formula: x + Norm(F(Norm(x))), and a final norm

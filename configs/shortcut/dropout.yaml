@@ -1,5 +1,5 @@
 _target_: normlab.model.shortcuts.dropout.Dropout
-p: 0.5
+p: 0.5   # the chance that an entry of x is dropped
 about:
   label: Dropout shortcut
   formula: dropout(x) + F, without rescaling

@@ -1,6 +1,6 @@
 _target_: normlab.model.shortcuts.scaled.Scaled
-skip: 0.5
-branch: 1.0
+skip: 0.5   # the factor on x
+branch: 1.0   # the factor on F
 about:
   label: Scaled shortcut
   formula: skip * x + branch * F

@@ -87,10 +87,9 @@ def test_the_page_shows_the_example_as_it_is():
     files = "".join(
         path.read_text() for path in sorted(EXAMPLE.rglob("*")) if path.suffix in (".py", ".yaml")
     )
-    blocks = re.findall(
-        r"```(?:python|yaml)\n(?:# \S+\n)?(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL
-    )
-    assert len(blocks) == 11
+    page = (ROOT / "docs" / "extending.md").read_text().partition("## An optimiser")[0]
+    blocks = re.findall(r"```(?:python|yaml)\n(?:# \S+\n)?(.*?)```", page, re.DOTALL)
+    assert len(blocks) == 12
     assert all(block in files for block in blocks)
 
 

@@ -67,6 +67,6 @@ def test_near_the_end_the_call_is_the_loss_itself(tmp_path, end, outcome):
 
 
 def test_reliability_is_that_of_the_published_scorecard():
-    page = (ROOT / "docs" / "outcomes.md").read_text(encoding="utf-8")
+    page = (ROOT / "results" / "advice" / "README.md").read_text(encoding="utf-8")
     row = re.search(r"^\| All \|.*", page, re.MULTILINE)[0]
     assert re.findall(r"\d+ of \d+", row) == [f"{right} of {SCORED_RUNS}" for right in RIGHT.values()]

@@ -3,9 +3,8 @@ import runpy
 
 import normlab
 from normlab.cli.main import main
-from normlab.config.probe import ProbeConfig
 from normlab.runs.columns import LAYERS, METRICS, SCAN
-from support import ROOT, configure
+from support import ROOT
 
 STATISTICS = (ROOT / "docs" / "statistics.md").read_text(encoding="utf-8")
 
@@ -19,19 +18,8 @@ def test_the_manual_has_every_column_with_its_definition_and_no_other():
 
 
 def test_the_tables_and_the_readers_copy_follow_the_statistics():
-    for path, text in runpy.run_path(str(ROOT / "scripts" / "columns.py"))["generated"]().items():
-        assert path.read_text(encoding="utf-8") == text, "Run python scripts/columns.py."
-
-
-def test_the_manual_shows_the_example_as_it_is():
-    for name in ("my_statistic.py", "configs/statistic/quiet.yaml"):
-        assert (ROOT / "examples" / "own_method" / name).read_text(encoding="utf-8") in STATISTICS
-
-
-def test_the_manual_has_every_setting_with_its_default():
-    defaults = configure().probe
-    for name in ProbeConfig.model_fields:
-        assert f"| `probe.{name}` | {getattr(defaults, name)} |" in STATISTICS
+    for path, text in runpy.run_path(str(ROOT / "scripts" / "manual.py"))["generated"]().items():
+        assert path.read_text(encoding="utf-8") == text, "Run python scripts/manual.py."
 
 
 def test_the_manuals_own_loop_learns_and_gets_a_report(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The shipped statistics. A new file here is found by itself; scripts/columns.py then adds it to the manual."""
+"""The shipped statistics. A new file here is found by itself; scripts/manual.py then adds it to the manual."""
 
 from importlib import import_module
 from pkgutil import iter_modules
