@@ -151,6 +151,8 @@ def test_a_step_never_asks_the_device_for_a_value(method, monkeypatch):
         on_cpu.config,
         World(torch.device("meta")),
     )
+    # As after a first step whose attention logits were small.
+    stepper.exact.is_alert = False
     measured = stepper(1, batches.train(1))
     assert measured.layers["stream_rms"].is_meta and measured.details["update_ratio"].is_meta
     assert not stepper.recorder.sink.notes.texts
@@ -232,3 +234,22 @@ def test_recomputed_blocks_keep_no_half_precision_copy_of_their_weights():
     with Casts():
         stepper(1, batches.train(1))
     assert alive == [False] * 4
+
+
+@pytest.mark.parametrize(
+    "settings", ["z_loss=0.1 accumulate=2", "objective=clm data.packed=false", "mask_rate=0.9"]
+)
+def test_fixed_shapes_and_a_tensor_for_the_rate_change_no_step(settings, monkeypatch):
+    def trained():
+        stepper, batches = set_up("optimizer=adamw", "adam_eps=1e-4", "seq_len=64", *settings.split())
+        shapes = set()
+        stepper.model.head.register_forward_hook(lambda *call: shapes.add(call[-1].shape))
+        metrics = [take(stepper, batches, step)[0] for step in (2, 3, 4)]
+        return shapes, metrics, stepper.model.state_dict()
+
+    varying, *expected = trained()
+    monkeypatch.setattr("normlab.trainer.step._has_fixed_shapes", lambda world: True)
+    monkeypatch.setattr("normlab.optim.part._is_on_gpu", lambda tensor: True)
+    fixed, *found = trained()
+    assert len(fixed) == 1 < len(varying)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)

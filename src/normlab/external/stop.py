@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from normlab.external.ranks import is_sharded
 from normlab.judge.formatting import figure
-from normlab.runs.folder import EVIDENCE, PARTIAL_SUFFIX
+from normlab.runs.folder import EVIDENCE, atomic_file
 
 # Factors on the largest gradient so far. Late in a healthy run, a hard batch is far above the recent ones.
 _SPIKE, _SPIKE_WITH_LOSS = 100, 10
@@ -86,9 +86,9 @@ class BatchKeeper:
             "hf_class": type(model).__name__ if is_published else None,
             "hf_config": _copied(config.to_dict()) if config is not None and is_published else None,
         }
-        unfinished = folder / (EVIDENCE + PARTIAL_SUFFIX)
-        torch.save(evidence, unfinished)
-        return unfinished.replace(folder / EVIDENCE)
+        with atomic_file(folder / EVIDENCE) as file:
+            torch.save(evidence, file)
+        return folder / EVIDENCE
 
 
 def _copied(value: Any, clone: bool = True) -> Any:

@@ -60,11 +60,17 @@ class Part:
         self.modes = self.optimizer if isinstance(self.optimizer, WithModes) else None
         if self.modes:
             self.modes.train()
+        # A CUDA graph would freeze a Python number.
+        as_tensors = (
+            self.is_fused and type(self.optimizer) is torch.optim.AdamW and _is_on_gpu(self._tensors[0])
+        )
+        self._rates = torch.zeros(len(own), device=self._tensors[0].device) if as_tensors else None
         self._as_built = copy.deepcopy(self._settings())
 
     def step(self, lr: float) -> None:
-        for group, live in zip(self.groups, self.optimizer.param_groups, strict=True):
-            live["lr"] = lr * group.scaling.lr
+        for index, live in enumerate(self.optimizer.param_groups):
+            rate = lr * self.groups[index].scaling.lr
+            live["lr"] = rate if self._rates is None else self._rates[index].fill_(rate)
         self.optimizer.step()
         self._reattach()
 
@@ -120,6 +126,10 @@ class Part:
             {k: v for k, v in live.items() if k not in ("params", "lr")}
             for live in self.optimizer.param_groups
         ]
+
+
+def _is_on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda
 
 
 def _buffer(group: ParameterGroup, packing: Literal["flat", "stacked"] | None, shards: Shards) -> FlatBuffer:

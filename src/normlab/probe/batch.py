@@ -20,14 +20,20 @@ class DeviceBatch:
     """The flat positions that have a target. Found on the host, so that the device need not be asked."""
     targets: Tensor
     loss: Loss = cross_entropy
+    counted: Tensor | None = None
+    """Where `picked` was filled up to a fixed length: false at the positions that have no target."""
 
     def losses(self, logits: Tensor) -> Tensor:
         """The objective's loss for each target, from the logits at `picked`."""
-        losses: Tensor = self.loss(logits, self.targets)
-        return losses
+        return self.at_targets(self.loss(logits, self.targets))
+
+    def at_targets(self, values: Tensor) -> Tensor:
+        return values if self.counted is None else values.where(self.counted, 0)
 
     @classmethod
-    def of(cls, batch: Batch, device: torch.device) -> "DeviceBatch":
+    def of(cls, batch: Batch, device: torch.device, room: int = 0) -> "DeviceBatch":
+        """With `room`, at least so many positions are picked."""
+
         def send(array: NDArray[Any]) -> Tensor:
             tensor = torch.from_numpy(np.ascontiguousarray(array))
             return (
@@ -37,6 +43,13 @@ class DeviceBatch:
             )
 
         targets = batch.targets.ravel()
-        picked = np.flatnonzero(targets != IGNORE)
-        real = None if batch.real is None else send(batch.real)
-        return cls(send(batch.inputs), real, send(picked), send(targets[picked]), batch.loss)
+        counted = targets != IGNORE
+        picked = np.flatnonzero(counted | (np.cumsum(~counted) <= room - counted.sum()) if room else counted)
+        return cls(
+            send(batch.inputs),
+            None if batch.real is None else send(batch.real),
+            send(picked),
+            send(np.where(counted, targets, 0)[picked]),
+            batch.loss,
+            send(counted[picked]) if room else None,
+        )

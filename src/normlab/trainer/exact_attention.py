@@ -5,7 +5,7 @@ largest logit. From 1e7 on the gradient is noise, and soon NaN, while the model'
 PyTorch's kernel alone: the one in kernels/ is exact, and calls no hook.
 
 Reading a step's largest logit makes the host wait for a GPU. So there it is read only when the records are
-transferred anyway, until it comes near the limit; from then on every step waits.
+transferred anyway. Only the first step waits, and those near the limit.
 """
 
 import math
@@ -45,7 +45,9 @@ class ExactAttention:
         """False where the kernel's calls cannot be found, so that no step is checked."""
         self._log_sums: list[Tensor] = []
         self._bounds: list[Tensor] = []
-        self._is_alert, self._peak = True, torch.zeros((), device=world.device)
+        self._peak = torch.zeros((), device=world.device)
+        self.is_alert = True
+        """Whether the next step is checked at once, as the first one is."""
         self.record: dict[str, Tensor] = {}
         """The last step's column, if it was taken again."""
         for layer in layout.attention_exits if self._on and self.sees_all else ():
@@ -67,9 +69,8 @@ class ExactAttention:
         result, self.record = passes(), {}
         if not self._on:
             return result
-        largest = self._largest_logit()
-        self._peak = torch.fmax(self._peak, largest)
-        if not (self._is_alert and self._world.any(bool(largest > LARGEST_FUSED_LOGIT))):
+        self._peak = torch.fmax(self._peak, self._largest_logit())
+        if not (self.is_alert and self._read_peak() > LARGEST_FUSED_LOGIT):
             return result
         self.record = {"exact_attention": torch.ones(())}
         # Running statistics have seen this batch already.
@@ -78,11 +79,12 @@ class ExactAttention:
 
     def at_transfer(self) -> bool:
         """Returns whether a step since the last transfer passed the limit unchecked."""
-        if self._waits_for_free:
-            return False
-        peak, was_alert = float(self._world.largest(self._peak)), self._is_alert
-        self._is_alert, self._peak = peak > _ALERT * LARGEST_FUSED_LOGIT, torch.zeros_like(self._peak)
-        return peak > LARGEST_FUSED_LOGIT and not was_alert
+        return not self.is_alert and self._read_peak() > LARGEST_FUSED_LOGIT
+
+    def _read_peak(self) -> float:
+        peak, self._peak = float(self._world.largest(self._peak)), torch.zeros_like(self._peak)
+        self.is_alert = self._waits_for_free or peak > _ALERT * LARGEST_FUSED_LOGIT
+        return peak
 
     def _largest_logit(self) -> Tensor:
         seen = self._bounds or (self._log_sums and torch._foreach_norm(self._log_sums, math.inf))

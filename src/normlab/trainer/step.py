@@ -1,5 +1,6 @@
 """One optimiser step. Nothing here waits for the device."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -127,7 +128,8 @@ class Stepper:
         count, world = self.config.accumulate, self.world
         rows = len(batch.inputs) // (count * world.size)
         starts = [(index * world.size + world.rank) * rows for index in range(count)]
-        return [DeviceBatch.of(batch.rows(slice(start, start + rows)), world.device) for start in starts]
+        room = _room_for_targets(self.config, batch.inputs[:rows].shape) if _has_fixed_shapes(world) else 0
+        return [DeviceBatch.of(batch.rows(slice(at, at + rows)), world.device, room) for at in starts]
 
     def _for_details(self, batch: Batch) -> DeviceBatch:
         """The first micro-batch of one process, so that the record is the same on several."""
@@ -157,7 +159,7 @@ class Stepper:
                 )
             logits = logits.float()
             minimised = loss = micro.losses(logits).sum()
-            log_z = (logits if self.config.z_loss else logits.detach()).logsumexp(-1)
+            log_z = micro.at_targets((logits if self.config.z_loss else logits.detach()).logsumexp(-1))
             if self.config.z_loss:
                 minimised = loss + self.config.z_loss * log_z.square().sum()
             if isinstance(auxiliary := self.layout.auxiliary_loss(), Tensor):
@@ -166,6 +168,18 @@ class Stepper:
             self.scaler.scale(minimised * (1 / counts.targets)).backward()
         streams = watch.measure(self.recorder.sink.notes, self.scaler.scale(self._one)) if watch else None
         return torch.stack([loss.detach(), log_z.detach().sum()]), streams
+
+
+def _has_fixed_shapes(world: World) -> bool:
+    """A CUDA graph needs them. On a CPU the spare positions would only cost time."""
+    return world.device.type == "cuda"
+
+
+def _room_for_targets(config: Config, shape: tuple[int, ...]) -> int:
+    """A micro-batch has more only once in a billion, and then keeps its own number. Each row has at least one."""
+    rows, length = shape
+    expected = config.mask_rate * rows * length if config.masks else rows * length
+    return min(rows * length, math.ceil(expected + 6 * math.sqrt(expected)) + rows)
 
 
 def spread(config: Config, world: World) -> type[Replicated]:
