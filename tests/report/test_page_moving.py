@@ -32,7 +32,7 @@ def test_back_undoes_a_filter_a_tick_and_a_click_on_the_map(real):
     go(real, filter="pre lr=0.1")
     apply_filter(real, "post depth=6", "4 of 19 drawn")
     # Both filters leave four runs.
-    real.wait_for_function("location.hash.includes('post')")
+    real.wait_for_function("() => location.hash.includes('post')")
     real.locator("#runs tbody input").first.uncheck()
     real.locator("#map-grid button").first.click()
     assert real.text_content("#count") == "1 of 19 drawn"

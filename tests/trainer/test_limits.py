@@ -135,7 +135,8 @@ def test_emulated_bf16_does_not_count(major, refused, monkeypatch):
     """PyTorch's own is_bf16_supported runs, on a card that can hold a bf16 tensor."""
     card = type("Card", (), {"major": major})
     fakes = {"is_available": True, "set_device": None, "current_device": 0, "get_device_properties": card}
-    for name, value in (fakes | {"get_device_name": "a card", "_check_bf16_tensor_supported": True}).items():
+    fakes |= {"device_count": 1, "get_arch_list": [], "get_device_name": "a card"}
+    for name, value in (fakes | {"_check_bf16_tensor_supported": True}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     monkeypatch.setattr(torch.version, "cuda", "12.8")
     if refused:

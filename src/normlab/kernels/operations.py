@@ -104,8 +104,12 @@ def compare(x: Traced, other: Any) -> StandIn:
 
 @_called("gelu")
 def gelu(x: Traced, approximate: str = "none") -> Traced:
-    require(approximate == "none")
-    return x.then(Kind.GELU)
+    if approximate == "none":
+        return x.then(Kind.GELU)
+    require(approximate == "tanh")
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel where u is very negative.
+    slope = 2 * math.sqrt(2 / math.pi)
+    return multiply(x, multiply(x, _affine(power(x, 2), 0.044715 * slope, slope)).then(Kind.SIGMOID))
 
 
 OPERATIONS.update(
