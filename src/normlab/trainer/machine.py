@@ -143,7 +143,7 @@ def _keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """The reverse, where memory counts for more than time. Gathering blocks would leave the heap full of holes."""
+    """The reverse, where memory counts for more than time. Gathered or recomputed blocks leave holes in the heap."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 64 << 10)
 

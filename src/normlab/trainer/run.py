@@ -45,10 +45,11 @@ def train(
             # Before the model is built, so that a method which raises leaves its traceback in a run.
             summary.begin(plan, writer, None, after, tables, machine.describe(world.device, world.size))
 
+        if world.shards(config) or (config.recompute and world.device.type == "cpu"):
+            machine.return_freed_memory()
         if world.shards(config):
             spread(config, world)
             checkpoints.check_folder_is_shared(plan.path, world)
-            machine.return_freed_memory()
         elif config.parallel == "fsdp":
             listener.note("parallel=fsdp has only one process to shard over. To start several, use torchrun.")
         sink = Sink(writer, listener.note, ends_when_broken=True)
