@@ -18,13 +18,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
 # These need the Hub or a cluster, or are full trials. Their own tests run them.
 ELSEWHERE = re.compile(
-    r"data=hub|google/|pretrained=true|hydra/launcher|size=gpt2|experiment=|ablate (?!.*--plan)"
+    r"data=hub|google/|pretrained=true|hydra/launcher|size=gpt2|experiment=|--watch|ablate (?!.*--plan)"
 )
 TINY = ["width=16", "heads=2", "seq_len=16", "batch_size=4", "eval.tokens=256"]
 SHRUNK = {
     "train": [*QUICK, "heads=2"],
     "scan": [*TINY, "depth=2,3"],
-    "frontier": [*TINY, "depth=1,2", "steps=150", "judge.margin=0.01", "objective=clm", "tokenizer=char"],
+    # A forecast needs searches in which some rate learns.
+    "frontier": ["width=32", "heads=2", "depth=1,2", "steps=300"],
     "coord-check": ["seed=0", "steps=2"],
 }
 
