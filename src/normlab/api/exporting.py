@@ -18,7 +18,7 @@ from normlab.runs import Run
 from normlab.runs.handover import continued, for_model, handover_of
 from normlab.runs.loaded import Loaded, digest
 from normlab.runs.plugins import plugins_of
-from normlab.runs.resume import recorded_config
+from normlab.runs.resume import consent, recorded_config
 
 _MODULE = "modeling_normlab"
 _TRAINING = ("optimizer", "schedule", "statistic")
@@ -37,9 +37,8 @@ def export(
     from normlab.integrations.exported_tokenizer import tokenizer_of
 
     run, folder = Run(run.path if isinstance(run, Run) else run), Path(folder).expanduser()
-    consent = {"model.trust_remote_code": True} if trust_remote_code and "model.id" in run.config else {}
     with calling():
-        config = for_model(continued(recorded_config(run, consent), handover_of(run)))
+        config = for_model(continued(recorded_config(run, consent(run, trust_remote_code)), handover_of(run)))
     code = _own_code(run, config)
     model: Any = load_model(run, step, trust_remote_code=trust_remote_code)
     is_theirs = config.model.target == HF_MODEL

@@ -13,7 +13,7 @@ from normlab.model.encoder import Encoder
 from normlab.model.factory import model_of_run, new_model
 from normlab.runs import Run
 from normlab.runs.handover import continued, for_model, handover_of
-from normlab.runs.resume import recorded_config
+from normlab.runs.resume import consent, recorded_config
 from normlab.sweeps.grid import expand
 from normlab.trainer import checkpoints
 from normlab.trainer.limits import check_room
@@ -52,9 +52,7 @@ def load_model(
             f"{run.path} has no such checkpoint. Kept steps: {', '.join(map(str, kept)) or 'none'}."
         )
     with calling() as call:
-        changes = single_values(call.overrides(methods))
-        if trust_remote_code and "model.trust_remote_code" in run.config:
-            changes["model.trust_remote_code"] = True
+        changes = single_values(call.overrides(methods)) | consent(run, trust_remote_code)
         config = continued(recorded_config(run, changes), handover_of(run))
     check_room(config, run.summary["vocab_size"], "load", copies=2)
     model = model_of_run(config, run.summary["vocab_size"], run.path)

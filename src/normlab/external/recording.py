@@ -30,7 +30,7 @@ from normlab.model.foreign.blocks import BlockChoice, find_blocks
 from normlab.model.foreign.discovery import discover_layout
 from normlab.probe.measuring import checked_statistics
 from normlab.probe.recorder import Measured, Recorder
-from normlab.probe.routers import Routing, routing_columns, routing_summary
+from normlab.probe.routers import routing_columns
 from normlab.probe.sink import Sink
 from normlab.probe.statistic import Statistic
 from normlab.probe.tensors import Columns
@@ -79,7 +79,6 @@ class ProbedLoop:
         """A step whose details lack the update."""
         self._has_begun = False
         self._ruin = Ruin(is_resumed=self.steps > 0) if stop else None
-        self._routings: dict[int, Routing] = {}
         self.on_close: list[Callable[[], object]] = []
         self._output: Output | None = None
         self._activations: activations.Activations | None = None
@@ -256,7 +255,7 @@ class ProbedLoop:
     def _summary(self) -> Summary:
         # A loop may add groups to its optimiser as it goes.
         self.facts.left_out.held |= self.optimizers.parameters()
-        return self.facts.summary(self.steps) | routing_summary(self._routings)
+        return self.facts.summary(self.steps)
 
     def _details_due(self) -> bool:
         return _SCHEDULE.details_due(self.steps + 1)
@@ -305,14 +304,14 @@ class ProbedLoop:
                 # The recorded loss is the mean of the ranks' losses.
                 scale = self.optimizers.loss_scale(device) * self._ranks.size
                 streams, details = self._activations.measure(device, scale)
-                self._routings = self._activations.routings()
+                self._sink.routings = self._activations.routings()
         if detailed and self._output:
             self.facts.left_out.see(self.steps + 1)
         scales = self.optimizers.gradient_scales(recorder.weights.parameters, device)
         rates, eps = self.optimizers.rates(device), self.optimizers.eps() if detailed else None
         measured = recorder.after_backward(streams, detailed, scales, eps)
         measured.metrics |= rates
-        measured.layers |= routing_columns(self._routings, len(self._blocks), device)
+        measured.layers |= routing_columns(self._sink.routings, len(self._blocks), device)
         if recorder.layout.blocks[0].branches[0].name != "attn":
             details = {
                 name: values for name, values in details.items() if name not in activations.NORM_INPUTS

@@ -13,12 +13,13 @@ from normlab.errors import ConfigError
 from normlab.inspection import findings
 from normlab.inspection.dropping import drop_costs
 from normlab.inspection.gradients import Backward, backward, half_backward
-from normlab.inspection.ranges import FP16_LIMIT, Peak, Ranges
+from normlab.inspection.ranges import Peak, Ranges
 from normlab.inspection.subject import Passes, Subject, plain_passes
 from normlab.inspection.watching import ForwardWatch, stack_name
 from normlab.judge.formatting import count
 from normlab.probe.evaluation import evenly_spaced
 from normlab.probe.notes import describe
+from normlab.runs.columns import FP16_LIMIT
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 # Each costs a forward pass.

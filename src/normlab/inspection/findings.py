@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from normlab.inspection.ranges import FP16_LIMIT
 from normlab.judge.formatting import count, listed, name_layers
+from normlab.runs.columns import FP16_LIMIT
 
 Found = dict[str, Any]
 

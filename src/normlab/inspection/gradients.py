@@ -12,10 +12,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from normlab.inspection.ranges import FP16_LIMIT, Peak, Ranges
+from normlab.inspection.ranges import Peak, Ranges
 from normlab.inspection.subject import PassArguments, Subject
 from normlab.probe.activations import wide
 from normlab.probe.norms import norms
+from normlab.runs.columns import FP16_LIMIT
 
 _aten = torch.ops.aten
 _PRODUCTS = (_aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.convolution, _aten.convolution_backward)

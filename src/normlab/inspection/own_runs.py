@@ -22,12 +22,11 @@ from normlab.inspection.texts import ROW_TOKENS, Excerpt
 from normlab.model.layout import first_tensor
 from normlab.runs import Run
 from normlab.runs.folder import ALPHABET, TOKENIZER
-from normlab.runs.resume import recorded_config
+from normlab.runs.resume import consent, recorded_config
 
 
 def passes_of_run(run: Run, text: Excerpt | None, tokens: int, trust_remote_code: bool) -> Passes:
-    consent = {"model.trust_remote_code": True} if trust_remote_code and "model.id" in run.config else {}
-    config = recorded_config(run, consent)
+    config = recorded_config(run, consent(run, trust_remote_code))
     corpus = load_corpus(config)
     if (
         corpus.data_hash != run.summary["data_hash"]

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from normlab.external.hooks import first_stream
 from normlab.inspection.subject import Subject
 
-FP16_LIMIT = torch.finfo(torch.float16).max
 _MASKING = -1e9
 
 

@@ -58,7 +58,7 @@ def _backend(run: Run, config: Config) -> Any:
 
 
 def _kept(run: Run, config: Config, name: str) -> Path:
-    """Runs of release 0.2 did not keep their tokenizer, so it is fitted again."""
+    """Runs of release 0.1 did not keep their tokenizer, so it is fitted again."""
     if (run.path / name).is_file():
         return run.path / name
     if (corpus := load_corpus(config)).data_hash != run.summary["data_hash"]:

@@ -7,8 +7,8 @@ import numpy as np
 from normlab.judge.formatting import count, figure, listed, name_layers
 from normlab.judge.record import Record
 from normlab.judge.symptoms import Symptom, onset
+from normlab.runs.columns import FP16_LIMIT
 
-LARGEST_FP16 = 65504
 _MOST_NAMES = 6
 _MOSTLY = 0.5
 # Under dropout, DistilBERT's top layer reached 0.92 both in a collapse and in a healthy fine-tuning. Only the
@@ -31,16 +31,16 @@ def fp16_overflow(record: Record) -> Iterator[Symptom]:
     broken = record.run.summary.get("non_finite_module")
     if broken and broken["fp16_overflow"] and broken["step"] <= record.last:
         step, name = broken["step"], broken["module"]
-        evidence = f"The output of {name} is the first to pass fp16's largest number, {LARGEST_FP16:,}."
+        evidence = f"The output of {name} is the first to pass fp16's largest number, {FP16_LIMIT:,}."
         yield Symptom("fp16_overflow", step, layers_of(record, [name]), evidence, step)
 
 
 def massive_activation(record: Record) -> Iterator[Symptom]:
     steps, sizes = record.grid("stream_max_abs")
-    if found := onset(steps, np.isfinite(sizes) & (sizes > LARGEST_FP16)):
+    if found := onset(steps, np.isfinite(sizes) & (sizes > FP16_LIMIT)):
         evidence = (
             f"The stream's largest entry reaches {sizes[found.state].max():,.0f}. fp32 and bf16 can hold that, but "
-            f"fp16 overflows at {LARGEST_FP16:,}. {found.course()}"
+            f"fp16 overflows at {FP16_LIMIT:,}. {found.course()}"
         )
         yield found.symptom("massive_activation", evidence)
 

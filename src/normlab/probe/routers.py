@@ -91,5 +91,6 @@ def _scores(logits: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
         return (picked - weights if chosen.shape[1] == 1 else shares(picked) - shares(weights)).abs().mean()
 
     softmax, sigmoid = logits.softmax(1), logits.sigmoid()
-    scores = shares(softmax.where(error(softmax) <= error(sigmoid), sigmoid))
-    return scores.where(error(softmax).minimum(error(sigmoid)) < _TOLERANCE, math.nan)
+    softmax_error, sigmoid_error = error(softmax), error(sigmoid)
+    scores = shares(softmax.where(softmax_error <= sigmoid_error, sigmoid))
+    return scores.where(softmax_error.minimum(sigmoid_error) < _TOLERANCE, math.nan)

@@ -1,6 +1,5 @@
 """Write the dashboard: one HTML file that holds its scripts, styles and data."""
 
-import os
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
@@ -9,16 +8,16 @@ from pathlib import Path
 
 import jinja2
 
-from normlab.errors import ConfigError, NormlabError, RunError
+from normlab.errors import ConfigError, RunError
 from normlab.judge.formatting import count
 from normlab.judge.loading import survey
 from normlab.report.answers import AblationAnswer, read_ablation
+from normlab.report.own_files import save_page
 from normlab.report.payload import payload
 from normlab.report.run_data import RunData, rows_for
 from normlab.report.run_set import RunSet
 from normlab.report.summary import sentences
 from normlab.runs import Run
-from normlab.runs.folder import atomic_file
 from normlab.runs.log_columns import ColumnChoice
 from normlab.runs.private import shareable
 
@@ -90,15 +89,7 @@ class Dashboard:
         if not self.runs and not watcher:
             problem = f"There are no runs in {', '.join(map(str, self.folders))}. `normlab train` makes some."
             raise RunError("\n".join([problem, *(f"Skipped: {note}" for note in self.skipped)]))
-        page = self._render(watcher).encode("utf-8", "backslashreplace")
-        try:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            # A sweep and a watcher may write the same page at once.
-            with atomic_file(output, writer=f".{os.getpid()}") as file:
-                file.write(page)
-        except OSError as error:
-            raise NormlabError(f"Cannot write {output}: {error.strerror}. Choose another with -o.") from error
-        return output
+        return save_page(output, self._render(watcher))
 
     def _render(self, watcher: Watcher | None) -> str:
         try:

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from normlab.errors import NormlabError
 from normlab.judge.formatting import figure, printable
-from normlab.report.own_files import refuse_other_page
+from normlab.report.own_files import refuse_other_page, save_page
 from normlab.report.palette import COLOURS
 from normlab.report.tables import TextTable
-from normlab.runs.folder import atomic_file
+from normlab.runs.columns import FP16_LIMIT
 
 if TYPE_CHECKING:
     from normlab.report.figures import Plot
@@ -62,7 +61,6 @@ _PANELS = (
         {"drop_loss_delta": "rise of the loss", "drop_output_change": "output's change"},
     ),
 )
-_FP16_LIMIT = 65504
 
 
 def tables(found: Measures) -> list[TextTable]:
@@ -134,8 +132,8 @@ def plot(found: Measures) -> "Plot":
             for colour, (column, label) in zip(COLOURS, lines.items(), strict=False):
                 if not all(map(math.isnan, y := values(column, log))):
                     panel.plot(y, color=colour, label=label, marker="o", markersize=3)
-                    if column == "stream_max_abs" and any(x > _FP16_LIMIT / 100 for x in y):
-                        panel.axhline(_FP16_LIMIT, color=SOFT, linestyle=":", label="fp16's limit")
+                    if column == "stream_max_abs" and any(x > FP16_LIMIT / 100 for x in y):
+                        panel.axhline(FP16_LIMIT, color=SOFT, linestyle=":", label="fp16's limit")
             if panel.lines:
                 panel.ticklabel_format(axis="y", useOffset=False)
                 if log:
@@ -159,10 +157,4 @@ def write_page(found: Measures, path: Path) -> Path:
     page = templates.get_template("inspection.html").render(
         found=found, facts=_facts(found), tables=tables(found), picture=base64.b64encode(picture).decode()
     )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_file(path) as file:
-            file.write(page.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise NormlabError(f"Cannot write {path}: {error.strerror}. Choose another -o.") from error
-    return path
+    return save_page(path, page)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from normlab.errors import NormlabError
-from normlab.runs.folder import write_json
+from normlab.runs.folder import atomic_file, write_json
 from normlab.runs.loaded import digest
 
 _PAGE_MARK = b'<meta name="generator" content="normlab">'
@@ -70,6 +70,17 @@ def refuse_other_page(path: Path) -> None:
         raise NormlabError(
             f"{path} exists and is not a page of normlab's. Move it away, or choose another -o."
         )
+
+
+def save_page(path: Path, html: str) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A sweep and a watcher may write the same page at once.
+        with atomic_file(path, writer=f".{os.getpid()}") as file:
+            file.write(html.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise NormlabError(f"Cannot write {path}: {error.strerror}. Choose another with -o.") from error
+    return path
 
 
 def _start_of(path: Path) -> bytes:

@@ -16,6 +16,7 @@ class Column:
 
 # At this attention logit the fused kernel's gradient is off by about 0.1%.
 LARGEST_FUSED_LOGIT = 1e4
+FP16_LIMIT = 65504
 
 METRICS = {
     "loss": Column("Training loss", "Cross-entropy of the step's batch in nats per target, without z-loss."),

@@ -51,6 +51,12 @@ def recorded_config(run: Run, changes: Mapping[str, Any] | None = None) -> Confi
     return config.model_copy(update={"overrides": ()})
 
 
+def consent(run: Run, trust_remote_code: bool) -> dict[str, bool]:
+    """The change that lets a run's model run its own code. A run never hands that down itself."""
+    key = "model.trust_remote_code"
+    return {key: True} if trust_remote_code and key in run.config else {}
+
+
 def compose_resumed(asked: Mapping[str, Any]) -> Config:
     run = Run(asked["resume"])
     for key, value in recorded_by(asked).items():
