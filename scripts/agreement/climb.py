@@ -4,7 +4,7 @@
 
 The books are those of `nltk.download("gutenberg")`, without chesterton-ball.txt and shakespeare-caesar.txt.
 Each loss is appended to the table as its run ends, so stopping loses only the run in progress.
-For several cores, start the command once on each, with --rungs that do not overlap.
+For several cores, start the same command once for each. They share the pairs out.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ladder import CHOOSING, PLAN, RESULTS, SEEDS, Ladder, Row, fingerprint, side_of
+from ladder import RESULTS, Ladder, Row, fingerprint, side_of
 
 from normlab.ablations.trials import Trial, TrialResult, config_of
 from normlab.config.overrides import spell
@@ -51,16 +51,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("text", help="the folder of the books")
     parser.add_argument("--runs", type=Path, default=RESULTS / "runs.csv", help="the table of losses")
-    parser.add_argument(
-        "--rungs", nargs="+", choices=PLAN["candidates"], default=[], help="only these, on the choosing half"
-    )
     flags = parser.parse_args()
     text = spell("data.path", flags.text)
     ladder = Ladder(flags.runs, partial(train, text))
     check_unchanged(ladder, text)
-    for rung, pairs, seeds in [(rung, CHOOSING, SEEDS) for rung in flags.rungs] or ladder.stages():
-        for pair in pairs:
-            print(f"{rung}, {pair.name}: {ladder.measure(rung, pair, seeds).difference:+.3f}", flush=True)
+    for rung, measured in ladder.climb():
+        print(f"{rung}, {measured.pair.name}: {measured.difference:+.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 """The ladder of results/agreement/PLAN.md: its pairs and rungs, the runs so far, and what follows from them."""
 
+import contextlib
 import csv
 import hashlib
 import json
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import yaml
+from filelock import FileLock, Timeout
 from scipy.stats import spearmanr
 
 from normlab.ablations.rates import Tuned, paired, rate_ratio, tune, tune_beside
@@ -126,8 +129,15 @@ class Ladder:
     def __init__(self, path: Path, train: Callable[[Trial], Row] | None = None) -> None:
         """Without `train`, a run that the file lacks raises Missing."""
         self._path, self._train = path, train
-        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-        self.rows = {self._key(row): row for row in csv.DictReader(lines)}
+        self.rows = self._read()
+
+    def _read(self) -> dict[tuple[str, str, float, int], Row]:
+        lines = self._path.read_text(encoding="utf-8").splitlines() if self._path.exists() else []
+        return {self._key(row): row for row in csv.DictReader(lines)}
+
+    def _lock(self, *work: object) -> FileLock:
+        name = hashlib.sha256(repr((self._path.resolve(), work)).encode()).hexdigest()[:16]
+        return FileLock(Path(tempfile.gettempdir(), f"normlab-ladder-{name}.lock"))
 
     @staticmethod
     def _key(row: Row) -> tuple[str, str, float, int]:
@@ -139,13 +149,19 @@ class Ladder:
         if (key := self._key(name)) not in self.rows:
             if self._train is None:
                 raise Missing
-            self.rows[key] = name | self._train(trial)
-            with self._path.open("a", encoding="utf-8", newline="") as file:
-                writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
-                if not file.tell():
-                    writer.writeheader()
-                writer.writerow(self.rows[key])
+            with self._lock(key):
+                self.rows = self._read()
+                if key not in self.rows:
+                    self._append(name | self._train(trial))
         return TrialResult(float(self.rows[key]["loss"]), self.rows[key]["outcome"] == "learned")
+
+    def _append(self, row: Row) -> None:
+        self.rows[self._key(row)] = row
+        with self._lock(), self._path.open("a", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+            if not file.tell():
+                writer.writeheader()
+            writer.writerow(row)
 
     def measure(self, rung: str, pair: Pair, seeds: int = SEEDS) -> Measured:
         def train(trials: Sequence[Trial]) -> list[TrialResult]:
@@ -159,6 +175,13 @@ class Ladder:
         new, old = tuned(pair.new), tuned(pair.old)
         results = paired(train, (new.side, new.rate), (old.side, old.rate), seeds)
         return Measured(pair, interval(ours.loss - theirs.loss for ours, theirs in results), new, old)
+
+    def climb(self) -> Iterator[tuple[str, Measured]]:
+        """Every pair of every stage, except those that another process is training."""
+        for rung, pairs, seeds in self.stages():
+            for pair in pairs:
+                with contextlib.suppress(Timeout), self._lock(rung, pair.name).acquire(timeout=0):
+                    yield rung, self.measure(rung, pair, seeds)
 
     def has_begun(self, rung: str, pairs: Sequence[Pair]) -> bool:
         sides = {" ".join([*pair.new, *pair.old]) for pair in pairs}
@@ -175,7 +198,8 @@ class Ladder:
         merits = {}
         for rung in PLAN["candidates"]:
             measured = [self.measure(rung, pair) for pair in CHOOSING]
-            if measured[0].old.learned and self.seconds(rung) <= MOST_SECONDS:
+            firm_are_right = all(one.is_right for one in measured if one.pair.firm)
+            if measured[0].old.learned and firm_are_right and self.seconds(rung) <= MOST_SECONDS:
                 merits[rung] = round(Scores.of(measured).merit, 9), -self.seconds(rung)
         return max(merits, key=merits.__getitem__)
 

@@ -4,6 +4,8 @@ import importlib
 import json
 import math
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -57,6 +59,35 @@ def test_the_ladder_goes_on_from_its_table_and_scores_only_a_proxy_that_it_has_c
     assert (proxy["right"], proxy["guessed"], proxy["correlation"]) == (10, 8, pytest.approx(1))
     assert proxy["verdicts"] == {"better": [8, 9], "worse": [2, 3]}
     assert "| 0 of 10 | 8 | -1.00 | Admin, ResiDual, " in (tmp_path / "README.md").read_text()
+
+
+def test_a_rung_that_misses_a_firm_pair_is_not_chosen_whatever_its_merit(tmp_path):
+    missed = {"steps-200": ["post"], "deep": ["rezero", "layerscale", "ngpt"]}
+    honest, contrary = trainer(missed, []), trainer([], [])
+
+    def train(trial):
+        wrong = [(*ladder.side_of(rung, ()), f"placement={name}") for rung in missed for name in missed[rung]]
+        return (contrary if trial.side in wrong else honest)(trial)
+
+    runs = ladder.Ladder(tmp_path / "runs.csv", train)
+    short, deep = (publish.scores(runs, rung, ladder.CHOOSING).merit for rung in missed)
+    assert short > deep and runs.proxy() == "deep"
+
+
+def test_climbers_that_share_a_table_train_each_run_once(tmp_path):
+    def climb_on(table):
+        def train(trial):
+            time.sleep(0.01)
+            return formula(trial)
+
+        formula = trainer(["deep"], trained := [])
+        list(islice(ladder.Ladder(table, train).climb(), 12))
+        return trained
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(climb_on, [tmp_path / "shared.csv"] * 2)
+    assert first and second and not set(first) & set(second)
+    assert len(ladder.Ladder(tmp_path / "shared.csv").rows) == len(first) + len(second)
 
 
 def test_an_incomplete_rung_has_no_score(tmp_path):
