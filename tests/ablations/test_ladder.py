@@ -36,18 +36,15 @@ def trainer(faithful, trained):
     return train
 
 
-def climbed(path, faithful, stages=None):
+def climbed(path, faithful, pairs=None):
     trained = []
-    runs = ladder.Ladder(path, trainer(faithful, trained))
-    for rung, pairs, seeds in islice(runs.stages(), stages):
-        for pair in pairs:
-            runs.measure(rung, pair, seeds)
+    list(islice(ladder.Ladder(path, trainer(faithful, trained)).climb(), pairs))
     return trained
 
 
 def test_the_ladder_goes_on_from_its_table_and_scores_only_a_proxy_that_it_has_chosen(tmp_path):
     table, quoted = tmp_path / "runs.csv", tmp_path / "agreement.json"
-    first = climbed(table, ["deep", "steps-5000"], stages=len(ladder.PLAN["candidates"]))
+    first = climbed(table, ["deep", "steps-5000"], len(ladder.PLAN["candidates"]) * len(ladder.CHOOSING))
     held_out = {setting for pair in ladder.SCORING for setting in [*pair.new, *pair.old]}
     assert not held_out & {trial.side[-1] for trial in first}
     assert ladder.Ladder(table).proxy() == "deep"
