@@ -184,17 +184,25 @@ def test_a_batch_that_the_ranks_cannot_share_is_refused(tmp_path, monkeypatch, c
     assert "multiple of 3 ranks" in capsys.readouterr().err
 
 
-def torchrun(port, *options):
+def torchrun(port, *options, script=ROOT / "train.py"):
     place = ["--master-addr", "127.0.0.1", "--master-port", port, *options]
-    return ["-m", "torch.distributed.run", *place, str(ROOT / "train.py")]
+    return ["-m", "torch.distributed.run", *place, str(script)]
+
+
+# A thread of the group that outlives Python aborts its rank now and then, when it frees a tensor.
+COUNTING_THREADS = f"""
+import atexit, psutil, runpy
+atexit.register(lambda: print(f"Threads left: {{psutil.Process().num_threads()}}."))
+runpy.run_path({str(ROOT / "train.py")!r}, run_name="__main__")
+"""
 
 
 def test_torchrun_itself(tmp_path):
-    with started(
-        *SETTINGS, f"out={tmp_path / 'two'}", program=torchrun(free_port(), "--nproc-per-node", "2")
-    ) as p:
+    (script := tmp_path / "counting.py").write_text(COUNTING_THREADS)
+    program = torchrun(free_port(), "--nproc-per-node", "2", script=script)
+    with started(*SETTINGS, f"out={tmp_path / 'two'}", program=program) as p:
         code, output = finish(p)
-    assert (code, output.count("Outcome:")) == (0, 1), output
+    assert (code, output.count("Outcome:"), output.count("Threads left: 1.")) == (0, 1, 2), output
     alone(*SETTINGS, f"out={tmp_path / 'one'}")
     assert_agree(only_run(tmp_path / "two"), only_run(tmp_path / "one"))
 

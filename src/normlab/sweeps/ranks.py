@@ -1,6 +1,5 @@
 """A sweep under torchrun: its runs go one after another, each on all the ranks."""
 
-import gc
 import itertools
 import signal
 import sys
@@ -10,7 +9,6 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
-import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
@@ -19,13 +17,10 @@ from normlab.sweeps.job_queue import JobQueue
 from normlab.sweeps.jobs import Job, Swept
 from normlab.sweeps.progress import SweepProgress
 from normlab.sweeps.worker import Done, ForwardingListener, Message
-
-# Parts of PyTorch that it imports hold on to the group that is open at that time, which could then never close.
-from normlab.trainer import sharded  # noqa: F401
 from normlab.trainer.launch import launch
 from normlab.trainer.plan import rank, ranks, restarts
 from normlab.trainer.stop import StopRequest, listening
-from normlab.trainer.world import World, backend
+from normlab.trainer.world import World, close_group, open_group
 
 _groups = itertools.count()
 
@@ -71,13 +66,11 @@ def _attempt(job: Job, progress: SweepProgress, stop: StopRequest) -> Done:
 def _own_group(device: torch.device) -> Iterator[World]:
     """A rank that raises leaves its group, which frees the others. They all meet again in the next."""
     store = PrefixStore(f"normlab/{restarts()}/{next(_groups)}", _store())
-    dist.init_process_group(backend(device), store=store, rank=rank(), world_size=ranks())
+    open_group(device, store=store, rank=rank(), world_size=ranks())
     try:
         yield World.join(device)
     finally:
-        dist.destroy_process_group()
-        # The connections close only when no model refers to the group.
-        gc.collect()
+        close_group()
 
 
 @cache

@@ -1,6 +1,7 @@
 """The processes that share one run under torchrun. Alone, every method here does nothing."""
 
 import atexit
+import gc
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,6 +20,22 @@ def backend(device: torch.device) -> str:
     return "nccl" if device.type == "cuda" else "gloo"
 
 
+def open_group(device: torch.device, **rendezvous: Any) -> None:
+    # These take the group that is open at their import as a default argument, and it could then never close.
+    import torch.distributed.fsdp.sharded_grad_scaler
+    import torch.distributed.nn
+    import torch.distributed.optim  # noqa: F401
+
+    dist.init_process_group(backend(device), **rendezvous)
+
+
+def close_group() -> None:
+    """End its connections and its threads. One that outlives Python may abort the process."""
+    dist.destroy_process_group()
+    # They end only when no model refers to the group.
+    gc.collect()
+
+
 @dataclass(frozen=True)
 class World:
     device: torch.device
@@ -31,8 +48,8 @@ class World:
             return cls(device)
         # A sweep brings a group for each of its runs.
         if not dist.is_initialized():
-            dist.init_process_group(backend(device))
-            atexit.register(dist.destroy_process_group)
+            open_group(device)
+            atexit.register(close_group)
         return cls(device, dist.get_rank(), dist.get_world_size())
 
     def shards(self, config: Config) -> bool:
