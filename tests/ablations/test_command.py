@@ -58,7 +58,7 @@ def test_another_optimiser_starts_its_search_at_its_own_scale():
 
 
 def test_the_proxy_does_not_read_its_default_text_twice():
-    assert Runner(design_of(["placement=post"])).passes < 1
+    assert Runner(design_of(["placement=post"])).passes < 0.5
     assert Runner(design_of(["placement=post"], ["data=builtin"])).passes > 5
 
 

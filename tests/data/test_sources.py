@@ -23,6 +23,14 @@ def test_the_built_in_text_repeats_no_paragraph():
     assert any("context manager" in text for text in documents)
 
 
+def test_the_standard_library_is_read_without_its_tests_or_other_packages():
+    text = "\n".join(all_documents(load_corpus(configure("data=stdlib"))))
+    assert "class ArgumentParser(" in text and "class JSONDecoder(" in text
+    assert "from test import support" not in text and "pip._internal.cli.main import" not in text
+    assert 6e6 < len(text) < 12e6
+    assert configure("data=stdlib", "data.path=books").data.name == "local"
+
+
 def test_a_folder_and_a_glob_give_the_tokens_of_one_file(tmp_path):
     folder, lines = tmp_path / "数据 [1]", []
     write(folder / "a.txt", TRAIN[:100])

@@ -1,10 +1,7 @@
 """From a change and a set-up to the two sides of a trial, and the other set-ups in which it is checked."""
 
-import glob
-import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from normlab.ablations.rates import rate_ratio
 from normlab.ablations.trials import FRUGAL, Side, config_of
@@ -14,7 +11,8 @@ from normlab.config.overrides import key_of, spell
 from normlab.config.parse import axes, is_for_hydra
 from normlab.errors import ConfigError, Refused
 
-PROXY = ("size=proxy", "recipe=llama")
+# A run would read the built-in text six times.
+PROXY = ("size=proxy", "recipe=llama", "data=stdlib")
 _KEPT = ("out=results/runs/ablate", "checkpoint.every=1000", "checkpoint.keep=1")
 _LENGTHS = {"in a shorter run": 0.5, "in a longer run": 2}
 _INITS = ("gpt2", "xavier", "normal")
@@ -55,17 +53,11 @@ class Design:
         return " ".join(self.typed)
 
 
-def default_text() -> str:
-    """The built-in text would be read six times in one run. Python's own source has over 4 MB, and is always there."""
-    return spell("data.path", str(Path(glob.escape(sysconfig.get_path("stdlib")), "*.py")))
-
-
 @search_path.reading_once()
 def design_of(typed: Sequence[str], on: Sequence[str] = ()) -> Design:
     _check_typed(typed, on)
     settings = [one for one in on if not is_for_hydra(one)]
-    has_text = any(key in ("data", "data.path") for key in axes(settings))
-    baseline = (*PROXY, *FRUGAL, *_KEPT, *[default_text()] * (not has_text), *settings)
+    baseline = (*PROXY, *FRUGAL, *_KEPT, *settings)
     # Both sides are matched to one model, and so to each other.
     baseline += tuple(one for one in typed if key_of(one) == "match")
     change = (*baseline, *typed)

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from normlab.config.meaning import Meaning, Settings
 from normlab.config.section import Section
 
+_BUILT_IN = ("builtin", "stdlib")
 _PRESETS = ("wikitext2", "wikitext103", "tinystories", "fineweb_edu")
 
 Words = Annotated[str, Field(min_length=1)]
@@ -15,11 +16,11 @@ Words = Annotated[str, Field(min_length=1)]
 
 def _reads_the_hub(name: str, hub_id: str | None) -> bool:
     """A shipped name says where the text is from. A user's own file says it by giving an id."""
-    return name in ("hub", *_PRESETS) or (name not in ("builtin", "local") and hub_id is not None)
+    return name in ("hub", *_PRESETS) or (name not in (*_BUILT_IN, "local") and hub_id is not None)
 
 
 def _built_in(s: Settings) -> str | bool:
-    return s["data"] == "builtin" and "the built-in text is fixed; add data.path=FILE_OR_FOLDER"
+    return s["data"] in _BUILT_IN and "the built-in text is fixed; add data.path=FILE_OR_FOLDER"
 
 
 def _from_the_hub(s: Settings) -> str | bool:
@@ -75,7 +76,7 @@ class DataConfig(Section):
     @classmethod
     def _name_the_source(cls, values: Any) -> Any:
         """`data.path` alone selects local text."""
-        if isinstance(values, dict) and values.get("name") == "builtin" and values.get("path") is not None:
+        if isinstance(values, dict) and values.get("name") in _BUILT_IN and values.get("path") is not None:
             return values | {"name": "local"}
         return values
 
@@ -93,7 +94,7 @@ class DataConfig(Section):
         if _reads_the_hub(self.name, self.id):
             if self.id is None:
                 raise ValueError(f"data={self.name} needs data.id=OWNER/NAME")
-        elif self.name != "builtin" and self.path is None:
+        elif self.name not in _BUILT_IN and self.path is None:
             raise ValueError(f"data={self.name} needs data.path=FILE_OR_FOLDER")
         return self
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from normlab.config import Config
 from normlab.data import cache, tokenised
 from normlab.data.build import build
-from normlab.data.builtin import builtin_source
+from normlab.data.builtin import builtin_source, stdlib_source
 from normlab.data.corpus import Corpus
 from normlab.data.files import file_source, find_files
 from normlab.data.hub import hub_source
@@ -28,7 +28,8 @@ def load_corpus(config: Config, notify: Notify = _quiet) -> Corpus:
     found = find_files(data, notify) if data.path else None
     if found and tokenised.holds_ids(found, data):
         return tokenised.corpus_of_ids(config, found, tokenizer, partial(_wait, str(data.path), notify))
-    source = file_source(data, found) if found else hub_source(data, notify) if data.id else builtin_source()
+    built_in = stdlib_source if data.name == "stdlib" else builtin_source
+    source = file_source(data, found) if found else hub_source(data, notify) if data.id else built_in()
     for key in (key for key in ("vocab_size", "dtype") if getattr(data, key)):
         raise DataError(f"data.{key} has no effect: {source.name} holds text, not token ids.")
     corpus = _corpus(config, source, tokenizer, notify)
