@@ -1,6 +1,6 @@
 # @package _global_
 # The set-up in which `normlab ablate` judges a change, under recipe=llama. A run takes a minute or two on one core.
-# results/agreement/README.md says how far its agreement with published results has been measured.
+# results/agreement/README.md says how it was chosen, and how often it agrees with published results.
 depth: 12
 width: 32
 heads: 2
@@ -10,3 +10,4 @@ batch_size: 16
 steps: 2000
 rope_base: 10000
 mask_rate: 0.15
+lr: 0.006               # Pre-LN's best under recipe=llama

@@ -199,7 +199,8 @@ class Ladder:
         for rung in PLAN["candidates"]:
             measured = [self.measure(rung, pair) for pair in CHOOSING]
             firm_are_right = all(one.is_right for one in measured if one.pair.firm)
-            if measured[0].old.learned and firm_are_right and self.seconds(rung) <= MOST_SECONDS:
+            learns = measured[0].old.learned and rung not in PLAN["ruled_out"]
+            if learns and firm_are_right and self.seconds(rung) <= MOST_SECONDS:
                 merits[rung] = round(Scores.of(measured).merit, 9), -self.seconds(rung)
         return max(merits, key=merits.__getitem__)
 

@@ -153,8 +153,8 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
     parts = [
         "# Agreement with published results",
         "Does a small run give the sign that papers find with 60M parameters or more? [The plan](PLAN.md) was fixed "
-        "before the first run, except for [one condition on the proxy](PLAN.md#departures-from-this-plan), which was "
-        "added after most of the choosing half had been seen. `python scripts/agreement/publish.py` wrote this "
+        "before the first run, except for [two conditions on the proxy](PLAN.md#departures-from-this-plan), which were "
+        "added after most or all of the choosing half had been seen. `python scripts/agreement/publish.py` wrote this "
         f"page from the {len(ladder.rows)} runs in [runs.csv](runs.csv), which took {hours:.1f} core-hours.",
         opening(ladder, proxy),
         *["![Right signs and rank correlation against the compute of one run](agreement.png)"] * has_figure,

@@ -14,8 +14,11 @@ candidates:
   long-context: [seq_len=256, batch_size=4]
   steps-5000: [steps=5000]
 
+# Its baseline does not learn on the text that `normlab ablate` uses by default.
+ruled_out: [bpe]
+
 # The scoring half is also trained on these, once the proxy has been chosen.
-also_scored: [steps-50, steps-200, steps-600]
+also_scored: [steps-50, steps-200, steps-600, bpe]
 
 # Too slow for a proxy, and so trained on a few pairs only.
 above:
