@@ -26,7 +26,8 @@ def test_the_built_in_text_repeats_no_paragraph():
 def test_the_standard_library_is_read_without_its_tests_or_other_packages():
     text = "\n".join(all_documents(load_corpus(configure("data=stdlib"))))
     assert "class ArgumentParser(" in text and "class JSONDecoder(" in text
-    assert "from test import support" not in text and "pip._internal.cli.main import" not in text
+    for elsewhere in ("class TestAddSubparsers(", "class Test_TestCase(", "class InstallCommand("):
+        assert elsewhere not in text
     assert 6e6 < len(text) < 12e6
     assert configure("data=stdlib", "data.path=books").data.name == "local"
 
