@@ -72,23 +72,24 @@ def opening(ladder: Ladder, proxy: str | None) -> str:
             "`size=proxy` is the rung `steps-2000`, and the scoring half stays untrained."
         )
     settings = {key_of(setting): setting for setting in RUNGS[proxy]}
-    chosen = f"The plan's rule chose the rung `{proxy}` as the proxy: `{' '.join(settings.values())}`."
-    held_out, both = (
-        scores(ladder, proxy, pairs, SEEDS_AT_THE_PROXY) for pairs in (SCORING, CHOOSING + SCORING)
-    )
-    if not (held_out and both):
+    chosen = f"With those conditions, the plan chose the rung `{proxy}` as the proxy: `{' '.join(settings.values())}`."
+    if (found := quoted(ladder, proxy)) is None:
         return f"{chosen} **Its runs are not complete, so there is no held-out score yet.**"
-    rows = [
-        ["Right signs, held out", f"{held_out.right} of {held_out.decided}", f"over {held_out.guessed}"],
-        [
-            f"Rank correlation, {held_out.placements} held-out placements",
-            f"{held_out.correlation:.2f}",
-            "0.6",
-        ],
-        [f"Rank correlation, all {both.placements} placements", f"{both.correlation:.2f}", "0.6"],
-        ["Firm pairs whose whole interval is wrong", ", ".join(both.firm_misses) or "none", "none"],
+    lines = {
+        "Right signs": ("{right} of {decided}", "more than the next line"),
+        "Right signs of always saying that the new one wins": ("{guessed} of {decided}", ""),
+        "Rank correlation": ("{correlation:.2f} over {placements} placements", "0.6"),
+        "The papers agree where the whole interval says better": ("{better[0]} of {better[1]}", ""),
+        "The papers agree where the whole interval says worse": ("{worse[0]} of {worse[1]}", ""),
+        "Firm pairs whose whole interval is wrong": ("{misses}", "none"),
+    }
+    columns = [
+        one | one["verdicts"] | {"misses": ", ".join(one["firm_misses"]) or "none"}
+        for one in (found["held_out"], found["all"])
     ]
-    return f"{chosen}\n\n{table(['score', 'measured', 'must reach'], rows)}"
+    rows = [[name, *map(text.format_map, columns), bound] for name, (text, bound) in lines.items()]
+    header = [f"score, on {SEEDS_AT_THE_PROXY} seeds", "held out", "both halves", "must reach"]
+    return f"{chosen}\n\n{table(header, rows)}"
 
 
 def rung_rows(ladder: Ladder, pairs: list[Pair], rungs: list[str]) -> list[list[str]]:
@@ -145,7 +146,7 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
         "rank correlation",
         "misses",
     ]
-    scored = list(dict.fromkeys([*PLAN["also_scored"], *[proxy] * bool(proxy)]))
+    scored = [rung for rung in PLAN["candidates"] if rung in (*PLAN["also_scored"], proxy)]
     hours = sum(float(row["cpu_s"]) for row in ladder.rows.values()) / 3600
     above = [
         f"`{rung}` has {len(so_far(ladder, rung, FEW))} of its {len(FEW)} pairs" for rung in PLAN["above"]
@@ -167,6 +168,7 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
         f"`normlab ablate` would not compare by its loss. The rung {', '.join(above)}.",
         pair_table(ladder, CHOOSING, proxy),
         "## The scoring half",
+        f"These pairs had no part in choosing the proxy. The first table and the figure use {SEEDS} seeds.",
         table(header, rung_rows(ladder, SCORING, scored)),
         pair_table(ladder, SCORING, proxy),
         "## The sources",
@@ -180,7 +182,7 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
 
 
 @style()
-def figure(ladder: Ladder) -> Plot | None:
+def figure(ladder: Ladder, proxy: str | None) -> Plot | None:
     rows = [
         {"half": half, "rung": rung, "flops": flops(ladder, rung), **asdict(score)}
         for half, pairs in HALVES.items()
@@ -202,33 +204,41 @@ def figure(ladder: Ladder) -> Plot | None:
             )
             for row in (row for row in points if row not in by_length):
                 marker = "s^vDPX"[list(RUNGS).index(row["rung"]) % 6]
-                axes.plot(row["flops"], row[key], marker, color=colour, fillstyle="none", label=row["rung"])
+                label = row["rung"] if half == "choosing" else None
+                axes.plot(row["flops"], row[key], marker, color=colour, fillstyle="none", label=label)
         for row in points[:1]:
             signs.axhline(
                 row["guessed"], color=colour, linestyle=":", label=f"the new one wins ({half} half)"
             )
     signs.set(ylim=(-0.4, 10.4), ylabel="Right signs, of 10 pairs", xscale="log")
-    ranks.set(ylim=(-1.08, 1.08), ylabel="Rank correlation of placements")
+    ranks.set(
+        ylim=(min(0, *(row["correlation"] for row in rows)) - 0.05, 1.05),
+        ylabel="Rank correlation of placements",
+    )
     ranks.axhline(0, color=SOFT, linewidth=0.8)
     for axes in (signs, ranks):
         axes.set(xlabel="FLOPs of one run")
-    done = sum(row["half"] == "choosing" for row in rows)
-    signs.set_title(f"{done} of {len(PLAN['candidates'])} rungs are complete")
-    drawn.legend(*signs.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+        if proxy:
+            axes.axvline(flops(ladder, proxy), color=SOFT, alpha=0.2, linewidth=3, label="size=proxy")
+    drawn.legend(*signs.get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return Plot(drawn, rows)
 
 
-def quoted(ladder: Ladder, proxy: str | None) -> dict | None:
-    if proxy is None or (score := scores(ladder, proxy, SCORING, SEEDS_AT_THE_PROXY)) is None:
-        return None
-    clear = [
-        one for one in so_far(ladder, proxy, SCORING, SEEDS_AT_THE_PROXY) if one.difference.excludes_zero
-    ]
-    verdicts = {}
+def tally(measured: list[Measured]) -> dict:
+    """The scores, and how often the papers agree where the whole interval says better, or worse."""
+    clear, verdicts = [one for one in measured if one.difference.excludes_zero], {}
     for verdict, sign in (("better", -1), ("worse", 1)):
         given = [one for one in clear if one.difference.mean * sign > 0]
         verdicts[verdict] = [sum(bool(one.is_right) for one in given), len(given)]
-    return {"settings": RUNGS[proxy], **asdict(score), "verdicts": verdicts}
+    return asdict(Scores.of(measured)) | {"verdicts": verdicts}
+
+
+def quoted(ladder: Ladder, proxy: str | None) -> dict | None:
+    """The held-out pairs flatter the proxy if they happen to be the easier ones, so all pairs are counted too."""
+    if proxy is None or not scores(ladder, proxy, CHOOSING + SCORING, SEEDS_AT_THE_PROXY):
+        return None
+    chosen, held_out = (so_far(ladder, proxy, pairs, SEEDS_AT_THE_PROXY) for pairs in (CHOOSING, SCORING))
+    return {"settings": RUNGS[proxy], "held_out": tally(held_out), "all": tally(chosen + held_out)}
 
 
 @search_path.reading_once()
@@ -236,7 +246,7 @@ def publish(ladder: Ladder, folder: Path, for_ablate: Path) -> None:
     proxy = None
     with contextlib.suppress(Missing):
         proxy = ladder.proxy()
-    if plot := figure(ladder):
+    if plot := figure(ladder, proxy):
         plot.save(folder / "agreement", ("png", "pdf"))
     (folder / "README.md").write_text(page(ladder, proxy, bool(plot)), encoding="utf-8")
     write_json(for_ablate, {"proxy": quoted(ladder, proxy)})

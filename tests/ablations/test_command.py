@@ -129,10 +129,13 @@ def test_the_table_compiles(written, latex):
 
 
 def test_agreement_is_quoted_only_for_the_set_up_that_was_measured(monkeypatch):
-    proxy = {"settings": ["size=proxy", "recipe=llama"], "right": 7, "guessed": 8, "decided": 10}
-    monkeypatch.setattr(agreement, "measured", lambda: proxy | {"verdicts": {"better": [3, 4]}})
+    held_out = {"right": 7, "guessed": 8, "decided": 10, "correlation": 0.25, "verdicts": {"better": [3, 4]}}
+    both = {"right": 12, "decided": 20, "verdicts": {"better": [5, 9]}}
+    proxy = {"settings": ["size=proxy", "recipe=llama"], "held_out": held_out, "all": both}
+    monkeypatch.setattr(agreement, "measured", lambda: proxy)
     quoted = agreement.quote(design_of(["placement=post"], ["data=builtin", "seed=3"]).baseline, "better")
-    assert "right sign for 7" in quoted and "gets 8" in quoted and "3 of 4" in quoted
+    for part in ("right sign for 7", "gets 8", "12 of 20", "5 of 9 (3 of 4 held out)", "0.25"):
+        assert part in quoted
     assert "not been measured" in agreement.quote(
         design_of(["placement=post"], ["depth=6"]).baseline, "better"
     )

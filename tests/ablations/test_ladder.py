@@ -52,7 +52,8 @@ def test_the_ladder_goes_on_from_its_table_and_scores_only_a_proxy_that_it_has_c
 
     assert not set(first) & set(climbed(table, ["deep", "steps-5000"]))
     publish.publish(ladder.Ladder(table), tmp_path, quoted)
-    proxy = json.loads(quoted.read_text())["proxy"]
+    both, proxy = (json.loads(quoted.read_text())["proxy"][pairs] for pairs in ("all", "held_out"))
+    assert (both["right"], both["guessed"], both["placements"]) == (20, 14, 17)
     assert (proxy["right"], proxy["guessed"], proxy["correlation"]) == (10, 8, pytest.approx(1))
     assert proxy["verdicts"] == {"better": [8, 9], "worse": [2, 3]}
     assert "| 0 of 10 | 8 | -1.00 | Admin, ResiDual, " in (tmp_path / "README.md").read_text()
@@ -95,13 +96,12 @@ def test_an_incomplete_rung_has_no_score(tmp_path):
 
 
 def test_the_published_page_and_the_proxy_follow_from_the_published_runs():
-    runs, proxy = ladder.Ladder(ladder.RESULTS / "runs.csv"), None
-    if all(publish.scores(runs, rung, ladder.CHOOSING) for rung in ladder.PLAN["candidates"]):
-        proxy = runs.proxy()
+    runs = ladder.Ladder(ladder.RESULTS / "runs.csv")
+    proxy = runs.proxy()
     page = publish.page(runs, proxy, (ladder.RESULTS / "agreement.png").exists())
     assert page == (ladder.RESULTS / "README.md").read_text(encoding="utf-8")
     assert agreement.measured() == json.loads(json.dumps(publish.quoted(runs, proxy)))
-    assert agreement.same_set_up(PROXY, ladder.RUNGS[proxy or "steps-2000"])
+    assert agreement.same_set_up(PROXY, ladder.RUNGS[proxy])
 
 
 def test_runs_on_another_text_or_under_other_defaults_are_not_mixed_in(tmp_path):

@@ -26,10 +26,17 @@ def quote(baseline: Side, verdict: str) -> str:
     proxy = measured()
     if proxy is None or not same_set_up(baseline, tuple(proxy["settings"])):
         return "How often verdicts in this set-up agree with published results has not been measured."
-    agreed, given = proxy["verdicts"].get(verdict, (0, 0))
-    return (
-        f"On {proxy['decided']} held-out pairs that were published at 60M parameters or more, this set-up had the "
-        f"right sign for {proxy['right']}; saying that the new method wins gets {proxy['guessed']}. "
-        + f"Where it found a change {verdict}, the papers agreed in {agreed} of {given}. " * bool(given)
-        + "That was measured on English books."
-    )
+    held_out, both = proxy["held_out"], proxy["all"]
+    sentences = [
+        f"On {held_out['decided']} held-out pairs that were published at 60M parameters or more, this set-up had the "
+        f"right sign for {held_out['right']}, where saying that the new method wins gets {held_out['guessed']}.",
+        f"With the pairs that chose the set-up, it had {both['right']} of {both['decided']}.",
+    ]
+    if verdict in both["verdicts"]:
+        agreed, held = ("{} of {}".format(*one["verdicts"][verdict]) for one in (both, held_out))
+        sentences += [f"Where it found a change {verdict}, the papers agreed in {agreed} ({held} held out)."]
+    sentences += [
+        f"Its ranking of placements has a correlation of {held_out['correlation']:.2f} with theirs, held out.",
+        "All this was measured on English books.",
+    ]
+    return " ".join(sentences)
