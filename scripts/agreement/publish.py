@@ -220,7 +220,7 @@ def figure(ladder: Ladder, proxy: str | None) -> Plot | None:
         axes.set(xlabel="FLOPs of one run")
         if proxy:
             axes.axvline(flops(ladder, proxy), color=SOFT, alpha=0.2, linewidth=3, label="size=proxy")
-    drawn.legend(*signs.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    drawn.legend(*signs.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return Plot(drawn, rows)
 
 
