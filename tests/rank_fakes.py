@@ -15,7 +15,7 @@ from normlab.model.placements.ngpt import NGPT
 from normlab.probe.inside import InsidePass
 from normlab.trainer import loop, machine, rank_failure
 from normlab.trainer.step import Stepper
-from normlab.trainer.world import World, backend
+from normlab.trainer.world import World, open_group
 
 
 def named_nccl():
@@ -71,7 +71,7 @@ def killed_in(last):
 
 
 def sharding_alone(device, killed):
-    dist.init_process_group(backend(torch.device(device)), store=dist.HashStore(), rank=0, world_size=1)
+    open_group(torch.device(device), store=dist.HashStore(), rank=0, world_size=1)
     World.shards = lambda *_: True
     killed_in(killed)
 

@@ -16,17 +16,13 @@ from normlab.trainer.plan import ranks
 Value = TypeVar("Value")
 
 
-def backend(device: torch.device) -> str:
-    return "nccl" if device.type == "cuda" else "gloo"
-
-
 def open_group(device: torch.device, **rendezvous: Any) -> None:
     # These take the group that is open at their import as a default argument, and it could then never close.
     import torch.distributed.fsdp.sharded_grad_scaler
     import torch.distributed.nn
     import torch.distributed.optim  # noqa: F401
 
-    dist.init_process_group(backend(device), **rendezvous)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", **rendezvous)
 
 
 def close_group() -> None:
