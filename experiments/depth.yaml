@@ -35,8 +35,8 @@ study:
       comment: >
         At 18 layers and more, Post-LN learned at none of the rates tried. At 100 layers those are only two.
       depends: >
-        It holds for Xavier init. With an init of std 0.05 and the leaderboard's blocks, Post-LN learns at 24 layers and
-        ends level with Pre-LN ([leaderboard_init](../leaderboard_init/README.md)).
+        It holds for Xavier init. With an init of std 0.05, SwiGLU and QK-norm, Post-LN learns at 24 layers and ends
+        level with Pre-LN after 200 steps (results/leaderboard_init at commit 8dc70fa).
       checks:
         - {label: Learned at 6 layers, measure: learned, of: {placement: post, init: xavier, depth: 6, steps: 300}, above: 0}
         - {label: Learned at 18 layers, measure: learned, of: {placement: post, init: xavier, depth: 18}, below: 1}
@@ -119,8 +119,8 @@ study:
       expected: DeepNorm is 0.7, 1.0 and 1.5 BLEU ahead of Pre-LN at these depths.
       refuted_if: its loss is no lower than Pre-LN's at one of them.
       depends: >
-        With the blocks of [the leaderboard](../leaderboard/README.md), DeepNorm ends 0.095 ± 0.037 nats above Pre-LN at
-        24 layers.
+        With SwiGLU and QK-norm, DeepNorm ends 0.095 ± 0.037 nats above Pre-LN at 24 layers after 200 steps
+        (results/leaderboard at commit 8dc70fa). It also ends above it [at the proxy](../agreement/README.md).
       checks:
         - &ahead {label: "Loss at 18 layers, DeepNorm minus Pre-LN", of: {placement: deep, depth: 18}, minus: {placement: pre, init: xavier}, below: 0}
         - {<<: *ahead, label: "Loss at 50 layers, DeepNorm minus Pre-LN", of: {placement: deep, depth: 50}}
@@ -128,8 +128,8 @@ study:
     - claim: Pre-LN is a safer choice than Post-LN for a deep stack
       refuted_if: at 18 layers Post-LN learns on as many seeds as Pre-LN, or ends no worse.
       depends: >
-        It holds for Xavier init. With an init of std 0.05 and the leaderboard's blocks, Post-LN learns at 24 layers and
-        ends level with Pre-LN ([leaderboard_init](../leaderboard_init/README.md)).
+        It holds for Xavier init. With an init of std 0.05, SwiGLU and QK-norm, Post-LN learns at 24 layers and ends
+        level with Pre-LN after 200 steps (results/leaderboard_init at commit 8dc70fa).
       checks:
         - &premise {label: Post-LN learned at 6 layers, premise: true, measure: learned, part: placements, of: {placement: post, depth: 6}, above: 0}
         - {label: "Loss at 18 layers, Post-LN minus Pre-LN", part: placements, of: &post {placement: post, depth: 18}, minus: {placement: pre}, above: 0}

@@ -41,6 +41,9 @@ study:
       paper: *curse
       expected: At 130M parameters the perplexity falls from 26.73 to 25.76, which is 0.037 nats.
       refuted_if: its loss is no lower at one of the two depths.
+      depends: >
+        At `size=proxy recipe=llama`, with 12 layers and 2,000 steps on books, it ends 0.018 ± 0.008 nats above Pre-LN
+        ([the study of agreement](../agreement/README.md)).
       checks:
         - {label: "Loss at 12 layers, LayerNorm Scaling minus Pre-LN", of: {placement: lnscale, depth: 12}, minus: {placement: pre}, below: 0}
         - {label: "Loss at 32 layers, LayerNorm Scaling minus Pre-LN", of: {placement: lnscale, depth: 32}, minus: {placement: pre}, below: 0}

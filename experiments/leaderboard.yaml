@@ -4,10 +4,18 @@ study:
     Every shipped placement trains at `size=proxy recipe=llama` on `data=stdlib`, which is the set-up of `normlab
     ablate`: a causal model of 12 layers and width 32, for 2,000 steps. Each picks its rate on seed 0, from a grid that
     widens by factors of 2 until the best rate lies inside it. It is then ranked on five fresh seeds, paired with
-    Pre-LN's. [The study of agreement](../agreement/README.md) says how far such a ranking can be trusted.
+    Pre-LN's. The study takes about five core-hours.
+
+    **Read this as a shortlist, and not as the order at scale.** On books, this set-up [mostly gives the published
+    sign](../agreement/README.md), but ranks placements only roughly. The table has none of the controls with which
+    `normlab ablate placement=NAME` tries to overturn a gain.
+
+    **The ranking depends on the set-up.** After 200 steps at 24 layers under Xavier init, ReZero was first and Post-LN
+    stalled (this page at commit 8dc70fa). In a masked encoder of 6 layers, ReZero was 13th of 15, and Keel was no
+    better than Pre-LN (this page at commit 2ba422e).
   hindsight: >
-    The proxy was chosen on books, where 17 of these placements had been compared with Pre-LN. On this text, only
-    Pre-LN had been trained to the end when the design and its bounds were committed.
+    The proxy was chosen on books, where 17 of these placements had been compared with Pre-LN. The claims were written
+    after those results had been seen, and before this study's first run.
   tune: {rates: [6e-3, 1.2e-2]}
   ranking: true
   baseline: {placement: pre}
