@@ -10,4 +10,6 @@ batch_size: 16
 steps: 2000
 rope_base: 10000
 mask_rate: 0.15
-lr: 0.006               # Pre-LN's best under recipe=llama
+# A plain `lr` would yield to the recipe's `auto`.
+with_recipe:
+  auto.lr: 0.006        # Pre-LN's best under recipe=llama

@@ -57,6 +57,12 @@ def test_another_optimiser_starts_its_search_at_its_own_scale():
     assert design_of(["optimizer=muon"]).ratio == 5
 
 
+def test_the_search_at_the_proxy_starts_at_the_baselines_best_rate():
+    assert design_of(["placement=post"]).first_rate == 0.006
+    assert design_of(["placement=post"], ["optimizer=muon"]).first_rate == pytest.approx(0.03)
+    assert design_of(["placement=post"], ["lr=0.001"]).first_rate == 0.001
+
+
 def test_the_proxy_does_not_read_its_default_text_twice():
     assert Runner(design_of(["placement=post"])).passes < 0.5
     assert Runner(design_of(["placement=post"], ["data=builtin"])).passes > 5
