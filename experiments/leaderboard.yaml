@@ -22,6 +22,8 @@ study:
   claims:
     - claim: The placements on which the papers agree firmly have the published sign
       refuted_if: Post-LN ends below Pre-LN, or DenseFormer, Hyper-Connections or mHC ends above it.
+      comment: >
+        The table below corrects for all 22 comparisons, and then Post-LN cannot be told apart from Pre-LN.
       checks:
         - {label: "Loss, Post-LN minus Pre-LN", of: {placement: post}, minus: {placement: pre}, above: 0}
         - {label: "Loss, DenseFormer minus Pre-LN", of: {placement: denseformer}, minus: {placement: pre}, below: 0}
@@ -29,10 +31,16 @@ study:
         - {label: "Loss, mHC minus Pre-LN", of: {placement: mhc}, minus: {placement: pre}, below: 0}
     - claim: ReZero ends above Pre-LN
       refuted_if: it ends lower.
+      depends: >
+        After 200 steps at 24 layers under Xavier init, ReZero ends 0.154 ± 0.027 nats below Pre-LN (this page at commit
+        8dc70fa).
       checks:
         - {label: "Loss, ReZero minus Pre-LN", of: {placement: rezero}, minus: {placement: pre}, above: 0}
     - claim: nGPT needs fewer steps than Pre-LN
       refuted_if: it gets 0.25 nats under the floor no sooner, or ends no lower after the same steps.
+      depends: >
+        After 200 steps at 24 layers, nGPT ends 0.054 ± 0.004 nats above Pre-LN if the scale of its logits starts at 1,
+        and 0.134 ± 0.013 below if it starts at 5.7 (this page and results/leaderboard_ngpt at commit 8dc70fa).
       checks:
         - label: Steps to learn, nGPT minus Pre-LN
           measure: steps_to_learn
