@@ -18,6 +18,12 @@ def design():
     return design_of(["placement=layerscale"])
 
 
+@pytest.fixture(scope="module")
+def on_the_grid(design):
+    """The search doubles and halves its first rate, so from this one it can hit the simulated best rates."""
+    return replace(design, first_rate=0.002)
+
+
 def gain(nats, unless=lambda settings: False, then=0.0):
     return lambda settings: (then if unless(settings) else -nats) if "placement" in settings else 0.0
 
@@ -64,9 +70,9 @@ def test_a_difference_of_the_published_size_is_found(design, nats, verdict):
     assert sum(ablate(design, World(gain(nats), seed)).verdict == verdict for seed in range(50)) >= 47
 
 
-def test_a_plain_answer_takes_the_fewest_seeds_and_none_that_chose_a_rate(design):
+def test_a_plain_answer_takes_the_fewest_seeds_and_none_that_chose_a_rate(on_the_grid):
     world = World(gain(0.2))
-    found = ablate(design, world)
+    found = ablate(on_the_grid, world)
     assert (found.verdict, found.difference.n) == ("better", 4)
     assert [(check.standing, check.difference.n) for check in found.checks] == [("holds", 2)] * 3
     assert found.extra_time == pytest.approx(0.5)
@@ -74,9 +80,9 @@ def test_a_plain_answer_takes_the_fewest_seeds_and_none_that_chose_a_rate(design
     assert not tuning & {result for pair in found.pairs for result in pair}
 
 
-def test_a_change_that_only_moves_the_best_rate_is_a_tie(design):
+def test_a_change_that_only_moves_the_best_rate_is_a_tie(on_the_grid):
     world = World(gain(0), noise=0.001, best=lambda settings: 0.00025 if "placement" in settings else 0.016)
-    found = ablate(design, world)
+    found = ablate(on_the_grid, world)
     assert (found.verdict, found.change.rate, found.baseline.rate) == ("tie", 0.00025, 0.016)
 
 
