@@ -54,12 +54,12 @@ def _read(name: str) -> dict:
 
 
 PLAN = _read("rungs.yaml")
-RUNGS = {name: (*PLAN["shared"], *own) for name, own in (PLAN["candidates"] | PLAN["above"]).items()}
+RUNGS = {name: (*PLAN["shared"], *own) for name, own in (PLAN["candidates"] | PLAN["suspects"]).items()}
 CHOOSING, SCORING = (
     [Pair(name, **fields) for name, fields in _read("pairs.yaml")[half].items()]
     for half in ("choosing", "scoring")
 )
-FEW = [pair for pair in CHOOSING if pair.name in PLAN["pairs_above"]]
+MISSED = [pair for pair in CHOOSING if pair.name in PLAN["missed"]]
 
 
 @dataclass(frozen=True)
@@ -209,4 +209,4 @@ class Ladder:
         yield from ((rung, CHOOSING, SEEDS) for rung in PLAN["candidates"])
         yield self.proxy(), [*SCORING, *CHOOSING], SEEDS_AT_THE_PROXY
         yield from ((rung, SCORING, SEEDS) for rung in PLAN["also_scored"])
-        yield from ((rung, FEW, SEEDS) for rung in PLAN["above"])
+        yield from ((rung, MISSED, SEEDS) for rung in PLAN["suspects"])

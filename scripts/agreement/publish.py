@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ladder import (
     CHOOSING,
-    FEW,
     HERE,
+    MISSED,
     PLAN,
     RESULTS,
     RUNGS,
@@ -111,10 +111,10 @@ def rung_rows(ladder: Ladder, pairs: list[Pair], rungs: list[str]) -> list[list[
     return rows
 
 
-def pair_table(ladder: Ladder, pairs: list[Pair], proxy: str | None) -> str:
+def pair_table(ladder: Ladder, pairs: list[Pair], rungs: list[str], proxy: str | None) -> str:
     """A column for each rung that has begun."""
-    seeds = {rung: SEEDS_AT_THE_PROXY if rung == proxy else SEEDS for rung in RUNGS}
-    columns = {rung: {one.pair: one for one in so_far(ladder, rung, pairs, seeds[rung])} for rung in RUNGS}
+    seeds = {rung: SEEDS_AT_THE_PROXY if rung == proxy else SEEDS for rung in rungs}
+    columns = {rung: {one.pair: one for one in so_far(ladder, rung, pairs, seeds[rung])} for rung in rungs}
     columns = {rung: measured for rung, measured in columns.items() if measured}
     rows, bold = [], []
     for at, pair in enumerate(pairs):
@@ -148,9 +148,7 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
     ]
     scored = [rung for rung in PLAN["candidates"] if rung in (*PLAN["also_scored"], proxy)]
     hours = sum(float(row["cpu_s"]) for row in ladder.rows.values()) / 3600
-    above = [
-        f"`{rung}` has {len(so_far(ladder, rung, FEW))} of its {len(FEW)} pairs" for rung in PLAN["above"]
-    ]
+    candidates = list(PLAN["candidates"])
     parts = [
         "# Agreement with published results",
         "Does a small run give the sign that papers find with 60M parameters or more? [The plan](PLAN.md) was fixed "
@@ -162,15 +160,19 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
         "## The choosing half",
         "These pairs were piloted and they choose the proxy, so their scores are not held out. The cost is that of "
         f"one run of the baseline, with FLOPs counted as 6 x parameters x tokens. The scores use {SEEDS} seeds.",
-        table(header, rung_rows(ladder, CHOOSING, list(PLAN["candidates"]))),
+        table(header, rung_rows(ladder, CHOOSING, candidates)),
         "Each figure below is the new method's loss minus the old one's, in nats, and the published one is the median "
         "of the reports. A wrong sign is bold. A dagger marks a pair with a side that learned at no rate, which "
-        f"`normlab ablate` would not compare by its loss. The rung {', '.join(above)}.",
-        pair_table(ladder, CHOOSING, proxy),
+        "`normlab ablate` would not compare by its loss.",
+        pair_table(ladder, CHOOSING, candidates, proxy),
         "## The scoring half",
         f"These pairs had no part in choosing the proxy. The first table and the figure use {SEEDS} seeds.",
         table(header, rung_rows(ladder, SCORING, scored)),
-        pair_table(ladder, SCORING, proxy),
+        pair_table(ladder, SCORING, candidates, proxy),
+        "## Why two pairs are missed",
+        f"Each rung here changes [one suspect](PLAN.md#the-suspects) in the set-up of `steps-2000`, and uses {SEEDS} "
+        "seeds. All but `large` were chosen after the misses had been seen, and none counts towards a score.",
+        pair_table(ladder, MISSED, ["steps-2000", *PLAN["suspects"]], proxy),
         "## The sources",
         "A language model collected the [published figures](../../scripts/agreement/pairs.yaml), mostly from other "
         "people's copies of the papers, and the winners are model-labelled. A confirmed figure was read a second time, "

@@ -20,7 +20,10 @@ ruled_out: [bpe]
 # The scoring half is also trained on these, once the proxy has been chosen.
 also_scored: [steps-50, steps-200, steps-600, bpe]
 
-# Too slow for a proxy, and so trained on a few pairs only.
-above:
+# Each asks why the proxy misses a few pairs, and is trained on those only. None may become size=proxy.
+suspects:
   large: [depth=24, width=48, heads=3, steps=4000]
-pairs_above: [Sandwich-LN, LayerNorm Scaling]
+  unit-embeddings: [embedding_std=1]
+  no-decay: [weight_decay=0]
+  slow-gains: [norm_lr_scale=0.04]
+missed: [Sandwich-LN, LayerNorm Scaling]
