@@ -15,6 +15,7 @@ from normlab.cli.main import main
 from normlab.errors import Damaged
 from normlab.runs import Run, survey
 from normlab.runs.folder import write_json
+from normlab.runs.table import Table
 from normlab.trainer import checkpoints
 from normlab.trainer.step import Stepper
 from processes import assert_identical, only_run, train
@@ -180,6 +181,26 @@ def test_zeros_after_a_power_loss_cost_no_checkpoint(table, originals, copy_of, 
     assert command("train", *SETTINGS) == 0
     assert "Resuming after step 8." in capsys.readouterr().out
     assert_identical(Run(folder), originals["finished"])
+
+
+@pytest.mark.parametrize("layers", [None, 1, 48])
+@pytest.mark.parametrize("padding", [0, 3])
+def test_zeros_from_any_sector_to_the_end_are_never_read_as_values(layers, padding, tmp_path):
+    table = Table.create(tmp_path / "layers.table", list("abcdefg"), layers)
+    table.append(range(1, 13), np.random.default_rng(0).uniform(1, 2, (12, *table.record["values"].shape)))
+    content, whole = table.path.read_bytes(), table.read()
+    for at in range(512, len(content), 512):
+        table.path.write_bytes(content[:at].ljust(len(content) + padding, b"\0"))
+        intact = (at - table.offset) // table.record.itemsize
+        assert table.in_order(table.offset).read().tobytes() == whole[:intact].tobytes(), at
+
+
+def test_a_last_value_of_zero_is_kept(tmp_path):
+    table = Table.create(tmp_path / "layers.table", ["a", "b"], 48)
+    table.append([1], [[[1.0, 0.0]] * 48])
+    assert table.in_order(table.offset).last_step == 1
+    table.append([2], np.zeros((1, 48, 2)))
+    assert table.in_order(table.size_through(2)).last_step == table.in_order().last_step == 2
 
 
 def test_a_short_history_is_named_and_no_branch_has_a_gap(copy_of, capsys):

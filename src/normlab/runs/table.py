@@ -23,6 +23,7 @@ SUFFIX = ".table"
 _DTYPES = {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}
 _LONGEST_HEADER = 1 << 20
 _CHUNK = 1 << 24
+_SECTOR = 512
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,15 @@ class Table:
         start = max(0, sound - 1)
         records = self.read(start)
         breaks = np.flatnonzero(np.diff(records["step"], prepend=-1 if sound else 0) <= 0)
-        if not len(breaks):
-            return self
-        end = start + int(breaks[0])
-        # The zeros may have begun inside the record before.
-        torn = end > sound and records[breaks[0] - 1].tobytes().endswith(bytes(4))
-        return replace(self, end=end - torn)
+        rising = int(breaks[0]) if len(breaks) else len(records)
+        end = start + rising
+        # Without a manifest the run may have finished, and then the zeros that end its file are values.
+        if end > sound and (sound_bytes or len(breaks)):
+            size = self.offset + end * self.record.itemsize
+            # The zeros may have begun inside the last record. If the file ends there, they fill its last sector.
+            zeros = 1 if self.path.stat().st_size > size else (size - 1) % _SECTOR + 1
+            end -= records[rising - 1].tobytes().endswith(bytes(zeros))
+        return self if end == start + len(records) else replace(self, end=end)
 
     def crc32(self, size: int) -> int:
         """Of the file's first `size` bytes."""
