@@ -171,7 +171,8 @@ def page(ladder: Ladder, proxy: str | None, has_figure: bool) -> str:
         pair_table(ladder, SCORING, candidates, proxy),
         "## Why two pairs are missed",
         f"Each rung here changes [one suspect](PLAN.md#the-suspects) in the set-up of `steps-2000`, and uses {SEEDS} "
-        "seeds. All but `large` were chosen after the misses had been seen, and none counts towards a score.",
+        "seeds. All but `large` were chosen after the misses had been seen, and none counts towards a score. "
+        "By the plan, a suspect explains a miss only if the difference falls below -0.01.",
         pair_table(ladder, MISSED, ["steps-2000", *PLAN["suspects"]], proxy),
         "## The sources",
         "A language model collected the [published figures](../../scripts/agreement/pairs.yaml), mostly from other "
