@@ -114,6 +114,14 @@ def test_the_command_plans_judges_resumes_and_reuses_the_baseline(tmp_path, caps
     assert (baseline["finished"], change["finished"]) == (baseline["runs"], 0)
 
 
+def test_the_plan_prices_each_side_by_its_own_step(tmp_path, monkeypatch):
+    seconds = {"pre": 0.5, "mhc": 2.0}
+    monkeypatch.setattr("normlab.ablations.cost.fastest_step", lambda config: seconds[config.placement.name])
+    plan = normlab.ablate(placement="mhc", on=[*TINY, "data=builtin"], out=tmp_path, plan=True).to_dict()
+    # A run of 120 steps takes 1 minute or 4.
+    assert [stage["core_minutes"] for stage in plan["stages"]] == [6, 24, 20, 5, 20, 25]
+
+
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     design = replace(design_of(["placement=post"]), typed=("name=<b>$a_b$&50%",))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from normlab.ablations.design import Design
 from normlab.ablations.rates import tune
@@ -12,8 +13,9 @@ from normlab.ablations.trials import TUNING_SEEDS, Side, Trial, TrialResult, con
 from normlab.config import search_path
 from normlab.sweeps.best_rate import next_rates, rounded
 from normlab.sweeps.slots import step_cost
+from normlab.sweeps.timing import fastest_step
 
-# Of step_cost in a second, on one recent core with the C kernels.
+# Of step_cost in a second, on one recent core with the C kernels. A step above it is too long to time first.
 _SPEED = 5e9
 
 
@@ -32,15 +34,10 @@ class _NotTrained(Exception):
 
 @search_path.reading_once()
 def stages(design: Design, runner: Runner) -> list[Stage]:
-    speeds: list[float] = []
-
     def finished(trials: Sequence[Trial]) -> list[TrialResult]:
         results = [result for trial in trials if (result := runner.finished(trial))]
         if len(results) < len(trials):
             raise _NotTrained
-        speeds.extend(
-            step_cost(trials[0].config()) / one.step_seconds for one in results if one.step_seconds > 0
-        )
         return results
 
     def search(side: Side, first: float, seeds: Sequence[int]) -> tuple[list[Trial], float]:
@@ -69,11 +66,20 @@ def stages(design: Design, runner: Runner) -> list[Stage]:
             trials = [trial for searched, _ in found for trial in searched]
             yield one.name, trials + confirm(sides, [rate for _, rate in found], CHECK_LOOKS[0])
 
-    listed = list(expected())
-    speed = max(speeds, default=_SPEED)
+    @cache
+    def step_seconds(side: Side) -> float:
+        """The shape alone does not tell: mHC's step takes four times as long as Pre-LN's."""
+        config = config_of((*side, "device=cpu", "compile=false"))
+        return step_cost(config) / _SPEED if step_cost(config) > _SPEED else fastest_step(config)
+
+    def minutes(trial: Trial) -> float:
+        is_change = trial.side[: len(design.change)] == design.change
+        return (
+            config_of(trial.side).steps * step_seconds(design.change if is_change else design.baseline) / 60
+        )
+
     made = []
-    for name, trials in listed:
-        left = [config_of(trial.side) for trial in trials if not runner.finished(trial)]
-        work = math.fsum(step_cost(config) * config.steps for config in left)
-        made.append(Stage(name, len(trials), len(trials) - len(left), work / speed / 60))
+    for name, trials in expected():
+        left = [trial for trial in trials if not runner.finished(trial)]
+        made.append(Stage(name, len(trials), len(trials) - len(left), math.fsum(map(minutes, left))))
     return made

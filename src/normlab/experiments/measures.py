@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from normlab.comparisons.groups import capped_loss
 from normlab.config import Config
 from normlab.errors import ConfigError
-from normlab.experiments import timing
 from normlab.judge.record import Record
 from normlab.runs import Run
 from normlab.runs.columns import LAYERS, METRICS, ROUTER
+from normlab.sweeps import timing
 
 _SMOOTHING_STEPS = 20
 _SMALLEST_FLOAT32 = 1e-38

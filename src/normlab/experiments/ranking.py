@@ -8,12 +8,12 @@ from typing import Any
 from normlab.comparisons import Group, compare, corrected, difference
 from normlab.comparisons.factors import shown
 from normlab.comparisons.groups import best_of
-from normlab.experiments import timing
 from normlab.experiments.cells import RATES_THAT_LEARNED, learned_by_rate, loss_cell, range_cell, rate_cell
 from normlab.experiments.tuning import TuningRun, cell_of, scores_by_cell
 from normlab.judge.formatting import count
 from normlab.report import tables
 from normlab.report.figures.ranking import Ranked, ranking
+from normlab.sweeps import timing
 
 
 def leaderboard(

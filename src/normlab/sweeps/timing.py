@@ -1,4 +1,4 @@
-"""The time of a training step, taken afresh: a study's runs shared the machine with each other."""
+"""The time of a training step, taken afresh: before any run, or since a sweep's runs shared the machine."""
 
 import time
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ DEFINITION = f"the fastest of {_TURNS * _STEPS} steps on one thread, timed after
 
 def step_ms(configs: Sequence[Config]) -> list[float]:
     """The models take turns, so that a slow minute of the machine does not fall on one of them alone."""
-    turns = [[_fastest_step(config) for config in configs] for _ in range(_TURNS)]
+    turns = [[fastest_step(config) for config in configs] for _ in range(_TURNS)]
     return [1000 * min(seconds) for seconds in zip(*turns, strict=True)]
 
 
-def _fastest_step(config: Config) -> float:
-    """Builds the model anew, so that only one is in memory at a time."""
+def fastest_step(config: Config) -> float:
+    """In seconds. Builds the model anew, so that only one is in memory at a time."""
     from normlab.data import Batches, load_corpus
     from normlab.model import factory
     from normlab.trainer import machine
@@ -25,7 +25,7 @@ def _fastest_step(config: Config) -> float:
 
     corpus, seconds = load_corpus(config), []
     device = machine.choose_device(config)
-    # The runs have already said so if the kernels are missing.
+    # The runs say so if the kernels are missing.
     with machine.cpu_for_training(threads=1), machine.cpu_kernels(config, device, lambda note: None):
         stepper = Stepper(factory.build(config, corpus.vocab_size), config, World(device))
         batch = Batches(corpus, config).train(1)
